@@ -2,11 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 ENCODER := build/siglip-int8
-PACKAGES := adapters runtime export demo cli
+PACKAGES := base adapters runtime export demo cli
 BENCHMARKS ?= accuracy trust papers fidelity speed operators footprint heads demo_latency watch_memory
 APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get -qq
 
-.PHONY: example demo test lint test-platforms test-arm benchmarks system-packages
+.PHONY: example demo test test-quick lint test-platforms test-arm benchmarks system-packages
 
 example: $(ENCODER)
 	@$(BIN)/python examples/compare_adapters.py $(ENCODER) build/example $(if $(PHOTOS),"$$PHOTOS")
@@ -16,6 +16,10 @@ demo: $(ENCODER)
 
 test: lint system-packages
 	$(BIN)/pytest
+
+test-quick: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/pytest -q -m 'not real and not slow' tests/adapters tests/runtime tests/cli tests/test_layout.py tests/test_released.py
 
 system-packages:
 	@command -v chromium >/dev/null && command -v qemu-x86_64 >/dev/null && command -v npm >/dev/null || \

@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from fewclip.adapters.auto import Auto
-from fewclip.adapters.calibration import Calibration, calibrate
-from fewclip.adapters.defo import Defo, Queries
-from fewclip.adapters.mater import Mater, MaterOptions
-from fewclip.adapters.novelty import EDGE, Novelty
-from fewclip.adapters.regression import fit_regression
-from fewclip.adapters.sphere import Array, softmax
-from fewclip.adapters.task import Head, Task, spread_sample
-from fewclip.adapters.zero_shot import ZeroShot
+from fewclip.adapters.evidence.regression import fit_regression
+from fewclip.adapters.evidence.task import Task, spread_sample
+from fewclip.adapters.heads.adapter import Given, Learned
+from fewclip.adapters.heads.head import Head
+from fewclip.adapters.heads.registry import find_adapter
+from fewclip.adapters.heads.zero_shot import ZeroShot
+from fewclip.adapters.sphere import softmax
+from fewclip.adapters.trust.calibration import Calibration, calibrate
+from fewclip.adapters.trust.novelty import EDGE, Novelty
+from fewclip.base.arrays import Array
 
 _CALIBRATION_SAMPLE, _THRESHOLD_SAMPLE, _CHUNK = 320, 4000, 256
 
@@ -36,21 +37,15 @@ class Model:
         task: Task,
         adapter: str = "auto",
         options: Mapping[str, Any] | None = None,
-        queries: Queries | None = None,
+        learned: Learned | None = None,
         gpu: bool = False,
     ) -> None:
         self.task = task
         regression = fit_regression(task) if len(task.vectors) else None
         self.novelty = Novelty(task, regression)
-        self.head: Head
-        if adapter in ("mater", "mater-text") and len(task.vectors) + len(task.unlabelled):
-            self.head = Mater(task, MaterOptions(**options or {}) if adapter == "mater" else None, gpu)
-        elif adapter == "auto" and regression:
-            self.head = Auto(task, regression, self.novelty)
-        elif adapter == "defo" and regression:
-            self.head = Defo(task, queries)
-        else:  # with no images, every method is zero-shot
-            self.head = ZeroShot(task)
+        chosen = find_adapter(adapter)
+        given = Given(task, chosen.options(**options or {}), learned, regression, self.novelty, gpu)
+        self.head: Head = chosen.fit(given) or ZeroShot(task)
         self.calibration = Calibration(self.head.sharpness)
         if len(sample := spread_sample(task.testable, _CALIBRATION_SAMPLE)) and task.classes > 1:
             # A burst is one observation, however many frames it has.
@@ -66,7 +61,7 @@ class Model:
         """Each query's probabilities and novelty, from one pass over the examples."""
         regression = self.novelty.regression
         for chunk in _chunks(queries):
-            evidence = regression.of(chunk) if regression else None
+            evidence = regression.evidence(chunk) if regression else None
             probabilities = self.probabilities(self.head.scores_given(chunk, evidence))
             yield from zip(probabilities, self.novelty.given(chunk, evidence).tolist(), strict=True)
 

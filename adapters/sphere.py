@@ -1,11 +1,8 @@
 """Geometry on the unit sphere, where CLIP's vectors live, and the softmax."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from fewclip.base.arrays import Array
 
 
 def normalise(vectors: Array) -> Array:
@@ -15,12 +12,13 @@ def normalise(vectors: Array) -> Array:
 
 
 def squared_lengths(vectors: Array) -> Array:
+    """(n, d) to (n,)."""
     lengths: Array = np.einsum("ij,ij->i", vectors, vectors)
     return lengths
 
 
 def squared_distances(a: Array, b: Array, b_lengths: Array | None = None) -> Array:
-    """For one row of `a`, the squared lengths of `b` cost more than the product, so keep them."""
+    """(n, d) and (m, d) to (n, m). For one row of `a`, `b_lengths` saves more than the product costs."""
     squares: Array = a @ b.T
     squares *= -2
     squares += squared_lengths(a)[:, None]
@@ -44,6 +42,7 @@ def log_map(base: Array, points: Array) -> Array:
 
 
 def exp_map(base: Array, tangent: Array) -> Array:
+    """The (d,) point that a (d,) tangent vector at `base` leads to."""
     angle = np.linalg.norm(tangent)
     point: Array = np.cos(angle) * base + np.sinc(angle / np.pi) * tangent
     return point
@@ -65,11 +64,13 @@ def frechet_mean(points: Array) -> Array:
 
 
 def log_softmax(logits: Array) -> Array:
+    """Along the last axis."""
     shifted = logits - logits.max(axis=-1, keepdims=True)
     logs: Array = shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
     return logs
 
 
 def softmax(logits: Array) -> Array:
+    """Along the last axis."""
     probabilities: Array = np.exp(log_softmax(logits))
     return probabilities

@@ -6,14 +6,17 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.datasets import cached
-from fewclip.adapters import defo, defo_training
+from fewclip.adapters.heads import defo, defo_training
 from fewclip.adapters.model import Model
+from fewclip.runtime.encoder import towers_of
 
 
 def defo_model(encoder, labelled, task, seed, **options):
     """Training takes most of a minute, so its projection is cached, until the code or the task changes."""
     names = [label.replace("_", " ") for label in labelled.labels]
-    training = defo_training.Training(task, encoder._text, names, defo.DefoOptions(**options), seed, None)
+    training = defo_training.Training(
+        task, towers_of(encoder).text, names, defo.DefoOptions(**options), seed, None
+    )
     code = [inspect.getsource(x) for x in (defo_training, defo.fit_layer, defo.features)]
     key = (code, defo.PENALTY, task.vectors.tobytes(), names, options, seed)
     projection = cached(key, lambda: training.run(lambda _: None).projection)

@@ -11,12 +11,12 @@ import numpy as np
 import xxhash
 from PIL import ImageOps
 
+from fewclip.adapters.evidence.task import Task
 from fewclip.adapters.sphere import frechet_mean
-from fewclip.adapters.task import Task
-from fewclip.runtime.encoder import Encoder
-from fewclip.runtime.folders import draw_shots, labelled_images
-from fewclip.runtime.images import open_image
-from fewclip.runtime.labels import read_templates
+from fewclip.runtime.encoder import Encoder, towers_of
+from fewclip.runtime.inputs.folders import draw_shots, labelled_images
+from fewclip.runtime.inputs.images import open_image
+from fewclip.runtime.inputs.labels import read_templates
 
 SHOTS, SEEDS = (1, 2, 4, 8, 16), 5
 BUILD = Path(os.environ.get("FEWCLIP_BUILD", Path(__file__).parents[1] / "build"))
@@ -49,7 +49,7 @@ def cached(key, compute):
 
 def image_vectors(encoder, paths, change=None):
     """`change` is a named function that alters each decoded image first."""
-    graph = [encoder._manifest.files[name] for name in ("image.onnx", "image.weights")]
+    graph = [towers_of(encoder).manifest.files[name] for name in ("image.onnx", "image.weights")]
     key = (graph, [(p.parts[-4:], p.stat().st_size) for p in paths], change and change.__name__)
     return cached(
         key, lambda: encoder.encode_image((change(open_image(p)) for p in paths) if change else paths)
@@ -101,7 +101,9 @@ def load_set(encoder, folder):
     labels = sorted(set(train_labels))
     templates = read_templates(folder / "templates.txt")
     texts = [template.replace("{}", label.replace("_", " ")) for label in labels for template in templates]
-    prompts = cached((encoder._manifest.files["text.weights"], texts), lambda: encoder.encode_text(texts))
+    prompts = cached(
+        (towers_of(encoder).manifest.files["text.weights"], texts), lambda: encoder.encode_text(texts)
+    )
     prompts = prompts.reshape(len(labels), len(templates), -1)
     return LabelledSet(
         folder.name,
@@ -113,8 +115,8 @@ def load_set(encoder, folder):
         np.array([labels.index(label) for label in train_labels]),
         image_vectors(encoder, test),
         np.array([labels.index(label) for label in test_labels]),
-        encoder._background,
-        encoder._manifest.logit_scale,
+        towers_of(encoder).background,
+        towers_of(encoder).manifest.logit_scale,
     )
 
 

@@ -13,8 +13,10 @@ from benchmarks.datasets import encoder_folder, parser
 from benchmarks.printing import cpu_description, print_table, print_targets
 from benchmarks.rivals import own_process
 from benchmarks.speed import megabytes, write_jpegs
-from fewclip.runtime import Classifier, preprocess
-from fewclip.runtime.images import open_image
+from fewclip.runtime import Classifier
+from fewclip.runtime.encoder import towers_of
+from fewclip.runtime.inputs.images import open_image
+from fewclip.runtime.towers import preprocess
 
 CLASSES, SHOTS = 10, 16
 BARE_RUNS = 20
@@ -46,11 +48,11 @@ def predict(bundle, path):
 def bare_tower(bundle, photo, runs):
     """The seconds of each of `runs` inferences on ready pixels, in an open session."""
     encoder = Classifier.load(bundle).encoder
-    pixels = preprocess.to_pixels(open_image(photo), encoder._manifest.image)[None]
+    pixels = preprocess.to_pixels(open_image(photo), towers_of(encoder).manifest.image)[None]
     seconds = []
     for _ in range(1 + runs):
         start = time.perf_counter()
-        encoder._image.run(pixels)
+        towers_of(encoder).image.run(pixels)
         seconds.append(time.perf_counter() - start)
     return seconds[1:]
 

@@ -14,12 +14,13 @@ from benchmarks.datasets import encoder_folder, load_sets, parser
 from benchmarks.printing import cpu_description, print_table, print_targets
 from benchmarks.rivals import own_process
 from benchmarks.speed import megabytes
-from fewclip.adapters import regression
+from fewclip.adapters.evidence import regression
+from fewclip.adapters.evidence.task import Task
 from fewclip.adapters.model import Model
 from fewclip.adapters.sphere import normalise
-from fewclip.adapters.task import Task
 from fewclip.runtime import Classifier
-from fewclip.runtime.state import Class
+from fewclip.runtime.classifier import keeper_of
+from fewclip.runtime.learning.state import Class
 
 QUERIES, ADDS = 300, 9
 # Of real differences between photos: enough to hold exact MATeR, and then `auto`, under 90%.
@@ -58,7 +59,9 @@ def through_the_api(adapter, path):
     labels = list(map(str, stored["targets"]))
     classifier = Classifier(encoder_folder(), adapter=adapter)
     classes = tuple(Class(str(c), (str(c),), True, text) for c, text in enumerate(stored["text"]))
-    classifier._become(replace(classifier._fitted.state, classes=classes))  # with their text vectors given
+    classifier._swap(
+        replace(keeper_of(classifier).fitted.state, classes=classes)
+    )  # with their text vectors given
     fit, _ = timed(classifier.fit_embeddings, stored["vectors"], labels)
     seconds, answers = zip(*(timed(classifier.predict_embeddings, q) for q in stored["queries"]), strict=True)
     peak = megabytes(resource.getrusage(resource.RUSAGE_SELF))

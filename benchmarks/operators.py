@@ -13,9 +13,12 @@ from onnx import TensorProto
 
 from benchmarks.datasets import encoder_folder
 from benchmarks.printing import cpu_description, print_table
-from fewclip.export.graph import CONTRIB, Graph
-from fewclip.runtime import Encoder, preprocess, sessions
-from fewclip.runtime.manifest import IMAGE_GRAPH
+from fewclip.export.graphs.graph import CONTRIB, Graph
+from fewclip.runtime import Encoder
+from fewclip.runtime.encoder import towers_of
+from fewclip.runtime.engines import sessions
+from fewclip.runtime.towers import preprocess
+from fewclip.runtime.towers.manifest import IMAGE_GRAPH
 
 ROWS, INNER, COLUMNS = 384, 768, 768  # large enough to hide a call's cost, small enough to stay in cache
 
@@ -35,10 +38,10 @@ def profile(encoder, threads, runs, scratch):
     options = sessions.session_options(threads)
     options.enable_profiling, options.profile_file_prefix = True, str(scratch / "profile")
     session = sessions.onnxruntime().InferenceSession(
-        encoder._files / IMAGE_GRAPH, options, [sessions.PROVIDERS["cpu"]]
+        towers_of(encoder).files / IMAGE_GRAPH, options, [sessions.PROVIDERS["cpu"]]
     )
     for _ in range(1 + runs):
-        sessions.run(session, pixels=preprocess.reference_pixels(encoder._manifest.image)[None])
+        sessions.run(session, pixels=preprocess.reference_pixels(towers_of(encoder).manifest.image)[None])
     nodes = {}
     for event in json.loads(Path(session.end_profiling()).read_bytes()):
         if event["name"].endswith("_kernel_time"):

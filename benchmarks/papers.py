@@ -7,7 +7,7 @@ import numpy as np
 from benchmarks.adapting import defo_model
 from benchmarks.datasets import SEEDS, load_sets, parser
 from benchmarks.printing import print_table
-from fewclip.adapters.mater import REDUCTIONS
+from fewclip.adapters.heads.mater import REDUCTIONS
 from fewclip.adapters.model import Model
 from fewclip.adapters.sphere import normalise
 

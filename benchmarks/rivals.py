@@ -9,10 +9,11 @@ import numpy as np
 
 from benchmarks.datasets import BUILD, parser, set_folders
 from fewclip.export import DEFAULT_MODEL
-from fewclip.runtime import preprocess, sessions
-from fewclip.runtime.folders import labelled_images
-from fewclip.runtime.images import open_image
-from fewclip.runtime.manifest import ImageRules
+from fewclip.runtime.engines import sessions
+from fewclip.runtime.inputs.folders import labelled_images
+from fewclip.runtime.inputs.images import open_image
+from fewclip.runtime.towers import preprocess
+from fewclip.runtime.towers.manifest import ImageRules
 
 # OpenVINO and NNCF send no telemetry where these are set. fewclip's `sessions` does that for onnxruntime.
 os.environ.update(CI="true", NNCF_CI="1", HF_HUB_DISABLE_TELEMETRY="1")

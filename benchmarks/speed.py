@@ -14,10 +14,12 @@ import numpy as np
 from benchmarks import rivals
 from benchmarks.datasets import encoder_folder, parser, set_folders
 from benchmarks.printing import cpu_description, print_table, print_targets
-from fewclip.runtime import Encoder, sessions
-from fewclip.runtime.folders import find_images, labelled_images
-from fewclip.runtime.images import open_image
-from fewclip.runtime.manifest import IMAGE_GRAPH, IMAGE_WEIGHTS
+from fewclip.runtime import Encoder
+from fewclip.runtime.encoder import towers_of
+from fewclip.runtime.engines import sessions
+from fewclip.runtime.inputs.folders import find_images, labelled_images
+from fewclip.runtime.inputs.images import open_image
+from fewclip.runtime.towers.manifest import IMAGE_GRAPH, IMAGE_WEIGHTS
 
 TORCH, INT8, FAST = "torch eager", "fewclip int8", "fewclip int8 --fast"
 WARM_UP = 2
@@ -28,7 +30,9 @@ class Ours:
     def __init__(self, folder, threads):
         encoder = Encoder(folder, "cpu", threads)
         self.one, self.many = lambda pixels: encoder.encode_image(pixels)[0], encoder.encode_image
-        self.size = sum((encoder._files / name).stat().st_size for name in (IMAGE_GRAPH, IMAGE_WEIGHTS))
+        self.size = sum(
+            (towers_of(encoder).files / name).stat().st_size for name in (IMAGE_GRAPH, IMAGE_WEIGHTS)
+        )
 
 
 def _load(kind, *arguments):

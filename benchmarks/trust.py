@@ -7,7 +7,7 @@ from benchmarks.adapting import fitted, with_classes
 from benchmarks.datasets import SEEDS, image_vectors, load_sets, parser
 from benchmarks.printing import print_table, print_targets
 from fewclip.adapters.model import Model
-from fewclip.runtime.evaluation import reliability
+from fewclip.runtime.analysis.evaluation import reliability
 
 REJECT, HALVES = 0.05, 10
 
@@ -24,13 +24,13 @@ def auroc(labelled, shots):
     values = []
     for seed in range(HALVES):
         kept = np.sort(np.random.default_rng(seed).permutation(classes)[: classes // 2])
-        novelty = Model(with_classes(labelled.task(shots, seed), kept)).novelty.of(labelled.test)
+        novelty = Model(with_classes(labelled.task(shots, seed), kept)).novelty.score(labelled.test)
         values.append(roc_auc_score(~np.isin(labelled.test_targets, kept), novelty))
     return np.mean(values)
 
 
 def turned_away(model, vectors):
-    return 100 * np.mean(model.novelty.of(vectors) > model.threshold(REJECT))
+    return 100 * np.mean(model.novelty.score(vectors) > model.threshold(REJECT))
 
 
 def estimate_gap(model, labelled):

@@ -7,8 +7,21 @@ import warnings
 
 import typer
 
-from fewclip.adapters.errors import FewclipError
-from fewclip.cli import asking, field, freezing, serving, teaching, terminal
+from fewclip.base.errors import FewclipError
+from fewclip.cli import terminal
+from fewclip.cli.commands import (
+    add_remove_rename,
+    demo,
+    doctor,
+    evaluate,
+    explain,
+    export,
+    fit,
+    freeze,
+    info,
+    predict,
+    watch,
+)
 
 app = typer.Typer(
     help="Class names and a few photos in; a small, fast, offline image classifier out.",
@@ -18,24 +31,25 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    teaching.export,
-    teaching.fit,
-    asking.predict,
-    asking.evaluate,
-    asking.explain,
-    teaching.add,
-    teaching.remove,
-    teaching.rename,
-    asking.info,
-    serving.demo,
-    field.doctor,
-    field.watch,
-    freezing.freeze,
+    export.export,
+    fit.fit,
+    predict.predict,
+    evaluate.evaluate,
+    explain.explain,
+    add_remove_rename.add,
+    add_remove_rename.remove,
+    add_remove_rename.rename,
+    info.info,
+    demo.demo,
+    doctor.doctor,
+    watch.watch,
+    freeze.freeze,
 ):
     app.command()(command)
 
 
 def main(arguments: list[str] | None = None) -> None:
+    """Run a command. An expected failure is one line on stderr, and status 1."""
     atexit.register(gc.freeze)  # Python's last collection would take a tenth of a short command's time
     with warnings.catch_warnings():
         warnings.showwarning = terminal.warning_printer()

@@ -37,7 +37,8 @@ Templates = Annotated[Path | None, path_option(name="FILE", meaning="A prompt a 
 
 
 def class_names(label: list[str] | None, file: Path | None) -> dict[str, tuple[str, ...]]:
-    from fewclip.runtime.labels import parse_labels, read_labels
+    """The classes of --labels and of each --label."""
+    from fewclip.runtime.inputs.labels import parse_labels, read_labels
 
     listed = read_labels(file) if file else {}
     return listed | {key: names for key, names in parse_labels(label).items() if key not in listed}
@@ -51,6 +52,7 @@ def _value(text: str) -> object:
 
 
 def adapter_options(pairs: list[str]) -> dict[str, object]:
+    """Each --option KEY=VALUE, with numbers as numbers."""
     for pair in pairs:
         if "=" not in pair:
             raise BadParameter(f"{pair!r} is not KEY=VALUE, such as alpha=2", param_hint="--option")

@@ -1,17 +1,28 @@
 """A report or an explanation, as text or as JSON."""
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fewclip.cli.terminal import show, show_table
+from fewclip.cli.terminal import note, show, show_table
 
 if TYPE_CHECKING:
-    from fewclip.runtime import Explanation, Report
+    from fewclip.runtime import Classifier, Explanation, Report
 
 _SHOWN = 10
 
 
+def note_saved(path: Path, classifier: "Classifier") -> None:
+    """What a bundle holds, now that it has been written."""
+    classes, examples = len(classifier.labels), len(classifier.examples)
+    note(
+        f"saved {path}: {classes} class{'es' * (classes != 1)}, {examples} example{'s' * (examples != 1)}, "
+        f"adapter {classifier.adapter}"
+    )
+
+
 def as_data(result: "Report | Explanation") -> dict[str, Any]:
+    """Plain values for JSON, without pictures and vectors."""
     return asdict(
         result, dict_factory=lambda items: {k: v for k, v in items if k not in ("thumbnail", "vector")}
     )

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TextIO
 
-from fewclip.adapters.errors import FewclipError
+from fewclip.base.errors import FewclipError
 
 # Control characters, line separators, and the marks that reverse the direction of what follows.
 _ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
@@ -18,10 +18,13 @@ _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]")
 
 
 def plain(text: object) -> str:
+    """The text with its control characters written as escapes."""
     return _ACTIVE.sub(lambda found: found[0].encode("unicode_escape").decode(), str(text))
 
 
-def _write(line: str, stream: TextIO) -> None:
+def _write(line: str, stream: TextIO | None) -> None:
+    if stream is None:  # it was closed before the command began
+        return
     encoding = stream.encoding or "utf-8"
     try:
         print(line.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
@@ -29,7 +32,7 @@ def _write(line: str, stream: TextIO) -> None:
         raise
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or Python would try again on its way out
-        raise FewclipError(f"cannot write the output ({error.strerror}); send it elsewhere") from error
+        raise FewclipError(f"cannot write the output ({error.strerror})", "send it elsewhere") from error
 
 
 def show(*cells: object) -> None:
@@ -38,6 +41,7 @@ def show(*cells: object) -> None:
 
 
 def note(message: str) -> None:
+    """Progress, a warning or an error, on stderr."""
     _write(plain(message), sys.stderr)
 
 
@@ -57,6 +61,7 @@ def show_csv(cells: Iterable[object]) -> None:
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Columns that line up, however wide their characters are."""
     from rich.cells import cell_len
 
     lines = [list(map(plain, row)) for row in (header, *rows)]
@@ -80,7 +85,7 @@ def warning_printer() -> Callable[..., None]:
 @contextmanager
 def progress_bars(wanted: bool = True) -> Iterator[Callable[[str, int, int], None]]:
     """A progress callback that draws a bar for each stage, if stderr is a terminal."""
-    if not (wanted and sys.stderr.isatty()):
+    if not (wanted and sys.stderr and sys.stderr.isatty()):
         yield lambda *_: None
         return
     from rich import progress
@@ -102,4 +107,4 @@ def progress_bars(wanted: bool = True) -> Iterator[Callable[[str, int, int], Non
 
 def is_redirected() -> bool:
     """Results that scroll by on the terminal show the progress themselves."""
-    return not sys.stdout.isatty()
+    return not (sys.stdout and sys.stdout.isatty())

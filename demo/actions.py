@@ -18,30 +18,30 @@ from fewclip.demo.example_set import example_photos
 from fewclip.demo.limits import MAX_READING
 from fewclip.demo.visitor import Photo, Visitor
 from fewclip.demo.visitors import Visitors
-from fewclip.runtime import Cancelled, FewclipError
+from fewclip.runtime import Cancelled, FewclipError, FewclipWarning
 
 EXAMPLE_SHOTS = 8
 _MOST_NOTES = 3
 _listener: ContextVar[list[str] | None] = ContextVar("listener", default=None)
 
-_CLICKS: dict[str, Callable[[Visitor, dict[str, str]], object]] = {
+_CLICKS: dict[str, Callable[[Visitor, gr.EventData], object]] = {
     "refresh": lambda visitor, click: None,
-    "complain": lambda visitor, click: visitor.notes.append(click["text"]),
-    "correct": lambda visitor, click: visitor.correct(click["label"]),
-    "fold": lambda visitor, click: visitor.unfolded.symmetric_difference_update({click["label"]}),
-    "remove_class": lambda visitor, click: visitor.remove_class(click["label"]),
-    "remove_photo": lambda visitor, click: visitor.remove_photo(click["id"]),
-    "rename": lambda visitor, click: visitor.rename(click["label"], click["text"]),
-    "use": lambda visitor, click: visitor.use(click["adapter"]),
+    "complain": lambda visitor, click: visitor.notes.append(click.text),
+    "correct": lambda visitor, click: visitor.correct(click.label),
+    "fold": lambda visitor, click: visitor.unfolded.symmetric_difference_update({click.label}),
+    "remove_class": lambda visitor, click: visitor.remove_class(click.label),
+    "remove_photo": lambda visitor, click: visitor.remove_photo(click.id),
+    "rename": lambda visitor, click: visitor.rename(click.label, click.text),
+    "use": lambda visitor, click: visitor.use(click.adapter),
 }
 
 
-def hear_warning(message: str) -> bool:
+def hear_warning(warning: FewclipWarning) -> bool:
     """Pass a warning to the visitor whose action raised it, if there is one."""
     if (notes := _listener.get()) is None:
         return False
-    if "reject=" not in message:  # it would come with every early photo, and the switch's caption says it
-        notes.append(message)
+    if warning.setting != "reject":  # it would come with every early photo, and the switch's caption says it
+        notes.append(str(warning))
     return True
 
 
@@ -130,7 +130,7 @@ class Actions:
 
     def click(self, event: gr.EventData, request: gr.Request) -> list[Any]:
         with self._as(request) as visitor:
-            _CLICKS[event.name](visitor, event._data)
+            _CLICKS[event.name](visitor, event)
         return self.show(request)
 
     def name_classes(self, typed: str, request: gr.Request) -> list[Any]:

@@ -26,7 +26,7 @@ def check_host(host: str, password: str | None) -> bool:
     try:
         found = socket.getaddrinfo(host, None)
     except (OSError, UnicodeError) as error:
-        raise FewclipError(f"the host {host!r} is not known; give an address, such as 127.0.0.1") from error
+        raise FewclipError(f"the host {host!r} is not known", "give an address, such as 127.0.0.1") from error
     local = all(ipaddress.ip_address(address[0]).is_loopback for *_, address in found)
     if not local and password is None:
         warnings.warn(
@@ -46,11 +46,11 @@ def _set_environment(host: str, scratch: Path) -> None:
     os.environ["no_proxy"] = f"localhost,{host}"  # Gradio calls itself as it starts
 
 
-def _route_warnings(hear: Callable[[str], bool]) -> None:
+def _route_warnings(hear: Callable[[FewclipWarning], bool]) -> None:
     show = warnings.showwarning
 
     def route(message: Any, category: type[Warning], *place: Any) -> None:
-        if not (category is FewclipWarning and hear(str(message))):
+        if not (isinstance(message, FewclipWarning) and hear(message)):
             show(message, category, *place)
 
     warnings.simplefilter("always", FewclipWarning)
@@ -93,7 +93,8 @@ def _launch(visitors: Visitors, host: str, port: int | None, password: str | Non
         )
     except OSError as error:
         raise FewclipError(
-            f"cannot listen on {host}, port {port or '7860 or the next 99'}; choose another --port or --host"
+            f"cannot listen on {host}, port {port or '7860 or the next 99'}",
+            "choose another --port or --host",
         ) from error
     return blocks
 

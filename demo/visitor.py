@@ -44,7 +44,7 @@ class Trial:
 
 def _clean(label: str) -> str:
     if not label.strip():
-        raise FewclipError("the class name is empty; type a name, such as cat")
+        raise FewclipError("the class name is empty", "type a name, such as cat")
     return normalize("NFC", label.strip())
 
 
@@ -82,16 +82,16 @@ class Visitor:
 
     def _check_room(self, labels: Iterable[str], photos: int) -> None:
         if len({*self.labels, *labels}) > max(MAX_CLASSES, len(self.labels)):
-            raise FewclipError(f"the demo takes at most {MAX_CLASSES} classes; use `fewclip fit` for more")
+            raise FewclipError(f"the demo takes at most {MAX_CLASSES} classes", "use `fewclip fit` for more")
         if photos and len(self.classifier.examples) + photos > MAX_PHOTOS:
-            raise FewclipError(f"the demo takes at most {MAX_PHOTOS:,} photos; use `fewclip add` for more")
+            raise FewclipError(f"the demo takes at most {MAX_PHOTOS:,} photos", "use `fewclip add` for more")
 
     def name_classes(self, typed: str) -> None:
         """Add the classes in a comma-separated list."""
         labels = [_clean(part) for part in [p for p in typed.split(",") if p.strip()] or [""]]
         with self._changing() as classifier:
             if not (fresh := [label for label in labels if label not in self.labels]):
-                raise FewclipError(f"there is a class {labels[0]!r} already; type another name")
+                raise FewclipError(f"there is a class {labels[0]!r} already", "type another name")
             self._check_room(fresh, 0)
             if self.source.slim:
                 self._waiting += fresh
@@ -106,7 +106,7 @@ class Visitor:
     def correct(self, label: str) -> None:
         """File the photo on trial under `label`."""
         if self._photo is None:
-            raise FewclipError("there is no photo to file; try one first")
+            raise FewclipError("there is no photo to file", "try one first")
         self.teach([self._photo], label)
 
     def remove_photo(self, example_id: str) -> None:
@@ -123,7 +123,7 @@ class Visitor:
         new = _clean(new)
         with self._changing() as classifier:
             if new != old and new in self.labels:
-                raise FewclipError(f"there is a class {new!r} already; type another name")
+                raise FewclipError(f"there is a class {new!r} already", "type another name")
             if old in classifier.labels:
                 classifier.rename(old, new)
             self._waiting = [new if label == old else label for label in self._waiting]
@@ -169,7 +169,7 @@ class Visitor:
     def use(self, adapter: str) -> None:
         with self.turn:
             if (chosen := self.adapted(adapter)) is None:
-                raise FewclipError("DeFo is not trained on these photos; train it first")
+                raise FewclipError("DeFo is not trained on these photos", "train it first")
             self._others[self.classifier.adapter] = self.classifier
             self.classifier = chosen
 
@@ -177,12 +177,12 @@ class Visitor:
         """Teaching and trying go on meanwhile. A change of the examples outdates it, and so ends it."""
         others = self._others
         if not self.classifier.examples:
-            raise FewclipError("DeFo learns from photos, and there are none; add some under Teach")
+            raise FewclipError("DeFo learns from photos, and there are none", "add some under Teach")
 
         def go_on(_stage: str, done: int, total: int) -> bool:
             progress(done, total)
             if others is not self._others:
-                raise FewclipError("the classes or photos changed while DeFo trained; train it again")
+                raise FewclipError("the classes or photos changed while DeFo trained", "train it again")
             return not self.cancel.is_set()
 
         trained = self.classifier.with_adapter("defo", progress=go_on)
@@ -196,13 +196,15 @@ class Visitor:
     def save(self) -> None:
         """Write to the bundle that the demo was started on, unless someone else has changed it since."""
         if (bundle := self.source.bundle) is None:
-            raise FewclipError("the demo was started on an encoder; download the bundle instead")
+            raise FewclipError("the demo was started on an encoder", "download the bundle instead")
         with self._changing() as classifier, Classifier.edit(bundle, device="cpu", threads=1) as present:
             try:
                 if present.labels != self._saved_labels:
                     raise FewclipError(f"{bundle} has changed since it was loaded")
                 classifier.save(bundle)
             except FewclipError as error:
-                problem = str(error).rpartition(";")[0] or error  # the remedy names flags of the command line
-                raise FewclipError(f"not saved: {problem}; download your classifier instead") from error
+                # Its own remedy names flags of the command line.
+                raise FewclipError(
+                    f"not saved: {error.problem}", "download your classifier instead"
+                ) from error
             self._saved_labels = classifier.labels

@@ -45,7 +45,7 @@ class Visitors:
         if len(self._stays) < MAX_VISITORS:
             return
         if not (absent := [token for token, stay in self._stays.items() if not stay.present]):
-            raise FewclipError(f"the demo has its limit of {MAX_VISITORS} visitors; reload the page later")
+            raise FewclipError(f"the demo has its limit of {MAX_VISITORS} visitors", "reload the page later")
         self._drop(min(absent, key=lambda token: self._stays[token].seen))
 
     def _stay(self, session: str) -> _Stay:
@@ -54,7 +54,7 @@ class Visitors:
                 if stay.session == session:
                     stay.seen = time.monotonic()
                     return stay
-        raise FewclipError("this page has expired, or is open in another tab; reload it")
+        raise FewclipError("this page has expired, or is open in another tab", "reload it")
 
     def __getitem__(self, session: str) -> Visitor:
         return self._stay(session).visitor
@@ -80,7 +80,7 @@ class Visitors:
         """The visitor's bundle as a zip, in place of their last one."""
         stay = self._stay(session)
         if not stay.visitor.classifier.labels:
-            raise FewclipError("there are no classes to download; add some under Teach")
+            raise FewclipError("there are no classes to download", "add some under Teach")
         target = stay.folder / token_hex(4) / ("classifier-slim.zip" if slim else "classifier.zip")
         shutil.rmtree(stay.folder, ignore_errors=True)
         try:
@@ -92,5 +92,5 @@ class Visitors:
                         archive.write(path, path.relative_to(unpacked))
         except OSError as error:
             shutil.rmtree(stay.folder, ignore_errors=True)
-            raise FewclipError(f"cannot pack the bundle ({error.strerror}); free some space") from error
+            raise FewclipError(f"cannot pack the bundle ({error.strerror})", "free some space") from error
         return target

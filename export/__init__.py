@@ -5,10 +5,10 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from fewclip.adapters.errors import FewclipError, needs
-from fewclip.runtime import sessions
-from fewclip.runtime.bundle import check_replaceable
+from fewclip.base.errors import FewclipError, needs
 from fewclip.runtime.encoder import Encoder
+from fewclip.runtime.engines import sessions
+from fewclip.runtime.storage.bundle import check_replaceable
 
 __all__ = ["export", "freeze"]
 
@@ -26,7 +26,7 @@ def export(
 ) -> Encoder:
     """Export a hub id, a folder or `ARCH:WEIGHTS`, if its graphs agree with torch. `say` hears each check."""
     if precision not in ("int8", "fp32", "fp16"):
-        raise FewclipError(f"unknown precision {precision!r}; choose int8, fp32 or fp16")
+        raise FewclipError(f"unknown precision {precision!r}", "choose int8, fp32 or fp16")
     check = partial(check_replaceable, Path(output), force)
     check()
     sessions.onnxruntime()
@@ -39,5 +39,5 @@ def export(
 def freeze(bundle: str | os.PathLike[str], *, output: str | os.PathLike[str], force: bool = False) -> None:
     """Write a bundle's tower and head as one ONNX file. Only `force` replaces a file of another kind."""
     with needs("freeze"):
-        from fewclip.export.freezing import write_frozen
+        from fewclip.export.frozen.freezing import write_frozen
     write_frozen(Path(bundle), Path(output), force)

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from fewclip.adapters.errors import FewclipError
-from fewclip.adapters.sphere import Array
-from fewclip.export.weights import text_module
-from fewclip.runtime.manifest import TextRules
-from fewclip.runtime.text_tower import TextTower
+from fewclip.base.arrays import Array
+from fewclip.base.errors import FewclipError
+from fewclip.export.readers.weights import text_module
+from fewclip.runtime.towers.manifest import TextRules
+from fewclip.runtime.towers.text_tower import TextTower
 
 LEAST_COSINE = {"fp32": 0.9999, "fp16": 0.999, "int8": 0.97}
 _GREATEST_ERROR = 1e-3  # of an fp32 unit vector's entry: the wrong GELU passes the cosine but not this
@@ -21,7 +21,7 @@ _TEXTS = ("a photo of a cat.", "Rolled-in scale, 5 mm wide, on a café's steel d
 def _report(passed: bool, precision: str, finding: str, say: Callable[[str], None]) -> None:
     if not passed:
         remedy = "another checkpoint" if precision == "fp32" else "--precision fp32"
-        raise FewclipError(f"{finding}; nothing was written, so try {remedy}")
+        raise FewclipError(f"{finding}", f"nothing was written, so try {remedy}")
     say(finding)
 
 

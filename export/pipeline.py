@@ -9,27 +9,28 @@ import numpy as np
 import xxhash
 from safetensors.numpy import save_file
 
-from fewclip.adapters.errors import FewclipError, warn
-from fewclip.adapters.sphere import Array
+from fewclip.base.arrays import Array
+from fewclip.base.errors import FewclipError, warn
 from fewclip.export import parity
 from fewclip.export.background import BACKGROUND_PROMPTS
-from fewclip.export.checkpoint import Checkpoint, open_checkpoint
-from fewclip.export.graph import Graph, save_graphs
-from fewclip.export.int8_graph import Int8VitGraph
-from fewclip.export.merging import merge_schedule
+from fewclip.export.graphs.graph import Graph, save_graphs
+from fewclip.export.graphs.merging import merge_schedule
+from fewclip.export.graphs.text_graph import gradient_graph, text_graph
+from fewclip.export.graphs.traced import write_traced
+from fewclip.export.graphs.vit_graph import HalfVitGraph, VitGraph
+from fewclip.export.graphs.vit_torch import normalised, run_vit
+from fewclip.export.int8.int8_graph import Int8VitGraph
+from fewclip.export.int8.quantisation import quantise_vit
+from fewclip.export.int8.rotation import rotate
 from fewclip.export.probes import probe_images
-from fewclip.export.quantisation import quantise_vit
-from fewclip.export.rotation import rotate
-from fewclip.export.text_graph import gradient_graph, text_graph
-from fewclip.export.traced import write_traced
-from fewclip.export.vit_graph import HalfVitGraph, VitGraph
-from fewclip.export.vit_torch import normalised, run_vit
-from fewclip.export.weights import Vit, gelu_kind, read_text, read_vit
-from fewclip.runtime import folder_store, sessions
-from fewclip.runtime import manifest as names
-from fewclip.runtime.manifest import ImageRules, Manifest
-from fewclip.runtime.preprocess import reference_pixels
-from fewclip.runtime.text_tower import TextTower
+from fewclip.export.readers.checkpoint import Checkpoint, open_checkpoint
+from fewclip.export.readers.weights import Vit, gelu_kind, read_text, read_vit
+from fewclip.runtime.engines import sessions
+from fewclip.runtime.storage import folder_store
+from fewclip.runtime.towers import manifest as names
+from fewclip.runtime.towers.manifest import ImageRules, Manifest
+from fewclip.runtime.towers.preprocess import reference_pixels
+from fewclip.runtime.towers.text_tower import TextTower
 
 Say = Callable[[str], None]
 _CHECKING_PROBES = 6
@@ -108,7 +109,7 @@ def write_encoder(
     if fast:
         if read_vit(checkpoint.model) is None:
             raise FewclipError(
-                "--fast merges a ViT's tokens, and this image tower is no plain ViT; leave it out"
+                "--fast merges a ViT's tokens, and this image tower is no plain ViT", "leave it out"
             )
         warn(
             "--fast trades accuracy for speed, and small defects suffer most; evaluate it on your own photos"

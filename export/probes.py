@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fewclip.adapters.sphere import Array
+from fewclip.base.arrays import Array
 
 
 def _clouds(rng: np.random.Generator, height: int, width: int, falloff: float) -> Array:

@@ -1,6 +1,6 @@
 """Teach, run and save a classifier, offline and without torch. docs/api.md is the reference."""
 
-from fewclip.adapters.errors import Cancelled, FewclipError, FewclipWarning
+from fewclip.base.errors import Cancelled, FewclipError, FewclipWarning
 from fewclip.runtime.classifier import Classifier
 from fewclip.runtime.encoder import Encoder
 from fewclip.runtime.results import Example, Explanation, Prediction, Report

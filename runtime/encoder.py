@@ -1,48 +1,21 @@
 """`Encoder`: images and texts to unit vectors, from a folder that `fewclip export` wrote."""
 
 import os
-from collections.abc import Callable, Iterable
-from functools import cached_property
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from safetensors.numpy import load_file
 
-from fewclip.adapters.errors import FewclipError
-from fewclip.adapters.sphere import Array
-from fewclip.runtime import archive, sessions
-from fewclip.runtime.image_tower import ImageTower, Reading
-from fewclip.runtime.images import ImageLike, is_image
-from fewclip.runtime.manifest import BACKGROUND, IMAGE_FILES, Manifest, read_manifest, verify
-from fewclip.runtime.text_tower import TextTower
+from fewclip.base.arrays import Array
+from fewclip.base.errors import FewclipError
+from fewclip.runtime.inputs.images import Images, each_image
+from fewclip.runtime.storage.archive import folder_of
+from fewclip.runtime.towers.image_tower import Reading
+from fewclip.runtime.towers.manifest import read_manifest
+from fewclip.runtime.towers.towers import Towers
 
 PathLike = str | os.PathLike[str]
-
-
-def each_image(images: ImageLike | Iterable[ImageLike]) -> Iterable[ImageLike]:
-    """One image as a list of one. What is neither goes on as an image, for the reader to refuse."""
-    return images if isinstance(images, Iterable) and not is_image(images) else [images]  # type: ignore[return-value, list-item]
-
-
-def _checker(folder: Path, manifest: Manifest) -> Callable[..., Path]:
-    """Sessions open long after the folder does. A file is read again only if it has been touched since."""
-    stamps: dict[str, tuple[int, ...]] = {}
-
-    def checked(*names: str) -> Path:
-        for name in names:
-            try:
-                status = (folder / name).stat()
-            except OSError as error:
-                raise FewclipError(
-                    f"{folder / name} has gone since it was loaded ({error.strerror}); load the folder again"
-                ) from error
-            stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-            if stamps.get(name) != stamp:
-                verify(folder / name, manifest.files.get(name))
-                stamps[name] = stamp
-        return folder
-
-    return checked
 
 
 class Encoder:
@@ -52,49 +25,32 @@ class Encoder:
     """
 
     def __init__(self, path: PathLike, device: str = "auto", threads: int | None = None) -> None:
-        folder = archive.folder_of(Path(path))
-        self._open(folder, read_manifest(folder), device, threads)
+        folder = folder_of(Path(path))
+        self._towers = Towers(folder, read_manifest(folder), device, threads)
+        self._opening = Path(path).absolute(), device, threads
 
-    @classmethod
-    def _of(cls, folder: Path, manifest: Manifest, device: str, threads: int | None) -> "Encoder":
-        encoder = cls.__new__(cls)
-        encoder._open(folder, manifest, device, threads)
-        return encoder
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It is pickled as its path, and opened again from there."""
+        return _reopen, (self._towers.manifest.space, *self._opening)
 
-    def _open(self, folder: Path, manifest: Manifest, device: str, threads: int | None) -> None:
-        self._manifest, self._files = manifest, folder.absolute() / manifest.model
-        threads, device = sessions.check_threads(threads), sessions.check_device(device, manifest.precision)
-        for name, expected in manifest.files.items():
-            verify(self._files / name, expected, size_only=True)
-        self._checked = _checker(self._files, manifest)
-        self._background: Array = load_file(self._checked(*IMAGE_FILES) / BACKGROUND)["vectors"]
-        self._image = ImageTower(self._checked, manifest, device, threads)
+    def __deepcopy__(self, _: object) -> "Encoder":
+        """It never changes, so a copy may share its sessions."""
+        return self
 
     @property
     def dim(self) -> int:
         """The length of a vector."""
-        return self._manifest.dim
+        return self._towers.manifest.dim
 
     @property
     def device(self) -> str:
         """Where the towers run: "cpu", "cuda" or "tensorrt"."""
-        return self._image.device
+        return self._towers.image.device
 
-    @cached_property
-    def _text(self) -> TextTower:
-        if self._manifest.slim:
-            raise FewclipError(
-                f"{self._files.parent} is slim and has no text tower, which this needs; "
-                "use the whole bundle, or give the exported encoder with --encoder (encoder= in Python)"
-            )
-        # A TensorRT engine for each text length would not pay.
-        device = "cpu" if self.device == "cpu" else "cuda"
-        return TextTower(self._checked, self._manifest.text, device, self._image.threads)
-
-    def encode_image(self, images: ImageLike | Iterable[ImageLike]) -> Array:
+    def encode_image(self, images: Images) -> Array:
         """(n, d) unit vectors of paths, file contents, PIL images or RGB uint8 arrays."""
         vectors = [np.zeros((0, self.dim), np.float32)]
-        for item in self._image.stream(each_image(images), Reading()):
+        for item in self._towers.image.stream(each_image(images), Reading()):
             if isinstance(item, FewclipError):
                 raise item
             vectors.append(item.vectors)
@@ -103,5 +59,24 @@ class Encoder:
     def encode_text(self, texts: str | Iterable[str]) -> Array:
         """(n, d) unit vectors. Text past the model's context is cut, as in its reference."""
         many = isinstance(texts, Iterable) and not isinstance(texts, str | bytes)
-        queries = [self._text.embed(text) for text in (texts if many else [texts])]  # type: ignore[arg-type]
-        return self._text.forward(queries) if queries else np.zeros((0, self.dim), np.float32)
+        queries = [self._towers.text.embed(text) for text in (texts if many else [texts])]  # type: ignore[arg-type]
+        return self._towers.text.forward(queries) if queries else np.zeros((0, self.dim), np.float32)
+
+
+def _reopen(space: str, path: Path, device: str, threads: int | None) -> Encoder:
+    encoder = Encoder(path, device, threads)
+    if towers_of(encoder).manifest.space != space:
+        raise FewclipError(f"{path} holds another model than the one that was pickled", "load it anew")
+    return encoder
+
+
+def towers_of(encoder: Encoder) -> Towers:
+    """The inside of an encoder, for the rest of fewclip. It is no part of the public surface."""
+    return encoder._towers
+
+
+def encoder_around(towers: Towers, path: Path, device: str, threads: int | None) -> Encoder:
+    """An encoder of towers that have been opened from `path` already."""
+    encoder = Encoder.__new__(Encoder)
+    encoder._towers, encoder._opening = towers, (path.absolute(), device, threads)
+    return encoder

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, field
 
-from fewclip.adapters.sphere import Array
+from fewclip.base.arrays import Array
 
 
 @dataclass(frozen=True)
 class Prediction:
+    """The answer for one image."""
+
     label: str  # the best class, even when `unknown`
     confidence: float
     scores: dict[str, float]  # each label's probability, best first
@@ -16,6 +18,8 @@ class Prediction:
 
 @dataclass(frozen=True)
 class Example:
+    """A photo that was taught. `source` is its path as it was given."""
+
     id: str
     label: str
     source: str
@@ -23,6 +27,8 @@ class Example:
 
 @dataclass(frozen=True)
 class ClassFigures:
+    """How one class fares in a report."""
+
     count: int
     recall: float | None  # None where no image has this label
     precision: float | None  # None where no image was given it
@@ -30,6 +36,8 @@ class ClassFigures:
 
 @dataclass(frozen=True)
 class Mistake:
+    """An image whose answer is not its label."""
+
     source: str
     id: str | None  # an example's, in leave-one-out
     label: str
@@ -49,6 +57,8 @@ class Bin:
 
 @dataclass(frozen=True)
 class Report:
+    """How well a classifier does, on test images or by leaving each example out."""
+
     accuracy: float | None
     reason: str | None  # why there is no accuracy, or what it leaves out
     leave_one_out: bool
@@ -75,6 +85,8 @@ class Contribution:
 
 @dataclass(frozen=True)
 class Neighbour:
+    """An example, and its cosine to an image."""
+
     example: Example
     similarity: float
 
@@ -91,6 +103,8 @@ class Query:
 
 @dataclass(frozen=True)
 class Explanation:
+    """What made an answer."""
+
     prediction: Prediction
     adapter: str
     contributions: tuple[Contribution, ...]  # best first

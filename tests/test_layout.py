@@ -1,4 +1,4 @@
-"""Which folder may import what: the table in docs/architecture.md."""
+"""Which folder may import what, and who may use a private name: the rules in docs/architecture.md."""
 
 import ast
 import subprocess
@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-FOLDERS = {"adapters", "runtime", "export", "demo", "cli"}
+FOLDERS = {"base", "adapters", "runtime", "export", "demo", "cli"}
 HEAVY = {
     "faiss",
     "onnxruntime",
@@ -21,29 +21,85 @@ HEAVY = {
     "gradio",
     "transformers",
 }
-RUNTIME = {"adapters", "faiss", "onnxruntime", "PIL", "tokenizers", "av"}
+RUNTIME = {"base", "adapters", "faiss", "onnxruntime", "PIL", "tokenizers", "av"}
 ALLOWED = {
-    "adapters": {"faiss"},
+    "base": set(),
+    "adapters": {"base", "faiss"},
     "runtime": RUNTIME,
     "export": {"runtime", *RUNTIME, "torch", "open_clip", "onnx"},
     "demo": {"runtime", "gradio"},
     "cli": FOLDERS,
 }
+# Each part of a folder may import only the parts before it.
+LAYERS = {
+    "adapters": "sphere faiss_library evidence trust heads model inspection choosing",
+    "runtime": "results progress inputs engines towers storage learning inspection analysis encoder keeper "
+    "classifier inspector sklearn jobs __init__",
+    "export": "probes background readers graphs int8 parity frozen pipeline __init__",
+    "cli": "terminal options reports commands __init__ main __main__",
+}
+SOURCES = sorted(path for folder in FOLDERS for path in (ROOT / folder).rglob("*.py"))
+NAMED_TUPLE = {"_replace", "_asdict"}  # public, though they start with an underscore
+
+
+def nodes(path):
+    return list(ast.walk(ast.parse(path.read_text("utf-8"))))
+
+
+def imports_of(path):
+    for node in nodes(path):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
 def imports(folder):
-    for path in (ROOT / folder).glob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                yield from (f"{node.module}.{alias.name}" for alias in node.names)
+    return [name for path in (ROOT / folder).rglob("*.py") for name in imports_of(path)]
+
+
+def is_private(name):
+    return name.startswith("_") and not name.endswith("__") and name not in NAMED_TUPLE
+
+
+def foreign_private_names(path):
+    """The private names that a module imports, or uses as attributes without defining them."""
+    attributes = [node for node in nodes(path) if isinstance(node, ast.Attribute)]
+    own = {node.name for node in nodes(path) if isinstance(node, ast.FunctionDef)}
+    own |= {a.attr for a in attributes if isinstance(a.ctx, ast.Store) and ast.unparse(a.value) == "self"}
+    imported = {part for name in imports_of(path) for part in name.split(".")}
+    return set(filter(is_private, imported | {attribute.attr for attribute in attributes} - own))
 
 
 @pytest.mark.parametrize("folder", sorted(FOLDERS))
 def test_a_folder_imports_only_what_it_may(folder):
     used = {name.removeprefix("fewclip.").partition(".")[0] for name in imports(folder)} & (FOLDERS | HEAVY)
-    assert used and used <= {folder, *ALLOWED[folder]}
+    assert (used or folder == "base") and used <= {folder, *ALLOWED[folder]}
+
+
+@pytest.mark.parametrize("folder", LAYERS)
+def test_imports_inside_a_folder_run_one_way(folder):
+    order, prefix = LAYERS[folder].split(), f"fewclip.{folder}."
+    for path in (ROOT / folder).rglob("*.py"):
+        used = {name.split(".")[2] for name in imports_of(path) if name.startswith(prefix)}
+        part = path.relative_to(ROOT / folder).parts[0].removesuffix(".py")
+        assert not used or used <= set(order[: order.index(part) + 1]), path
+
+
+def test_no_private_name_is_used_outside_its_module():
+    assert {path: names for path in SOURCES if (names := foreign_private_names(path))} == {}
+
+
+def test_the_check_of_private_names_can_fail(tmp_path):
+    module = tmp_path / "module.py"
+    module.write_text("from a import _b\ndef _f(self, c):\n    self._own = c._own, c._f, c._d\n    c._e = 1")
+    assert foreign_private_names(module) == {"_b", "_d", "_e"}
+
+
+def test_every_package_is_installed():
+    packages = {".".join(["fewclip", *path.parent.relative_to(ROOT).parts]) for path in SOURCES}
+    listed = (ROOT / "pyproject.toml").read_text("utf-8")
+    assert [name for name in packages if f'    "{name}",' not in listed] == []
 
 
 def test_the_demo_takes_only_the_runtimes_public_names():
@@ -58,7 +114,7 @@ def test_the_demo_takes_only_the_runtimes_public_names():
     [
         ("cli", HEAVY | {"numpy"}),
         ("runtime", HEAVY - {"PIL"}),
-        ("export.freezing", {"torch", "faiss"}),
+        ("export.frozen.freezing", {"torch", "faiss"}),
         ("export.pipeline", {"faiss"}),
     ],
 )

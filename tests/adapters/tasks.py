@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fewclip.adapters.evidence.task import Task
 from fewclip.adapters.sphere import normalise
-from fewclip.adapters.task import Task
 
 
 @dataclass

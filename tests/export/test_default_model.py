@@ -11,10 +11,11 @@ import pytest
 from PIL import Image
 
 from benchmarks.datasets import encoder_folder, set_folders
-from fewclip.adapters.errors import FewclipWarning
+from fewclip.base.errors import FewclipWarning
 from fewclip.export import DEFAULT_MODEL
 from fewclip.runtime import Classifier, Encoder
-from fewclip.runtime.folders import labelled_images
+from fewclip.runtime.encoder import towers_of
+from fewclip.runtime.inputs.folders import labelled_images
 from tests.checkpoints import AWKWARD_TEXTS
 from tests.conftest import picture
 from tests.export.references import pretrained
@@ -45,7 +46,7 @@ def test_fp32_files_match_transformers(fp32, theirs, tmp_path):
 
 
 def test_nearest_words_are_never_bytes_or_capitals_that_the_model_cannot_read(fp32):
-    tower = fp32._text
+    tower = towers_of(fp32).text
     ids = [tower._tokenizer.token_to_id(token) for token in ("▁stripe", "<0x45>", "▁Berlin")]
     stripe, *others = tower.nearest_words(tower._look_up(ids))
     assert stripe == "stripe" and all(word.isalpha() and word.islower() for word in others)
@@ -53,7 +54,7 @@ def test_nearest_words_are_never_bytes_or_capitals_that_the_model_cannot_read(fp
 
 def test_fp32_strings_match_transformers(fp32, theirs):
     for text, ids in zip(AWKWARD_TEXTS, theirs.ids(AWKWARD_TEXTS).tolist(), strict=True):
-        assert fp32._text.tokenize(text) == ids[: ids.index(1)], text
+        assert towers_of(fp32).text.tokenize(text) == ids[: ids.index(1)], text
     assert_same(fp32.encode_text(AWKWARD_TEXTS), theirs.texts(AWKWARD_TEXTS))
 
 

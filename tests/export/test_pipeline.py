@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 import torch
 
-from fewclip.adapters.errors import FewclipError
-from fewclip.export import export, parity, pipeline, text_graph
-from fewclip.export.merging import merge_tensors
+from fewclip.base.errors import FewclipError
+from fewclip.export import export, parity, pipeline
+from fewclip.export.graphs import text_graph
+from fewclip.export.graphs.merging import merge_tensors
 from fewclip.runtime import Classifier
+from fewclip.runtime.encoder import towers_of
 
 
 def contents(folder):
@@ -69,14 +71,14 @@ def test_a_strangers_folder_and_a_taught_bundle_are_kept(checkpoint, tiny, shots
         export(checkpoint("siglip"), output=tmp_path / "bundle")
     assert contents(tmp_path) == before
     encoder = export(checkpoint("siglip"), output=tmp_path / "bundle", precision="fp32", force=True)
-    assert (encoder._manifest.state, encoder._manifest.precision) == (None, "fp32")
+    assert (towers_of(encoder).manifest.state, towers_of(encoder).manifest.precision) == (None, "fp32")
 
 
 def test_an_export_repeats_exactly_and_reports_its_checks(checkpoint, exported, tmp_path):
     said = []
     assert (
-        export(checkpoint("siglip"), output=tmp_path, say=said.append)._manifest
-        == exported("siglip", "int8")._manifest
+        towers_of(export(checkpoint("siglip"), output=tmp_path, say=said.append)).manifest
+        == towers_of(exported("siglip", "int8")).manifest
     )
     checks = [line.partition(" against")[0] for line in said if "needs" in line]
     assert checks == ["text tower (fp32)", "text gradient", "image tower (int8)"]
@@ -90,7 +92,7 @@ def test_other_weights_or_another_gelu_are_another_space(checkpoint, exported):
     spaces.append(pipeline._space(opened, False))
     opened.model.visual.trunk.pos_embed[0, 0, 0] += 1e-3
     spaces.append(pipeline._space(opened, False))
-    assert len(set(spaces)) == 3 and spaces[0] == exported("siglip", "fp32")._manifest.space
+    assert len(set(spaces)) == 3 and spaces[0] == towers_of(exported("siglip", "fp32")).manifest.space
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from sklearn.datasets import load_sample_images
 from benchmarks.datasets import mirrored
 from fewclip.demo.example_set import example_photos
 from fewclip.runtime import Classifier
-from fewclip.runtime.images import open_image
+from fewclip.runtime.inputs.images import open_image
 from tests.packaging.installs import ROOT, uv
 
 

@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 
 from benchmarks.datasets import encoder_folder
-from fewclip.runtime import Classifier, Encoder, preprocess
-from fewclip.runtime.images import open_image
+from fewclip.runtime import Classifier, Encoder
+from fewclip.runtime.classifier import keeper_of
+from fewclip.runtime.encoder import towers_of
+from fewclip.runtime.inputs.images import open_image
+from fewclip.runtime.towers import preprocess
 from tests.conftest import fewclip, picture
 from tests.packaging.installs import OLDEST_PYTHON, ROOT, Environment, check_main_job, compare_bundle
 from tests.videos import write_video
@@ -74,7 +77,9 @@ def test_defo_trains_on_the_real_gradient_graph(oldest, real_photos, tmp_path):
     fit += ("--templates", tmp_path / "templates.txt", "-o")
     oldest.fewclip(*fit, tmp_path / "there")
     fewclip(*fit, tmp_path / "here", check=True)
-    there, here = (Classifier.load(tmp_path / name)._fitted.state.queries for name in ("there", "here"))
+    there, here = (
+        keeper_of(Classifier.load(tmp_path / name)).fitted.state.learned for name in ("there", "here")
+    )
     assert (there.projection * here.projection).sum(axis=1).min() >= 0.99
 
 
@@ -84,7 +89,7 @@ def test_a_frozen_file(oldest, real, teach, real_photos, tmp_path):
     fewclip("freeze", bundle, "-o", frozen, check=True)
     images, rules = (
         [*map(open_image, real_photos.values()), picture("blue", 0)],
-        Encoder(real)._manifest.image,
+        towers_of(Encoder(real)).manifest.image,
     )
     np.save(tmp_path / "pixels.npy", [preprocess.to_pixels(image, rules) for image in images])
     labels, novelty = json.loads(oldest.python("-c", RUN_FROZEN, frozen, tmp_path / "pixels.npy"))

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from fewclip.base.limits import MAX_CLASSES, MAX_EXAMPLES, MAX_LABEL_LENGTH
 from fewclip.runtime import Cancelled, Classifier, Encoder, FewclipError, FewclipWarning, Prediction
-from fewclip.runtime.limits import MAX_CLASSES, MAX_EXAMPLES, MAX_LABEL_LENGTH
 from tests.conftest import COLOURS, picture
 
 YELLOW = [picture((230, 220, 30), seed) for seed in range(4)]

@@ -1,0 +1,1 @@
+"""What the names and the examples say, before any adapter weighs it."""

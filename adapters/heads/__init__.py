@@ -1,0 +1,1 @@
+"""A file for each adapter, and their registry."""

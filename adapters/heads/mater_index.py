@@ -1,0 +1,89 @@
+"""MATeR's support set: the examples' tangent vectors in a FAISS index."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from fewclip.adapters.evidence.task import Task
+from fewclip.adapters.faiss_library import load_faiss, one_thread
+from fewclip.adapters.sphere import log_map, squared_distances
+from fewclip.base.arrays import Array
+from fewclip.base.errors import FewclipError, first_line
+from fewclip.base.forks import Lock
+
+EXACT_UP_TO = 10_000  # examples; a scan of this many takes a few milliseconds
+NEAREST = 2048  # the most that FAISS returns on a GPU
+_PROBED_EXAMPLES, _LEAST_PROBES = 6000, 4
+_GPU_SCRATCH = 256 << 20  # bytes; FAISS would reserve up to 1.5 GB beside the towers
+_GPU_LOCK = Lock()
+
+
+@cache
+def _gpu_resources() -> Any:
+    resources = load_faiss().StandardGpuResources()
+    resources.setTempMemory(_GPU_SCRATCH)
+    return resources
+
+
+@contextmanager
+def _on_gpu() -> Iterator[None]:
+    """All indexes share one set of resources, so even searches must take turns."""
+    with _GPU_LOCK:
+        try:
+            yield
+        except RuntimeError as error:
+            raise FewclipError(f"FAISS failed on the GPU ({first_line(error)})", "use device cpu") from error
+
+
+class Support:
+    """A small set gives every distance. A large one gives the nearest, and each class's mean and spread."""
+
+    def __init__(self, task: Task, centre: Array, gpu: bool, exact: bool) -> None:
+        faiss, dim = load_faiss(), task.vectors.shape[1]
+        self.exact = exact or len(task.vectors) <= EXACT_UP_TO
+        self.gpu = bool(
+            gpu and not self.exact and hasattr(faiss, "StandardGpuResources") and faiss.get_num_gpus()
+        )
+        if self.exact:
+            self.index = faiss.IndexFlatL2(dim)
+            self.index.add(log_map(centre, task.vectors))
+            return
+        self.means, self.spreads = np.zeros((task.classes, dim), np.float32), np.zeros(task.classes)
+        for c in np.flatnonzero(task.counts):
+            tangents = log_map(centre, task.vectors[task.members[c]])
+            self.means[c], self.spreads[c] = tangents.mean(axis=0), tangents.var(axis=0).sum()
+        if self.gpu:
+            with _on_gpu():
+                self.index = faiss.index_cpu_to_gpu(_gpu_resources(), 0, faiss.IndexFlatL2(dim))
+                for part in np.array_split(task.vectors, len(task.vectors) // EXACT_UP_TO):
+                    self.index.add(log_map(centre, part))
+            return
+        # The class means are the coarse quantiser, so the index needs no training and a list is a class.
+        taught = np.flatnonzero(task.counts)
+        self._quantiser = faiss.IndexFlatL2(dim)
+        self._quantiser.add(self.means[taught])
+        self.index = faiss.IndexIVFFlat(self._quantiser, dim, len(taught))
+        self.index.nprobe = max(_LEAST_PROBES, _PROBED_EXAMPLES * len(taught) // len(task.vectors))
+        for place, c in enumerate(taught):
+            ids = task.members[c].astype(np.int64)
+            tangents, lists = log_map(centre, task.vectors[ids]), np.full(len(ids), place, np.int64)
+            self.index.add_core(len(ids), *map(faiss.swig_ptr, (tangents, ids, lists)))
+
+    def search(self, tangents: Array) -> tuple[Array, Array, Array]:
+        """Flat arrays of query, example and squared distance."""
+        if self.exact:
+            with one_thread() if self.index.ntotal <= EXACT_UP_TO else nullcontext():
+                limits, squares, examples = self.index.range_search(tangents, np.inf)  # all of them, unsorted
+            return np.repeat(np.arange(len(tangents)), np.diff(limits.astype(np.int64))), examples, squares
+        with _on_gpu() if self.gpu else nullcontext():
+            squares, examples = self.index.search(tangents, NEAREST)
+        found = examples >= 0  # FAISS pads short results with -1
+        return np.nonzero(found)[0], examples[found], squares[found]
+
+    def mean_squares(self, tangents: Array) -> Array:
+        """(q, k): the mean squared distance to each class's examples, in closed form."""
+        squares: Array = squared_distances(tangents, self.means) + self.spreads
+        return squares

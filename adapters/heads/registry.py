@@ -1,0 +1,55 @@
+"""The adapters by name, and their options."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from numbers import Integral, Real
+from typing import Any
+
+from fewclip.adapters.heads import auto, defo_training, mater, zero_shot
+from fewclip.adapters.heads.adapter import Adapter
+from fewclip.base.errors import FewclipError
+
+ADAPTERS = {
+    "auto": auto.AUTO,
+    "zero-shot": zero_shot.ZERO_SHOT,
+    "mater": mater.MATER,
+    "mater-text": mater.MATER_TEXT,
+    "defo": defo_training.DEFO,
+}
+
+
+def find_adapter(name: str) -> Adapter:
+    """Raises for a name that is not listed."""
+    if not isinstance(name, str) or name not in ADAPTERS:
+        raise FewclipError(f"unknown adapter {name!r}", f"choose {', '.join(ADAPTERS)}")
+    return ADAPTERS[name]
+
+
+def _check_value(key: str, value: object, rule: Mapping[str, Any]) -> str | int | float:
+    if "choices" in rule:
+        if isinstance(value, str) and value in rule["choices"]:
+            return value
+        raise FewclipError(f"option {key} is {value!r}", f"choose {', '.join(rule['choices'])}")
+    low, high = rule["range"]
+    whole = isinstance(low, int)
+    if (
+        isinstance(value, Integral if whole else Real)
+        and not isinstance(value, bool)
+        and low <= value <= high
+    ):
+        return int(value) if whole else float(value)  # type: ignore[call-overload]
+    raise FewclipError(
+        f"option {key} is {value!r}", f"give a {'whole ' * whole}number from {low:g} to {high:g}"
+    )
+
+
+def check_options(adapter: str, options: Mapping[str, object] | None) -> dict[str, Any]:
+    """The given options as plain values, fit for the adapter's `options` and for JSON."""
+    rules = {option.name: option.metadata for option in fields(find_adapter(adapter).options)}
+    if not isinstance(options, Mapping | None):
+        raise FewclipError(f"options is {options!r}", "give a mapping such as {'alpha': 2}")
+    for key in options or {}:
+        if key not in rules:
+            remedy = f"choose {', '.join(rules)}" if rules else "it has none, so leave it out"
+            raise FewclipError(f"unknown option {key!r} for adapter {adapter}", f"{remedy}")
+    return {key: _check_value(key, value, rules[key]) for key, value in (options or {}).items()}

@@ -1,0 +1,1 @@
+"""Errors, limits and array types: what every other folder needs."""

@@ -1,0 +1,37 @@
+"""`fewclip evaluate`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from fewclip.cli import options, reports, terminal
+from fewclip.cli.options import Bundle, Device, Json, Threads
+
+if TYPE_CHECKING:
+    pass
+
+
+def evaluate(
+    bundle: Bundle,
+    photos: options.Photos = None,
+    as_json: Json = False,
+    page: Annotated[
+        Path | None, options.path_option("--report", name="FILE.html", meaning="Also write a page.")
+    ] = None,
+    device: Device = "auto",
+    threads: Threads = None,
+) -> None:
+    """Measure accuracy on PHOTOS or, without them, by leaving each example out."""
+    from fewclip.runtime import Classifier
+
+    classifier = Classifier.load(bundle, device=device, threads=threads)
+    with terminal.progress_bars() as progress:
+        report = classifier.evaluate(photos, progress=progress)
+    if page:  # first, because a reader such as `head` may end the command as it prints
+        from fewclip.runtime.analysis.report_page import write_report
+
+        write_report(report, page)
+        terminal.note(f"saved {page}")
+    if as_json:
+        terminal.show_json(reports.as_data(report))
+    else:
+        reports.show_report(report)

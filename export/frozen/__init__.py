@@ -1,0 +1,1 @@
+"""A bundle as one ONNX file. It needs no torch."""

@@ -1,0 +1,86 @@
+"""The int8 ViT for CPUs, on onnxruntime's own fused operators. docs/export.md gives the reasons.
+
+No scale is shared between images, so a vector never depends on the rest of its batch.
+"""
+
+import numpy as np
+from onnx import TensorProto
+
+from fewclip.base.arrays import Array
+from fewclip.export.graphs.graph import CONTRIB, QUICK_SLOPE
+from fewclip.export.graphs.vit_graph import VitGraph
+from fewclip.export.int8.quantisation import GELU_FLOOR, GELU_ZERO, NORM_STEP, Plan
+from fewclip.export.readers.weights import AttentionPool, Block, Linear, Vit
+from fewclip.runtime.towers.manifest import ImageRules
+
+_MIDDLE = np.array(128, np.uint8)
+
+
+class Int8VitGraph(VitGraph):
+    """Takes a rotated ViT."""
+
+    def __init__(self, vit: Vit, rules: ImageRules, merges: dict[int, int], plan: Plan) -> None:
+        self.plan, self.quantised = plan, plan.layers
+        super().__init__(vit, rules, merges)
+
+    def embed_patches(self, patches: str, weight: Array, mean: Array, std: Array) -> str:
+        held, grey = self.plan.embed, ((_MIDDLE / 255 - mean) / std) @ weight
+        operands = (patches, held.codes, 1.0, held.scales, _MIDDLE, "", grey)
+        return self.op("MatMulIntegerToFloat", *operands, domain=CONTRIB)
+
+    def multiply(self, x: str, weight: Array) -> str:
+        """What stays in float32 is stored in float16; onnxruntime widens it once, at load."""
+        return self.op("MatMul", x, self.op("Cast", weight.astype(np.float16), to=TensorProto.FLOAT))
+
+    def gelu(self, x: str) -> str:
+        if self.stack.activation == "quick":
+            return self.op("QuickGelu", x, alpha=QUICK_SLOPE, domain=CONTRIB)
+        return self.op("FastGelu" if self.stack.activation == "tanh" else "Gelu", x, domain=CONTRIB)
+
+    def after_norm(self, x: str, layer: Linear, parts: int) -> list[str]:
+        """The product of a norm's output, at its constant scale, with each of `parts` column ranges."""
+        codes = self.op("QuantizeLinear", self.normed(x), NORM_STEP, _MIDDLE)
+        held = self.quantised[layer]
+        pieces = (np.split(whole, parts, axis=-1) for whole in (held.codes, held.scales, layer.bias))
+        return [
+            self.op(
+                "MatMulIntegerToFloat", codes, weight, NORM_STEP, scales, _MIDDLE, "", bias, domain=CONTRIB
+            )
+            for weight, scales, bias in zip(*pieces, strict=True)
+        ]
+
+    def by_token(self, x: str, layer: Linear, steps: str, zero: Array) -> str:
+        """A product whose input has a scale for each token, which the output is multiplied back by."""
+        held, flat_steps = self.quantised[layer], self.op("Reshape", steps, [-1])
+        zeros = self.op("Expand", zero, self.op("Shape", flat_steps))
+        codes = self.op(
+            "QuantizeLinear", self.op("Reshape", x, [-1, len(held.codes)]), flat_steps, zeros, axis=0
+        )
+        product = self.op("MatMulIntegerToFloat", codes, held.codes, 1.0, held.scales, zero, domain=CONTRIB)
+        product = self.op("Reshape", product, [-1, self.tokens, len(layer.bias)])
+        return self.op("Add", self.op("Mul", product, steps), layer.bias)
+
+    def queries_keys_values(self, x: str, layer: Linear) -> list[str]:
+        return self.after_norm(x, layer, 3)  # three products on one quantised input: no copy to split them
+
+    def project(self, x: str, layer: Linear) -> str:
+        if layer not in self.quantised:
+            return super().project(x, layer)
+        peaks = self.op("ReduceMax", self.op("Abs", x), axes=[-1])
+        return self.by_token(x, layer, self.op("Max", self.op("Mul", peaks, 1 / 127), 1e-9), _MIDDLE)
+
+    def mlp(self, x: str, block: Block | AttentionPool) -> str:
+        if block.down not in self.plan.halves:
+            return super().mlp(x, block)
+        halves = self.plan.halves[block.down]
+        return self.op("Add", *(self.contract(self.gelu(self.expand(x, up)), down) for up, down in halves))
+
+    def expand(self, x: str, layer: Linear) -> str:
+        return self.after_norm(x, layer, 1)[0] if layer in self.quantised else super().expand(x, layer)
+
+    def contract(self, x: str, layer: Linear) -> str:
+        if layer not in self.quantised:
+            return super().contract(x, layer)
+        steps = self.op("Mul", self.op("ReduceMax", x, axes=[-1]), 1 / (255 - GELU_ZERO))
+        steps = self.op("Max", steps, GELU_FLOOR / GELU_ZERO)
+        return self.by_token(x, layer, steps, np.array(GELU_ZERO, np.uint8))

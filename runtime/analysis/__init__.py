@@ -1,0 +1,1 @@
+"""Reports and explanations of a fitted classifier."""

@@ -1,0 +1,40 @@
+"""A report as one HTML page that needs no other file, no script and no network."""
+
+from base64 import b64encode
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from fewclip.base.errors import FewclipError
+from fewclip.runtime.analysis.evaluation import MAX_PICTURES
+from fewclip.runtime.results import Report
+from fewclip.runtime.storage.folder_store import write_file
+
+_MATRIX_CLASSES = 40  # more would be unreadable, and the page would grow with their square
+
+
+def _matrix_labels(report: Report) -> list[str]:
+    """The classes of the most frequent confusions, as many as fit, in the report's order."""
+    pairs = [(n, a, b) for a, row in report.confusions.items() for b, n in row.items() if a != b]
+    confused = [label for _, *pair in sorted(pairs, key=lambda found: -found[0]) for label in pair]
+    shown = set(list(dict.fromkeys([*confused, *report.classes]))[:_MATRIX_CLASSES])
+    return [label for label in report.classes if label in shown]
+
+
+def write_report(report: Report, path: Path) -> None:
+    """Replace `path`, whole or not at all."""
+    if not path.name:
+        raise FewclipError(f"{path} is a folder", "give the report a file name, such as report.html")
+    templates = Environment(
+        loader=FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters["share"] = lambda value: "–" if value is None else f"{value:.1%}"
+    templates.filters["base64"] = lambda content: b64encode(content).decode()
+    page = templates.get_template("report_page.html").render(
+        report=report, matrix=_matrix_labels(report), mistakes=report.mistakes[:MAX_PICTURES]
+    )
+    write_file(path, page.encode("utf-8", "backslashreplace"))

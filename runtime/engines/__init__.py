@@ -1,0 +1,1 @@
+"""Run ONNX graphs: devices, sessions and threads."""

@@ -1,0 +1,1 @@
+"""Read what users give: images, folders, label files and video."""

@@ -1,0 +1,199 @@
+"""Class labels, the names that describe them, prompt templates, and the files that list them."""
+
+import os
+import re
+import reprlib
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from fewclip.base.errors import FewclipError, warn
+from fewclip.base.limits import MAX_CLASSES, MAX_LABEL_LENGTH, MAX_LIST_FILE_BYTES, MAX_NAMES, MAX_TEMPLATES
+
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+# A spreadsheet puts no space after a separator. Prose does, except inside a number.
+_SEPARATOR = re.compile(r'[,;](?=[^\s\d])|(?<!\d),(?=\d)|;(?=\d)|"[,;]')
+# Excel's separator hint, and the fence around a list that was pasted from Markdown.
+_WRAPPING = re.compile(r"sep=|```\w*")
+_HEADINGS = {"label", "labels", "class", "classes", "class name", "class_name", "category", "name"}
+
+
+def clean_label(label: object) -> str:
+    """The label in one Unicode form (NFC), without space around it."""
+    return _clean(label, "label")
+
+
+def parse_labels(
+    labels: Sequence[str] | Mapping[str, str | Sequence[str]] | None,
+) -> dict[str, tuple[str, ...]]:
+    """Map each label to the names for its prompts. A repeated label is one class with all its names."""
+    classes: dict[str, tuple[str, ...]] = {}
+    if isinstance(labels, Mapping):
+        for label, names in labels.items():
+            _add_class(classes, label, [names] if isinstance(names, str) else _items(names, "names"))
+    elif labels is not None:
+        for item in _items(labels, "labels"):
+            _add_class(classes, item, [])
+    return classes
+
+
+def check_templates(templates: Sequence[str]) -> tuple[str, ...]:
+    """The templates, cleaned and without repeats. Each has `{}` where the name goes."""
+    checked: dict[str, None] = {}
+    for template in _items(templates, "templates"):
+        _add_template(checked, template)
+    if not checked:
+        raise FewclipError("got no templates", 'give at least one, such as "a photo of a {}."')
+    return tuple(checked)
+
+
+def read_labels(path: str | os.PathLike[str]) -> dict[str, tuple[str, ...]]:
+    """Read a file with a class a line: `label`, or `label<TAB>name<TAB>name`."""
+    classes: dict[str, tuple[str, ...]] = {}
+    has_names: dict[int, bool] = {}
+    for number, cells in _rows(path):
+        has_names[number] = len(cells) > 1
+        with _at_line(path, number):
+            _refuse_ambiguous(cells, first=not classes)
+            label, *names = map(_unquote, cells)
+            _add_class(classes, label, [name for name in names if name])
+    if not classes:
+        raise FewclipError(f"{path} lists no classes", "write one label a line")
+    first, *others = has_names
+    if len(others) > 1 and not has_names[first] and all(has_names[number] for number in others):
+        warn(
+            f"{path}, line {first}: {next(iter(classes))!r} is the only class without names; "
+            "remove the line if it is a title"
+        )
+    return classes
+
+
+def read_templates(path: str | os.PathLike[str]) -> tuple[str, ...]:
+    """Read a file with a template a line."""
+    templates: dict[str, None] = {}
+    for number, cells in _rows(path):
+        with _at_line(path, number):
+            if len(cells) > 1:
+                raise FewclipError(f"got {len(cells)} columns", "write one template a line, with no tabs")
+            _add_template(templates, _unquote(cells[0]))
+    if not templates:
+        raise FewclipError(f"{path} lists no templates", 'write one a line, such as "a photo of a {}."')
+    return tuple(templates)
+
+
+def _clean(value: object, what: str) -> str:
+    if not isinstance(value, str):
+        raise FewclipError(
+            f"the {what} {reprlib.repr(value)} is of type {type(value).__name__}", "pass a string"
+        )
+    text = unicodedata.normalize("NFC", str(value)).strip()
+    if not text:
+        raise FewclipError(f"a {what} is empty", "give it at least one character")
+    if len(text) > MAX_LABEL_LENGTH:
+        raise FewclipError(
+            f"the {what} {reprlib.repr(text)} has {len(text):,} characters, "
+            f"past the limit of {MAX_LABEL_LENGTH:,}",
+            "shorten it",
+        )
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise FewclipError(f"the {what} {text!r} is not valid Unicode", "write it again in UTF-8") from None
+    return text
+
+
+def _items(values: object, what: str) -> Iterable[object]:
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        raise FewclipError(f"got {reprlib.repr(values)} as the {what}", "pass a list of strings")
+    # A set's order changes from run to run, and the order of classes must not.
+    return sorted(values, key=str) if isinstance(values, set | frozenset) else values
+
+
+def _add_class(classes: dict[str, tuple[str, ...]], given: object, names: Iterable[object]) -> None:
+    label = clean_label(given)
+    cleaned = [_clean(name, "name") for name in names] or [label]
+    prompts = [name.replace("_", " ") if name == label else name for name in cleaned]
+    if label in classes and set(prompts) <= set(classes[label]):
+        warn(f"the label {label!r} is listed more than once; it is one class")
+    classes[label] = tuple(dict.fromkeys([*classes.get(label, ()), *prompts]))
+    if len(classes[label]) > MAX_NAMES:
+        raise FewclipError(f"{label!r} has more than the limit of {MAX_NAMES} names", "keep the best ones")
+    if len(classes) > MAX_CLASSES:
+        raise FewclipError(f"there are more than the limit of {MAX_CLASSES:,} classes", "merge or drop some")
+
+
+def _add_template(templates: dict[str, None], given: object) -> None:
+    template = _clean(given, "template")
+    if "{}" not in template:
+        raise FewclipError(
+            f"the template {template!r} has no {{}}", 'put it where the name goes, as in "a photo of a {}."'
+        )
+    templates[template] = None
+    if len(templates) > MAX_TEMPLATES:
+        raise FewclipError(f"there are more than the limit of {MAX_TEMPLATES:,} templates", "drop some")
+
+
+def _refuse_ambiguous(cells: list[str], first: bool) -> None:
+    label = cells[0]
+    if first and label.lower() in _HEADINGS:
+        cause, remedy = "a column heading", "remove the line"
+    elif label.startswith("# "):
+        cause, remedy = "a comment", "remove the line"
+    elif len(cells) == 1 and not _QUOTED.fullmatch(label) and _SEPARATOR.search(label):
+        cause, remedy = "several columns", "put tabs between a label and its names"
+    else:
+        return
+    raise FewclipError(
+        f"{label[:80]!r} looks like {cause}", f"{remedy}, or put it in double quotes if it is a label"
+    )
+
+
+def _unquote(cell: str) -> str:
+    # Not the csv module: it would also take the quotes out of `"Big Ben" tower`.
+    quoted = _QUOTED.fullmatch(cell)
+    if cell.startswith('"') and cell.count('"') % 2:
+        raise FewclipError(
+            f"{cell[:80]!r} opens a quote and does not close it", "take any line break or tab out of the cell"
+        )
+    return quoted[1].replace('""', '"') if quoted else cell
+
+
+@contextmanager
+def _at_line(path: str | os.PathLike[str], number: int) -> Iterator[None]:
+    try:
+        yield
+    except FewclipError as error:
+        raise FewclipError(f"{path}, line {number}: {error.problem}", error.remedy) from None
+
+
+def _rows(path: str | os.PathLike[str]) -> Iterator[tuple[int, list[str]]]:
+    """Each line that holds anything: its number, and its cells without the empty ones at either end."""
+    for number, line in enumerate(re.split(r"\r\n|\r|\n", _read_text(path)), 1):
+        # Files that were joined have a byte-order mark on later lines too.
+        line = line.lstrip("\ufeff").replace("\xa0", " ").strip().rstrip(",; \t")
+        if line and not _WRAPPING.fullmatch(line):
+            yield number, [cell.strip() for cell in line.split("\t")]
+
+
+def _read_text(path: str | os.PathLike[str]) -> str:
+    from ftfy import guess_bytes
+
+    try:
+        with Path(path).open("rb") as file:
+            data = file.read(MAX_LIST_FILE_BYTES + 1)
+    except OSError as error:
+        raise FewclipError(f"{path} cannot be read ({error.strerror})", "pass a text file") from error
+    if len(data) > MAX_LIST_FILE_BYTES:
+        raise FewclipError(
+            f"{path} is past the limit of {MAX_LIST_FILE_BYTES:,} bytes", "pass a shorter list"
+        )
+    not_text = FewclipError(f"{path} is not UTF-8 text", "save it as plain text in UTF-8")
+    try:
+        text, encoding = guess_bytes(data)
+    except UnicodeError:
+        raise not_text from None
+    # Nothing says which legacy code page a file is in, and a wrong guess would rename classes in silence.
+    if "\0" in text or not encoding.startswith("utf"):
+        raise not_text
+    return text

@@ -1,0 +1,1 @@
+"""The work behind the longer commands, built on the public classes."""

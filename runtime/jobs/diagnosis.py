@@ -1,0 +1,167 @@
+"""The checks of `fewclip doctor`: what this device has, what really works on it, and how to mend the rest."""
+
+import platform
+import re
+import statistics
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import import_module, metadata
+from pathlib import Path
+
+import numpy as np
+
+from fewclip.base.errors import FewclipError, first_line
+from fewclip.runtime.classifier import Classifier
+from fewclip.runtime.encoder import Encoder, towers_of
+from fewclip.runtime.engines import sessions
+from fewclip.runtime.storage import archive
+from fewclip.runtime.towers import preprocess
+from fewclip.runtime.towers.manifest import read_manifest, verify
+
+_CPU_INFO = Path("/proc/cpuinfo")
+# As Linux names them. The int8 dot products are what make the default encoder quick.
+_DOT_PRODUCTS = ("avx_vnni", "avx512_vnni", "amx_int8", "asimddp", "i8mm")
+_FEATURES = ("avx2", "avx512f", "asimd", *_DOT_PRODUCTS)
+_TIMED_RUNS, _TIMED_SECONDS = 10, 3.0
+_INSTALL = 'in the fewclip checkout, run: pip install ".[cpu]" (or ".[gpu]"; see docs/deploy.md for a Jetson)'
+_DEVICE_REMEDIES = {
+    "cpu": 'reinstall onnxruntime: pip install --force-reinstall ".[cpu]"',
+    "cuda": "install the NVIDIA driver, and the CUDA and cuDNN that this onnxruntime was built for",
+    "tensorrt": "install the TensorRT that this onnxruntime was built for, or use device cuda",
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One line of the doctor's output. A remedy without a fault is a note."""
+
+    subject: str
+    detail: str
+    remedy: str | None = None
+    fault: bool = False
+
+
+def _failed(subject: str, error: FewclipError, remedy: str | None = None, fault: bool = True) -> Finding:
+    """`remedy` replaces one that would send the reader to the doctor."""
+    return Finding(subject, error.problem, remedy or error.remedy, fault)
+
+
+def _cpu() -> Finding:
+    name, features = platform.processor() or platform.machine(), "features are listed only on Linux"
+    with suppress(OSError):
+        info = _CPU_INFO.read_text()
+        if named := re.search(r"^model name\s*: (.+)", info, re.MULTILINE | re.IGNORECASE):
+            name = named[1]
+        found = [feature for feature in _FEATURES if feature in info.split()]
+        slow = "" if set(found) & set(_DOT_PRODUCTS) else " (no int8 dot product, so int8 gains less)"
+        features = (" ".join(found) or "no wide vectors") + slow
+    return Finding("cpu", f"{name}; {sessions.allowed_cpus()} allowed; {features}")
+
+
+def _library(module: str) -> Finding:
+    """The CPU and GPU wheels of onnxruntime, and of FAISS, write the same files."""
+    wheels = {
+        wheel.name: wheel.version
+        for wheel in metadata.distributions()
+        if (wheel.metadata["Name"] or "").lower().startswith(module)
+        and f"{module}/__init__.py" in (wheel.read_text("RECORD") or "")
+    }
+    listed = " and ".join(f"{name} {version}" for name, version in sorted(wheels.items()))
+    if len(wheels) > 1:
+        remedy = f"run: pip uninstall {' '.join(sorted(wheels))}; then, {_INSTALL}"
+        return Finding(module, f"{listed} overwrite each other", remedy, True)
+    try:
+        version = import_module(module).__version__
+    except Exception as error:  # a half-removed wheel, or one for another numpy, fails in many ways
+        remedy = f"run: pip uninstall {' '.join(wheels)}; then, {_INSTALL}" if wheels else _INSTALL
+        return Finding(module, f"it does not load ({first_line(error)})", remedy, True)
+    return Finding(module, listed or version)
+
+
+def _devices(wanted: str) -> Iterator[Finding]:
+    """A provider is listed even where its libraries are missing, so run a graph on each."""
+    listed = sessions.onnxruntime().get_available_providers()
+    graph = Path(import_module("onnxruntime.datasets").get_example("sigmoid.onnx"))
+    for device, provider in sessions.PROVIDERS.items():
+        if provider not in listed:
+            remedy = 'install the "gpu" extra in place of "cpu"' if device == wanted else None
+            yield Finding(device + " device", "not in this onnxruntime", remedy, device == wanted)
+            continue
+        try:
+            session, _ = sessions.open_session(graph, device, 1)
+            sessions.run(session, x=np.zeros((3, 4, 5), np.float32))
+            yield Finding(device + " device", f"{provider} loads and runs")
+        except FewclipError as error:
+            # Every GPU wheel lists TensorRT, which is installed apart and used only on request.
+            needed = device != "tensorrt" or device == wanted
+            yield _failed(device + " device", error, _DEVICE_REMEDIES[device], needed)
+
+
+def _checksums(folder: Path) -> list[Finding]:
+    manifest = read_manifest(folder)
+    files = {folder / manifest.model / name: expected for name, expected in manifest.files.items()}
+    if manifest.state:
+        files[folder / manifest.state] = str(manifest.state_fingerprint)
+    faults = []
+    for path, expected in files.items():
+        try:
+            verify(path, expected)
+        except FewclipError as error:
+            faults.append(_failed("checksums", error))
+    return faults or [Finding("checksums", f"the manifest and its {len(files)} files are whole")]
+
+
+def _speed_and_reference(encoder: Encoder) -> Iterator[Finding]:
+    manifest, tower = towers_of(encoder).manifest, towers_of(encoder).image
+    pixels = preprocess.reference_pixels(manifest.image)[None]
+    cosine = tower.run(pixels)[0] @ manifest.reference  # the tower refuses a wrong one itself
+    yield Finding("reference", f"cosine {cosine:.4f} to the exported vector, on {encoder.device}")
+    seconds: list[float] = []
+    while len(seconds) < _TIMED_RUNS and sum(seconds) < _TIMED_SECONDS:
+        start = time.perf_counter()
+        tower.run(pixels)
+        seconds.append(time.perf_counter() - start)
+    yield Finding(
+        "latency",
+        f"{1000 * statistics.median(seconds):.1f} ms an image "
+        f"({manifest.precision}, threads {tower.threads}, median of {len(seconds)})",
+    )
+
+
+def _bundle(path: Path, device: str, threads: int | None) -> Iterator[Finding]:
+    try:
+        folder = archive.folder_of(path)
+        checked = _checksums(folder)
+        yield from checked
+        if checked[0].fault:
+            return
+        encoder = Encoder(folder, device, threads)
+        yield from _speed_and_reference(encoder)
+        if towers_of(encoder).manifest.state:
+            classifier = Classifier.load(folder, encoder)
+            classifier.predict_embeddings(towers_of(encoder).manifest.reference)
+            counts = f"classes {len(classifier.labels)}, examples {len(classifier.examples)}"
+            yield Finding("bundle", f"it predicts (adapter {classifier.adapter}, {counts})")
+    except FewclipError as error:
+        circular = isinstance(error, sessions.DeviceError)
+        yield _failed("bundle", error, "upgrade onnxruntime, or use another device or precision" * circular)
+
+
+def diagnose(bundle: Path | None, device: str, threads: int | None) -> Iterator[Finding]:
+    """Lazily, so that the last line printed shows where a native library crashed."""
+    if device not in sessions.PROVIDERS:
+        sessions.check_device(device, "int8")  # refuses an unknown name
+    yield Finding(
+        "system",
+        f"fewclip {metadata.version('fewclip')}, Python {platform.python_version()}, "
+        f"numpy {np.__version__}, {platform.platform()}",
+    )
+    yield _cpu()
+    yield (runtime := _library("onnxruntime"))
+    yield _library("faiss")
+    if not runtime.fault:
+        yield from _devices(device)
+    if bundle:
+        yield from _bundle(bundle, device, threads)

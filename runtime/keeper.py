@@ -1,0 +1,108 @@
+"""Hold one changing model with its encoder: take turns to change it, load it and save it."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Generic, Protocol, TypeVar
+
+from fewclip.base.errors import FewclipError
+from fewclip.base.forks import Lock
+from fewclip.runtime.encoder import Encoder, PathLike, encoder_around, towers_of
+from fewclip.runtime.storage import archive, bundle, folder_store
+from fewclip.runtime.storage.bundle import Stored
+from fewclip.runtime.towers.manifest import Manifest, read_manifest
+from fewclip.runtime.towers.towers import Towers
+
+
+class Storable(Protocol):
+    """An immutable model that a bundle can hold."""
+
+    def stored(self) -> Stored: ...
+
+
+F = TypeVar("F", bound=Storable)
+#: Makes the model from its towers and what it stored. It is a plain function, so that it can be pickled.
+Restore = Callable[[Towers, Stored], F]
+
+
+class Keeper(Generic[F]):
+    """A change holds `changing`, builds a new model and assigns `fitted`. Readers need no lock."""
+
+    def __init__(self, encoder: Encoder, fitted: F, restore: Restore[F]) -> None:
+        self.encoder, self.fitted, self._restore = encoder, fitted, restore
+        self.origins: dict[Path, str] = {}  # the revision at which each bundle was last loaded or saved
+        self.changing = Lock()
+
+    @property
+    def towers(self) -> Towers:
+        return towers_of(self.encoder)
+
+    def __copy__(self) -> "Keeper[F]":
+        """From here on each has its own history, so neither can save over the other's examples."""
+        other = Keeper(self.encoder, self.fitted, self._restore)
+        other.origins = dict(self.origins)
+        return other
+
+    def __deepcopy__(self, _: object) -> "Keeper[F]":
+        return self.__copy__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with self.changing:
+            return _unpickle, (self.encoder, self.fitted.stored(), self._restore, dict(self.origins))
+
+    def save(self, path: PathLike, slim: bool, force: bool) -> None:
+        """Write a bundle. Replacing examples or changes that this keeper has not seen takes `force`."""
+        place = Path(path).resolve()
+        with self.changing:
+            towers = self.towers.slimmed() if slim else self.towers
+            seen = self.origins.get(place)
+            self.origins[place] = bundle.save_bundle(Path(path), towers, self.fitted.stored(), force, seen)
+            if slim and towers.files.parent.resolve() == place:  # it has just lost its text files
+                self.encoder = encoder_around(towers, place, towers.image.device, towers.image.threads)
+
+
+def _unpickle(encoder: Encoder, stored: Stored, restore: Restore[F], origins: dict[Path, str]) -> Keeper[F]:
+    keeper = Keeper(encoder, restore(towers_of(encoder), stored), restore)
+    keeper.origins = origins
+    return keeper
+
+
+def load_keeper(
+    path: PathLike, restore: Restore[F], encoder: Encoder | PathLike | None, device: str, threads: int | None
+) -> Keeper[F]:
+    """Open a bundle, with its own encoder or any other of the same embedding space."""
+    given = encoder if encoder is None or isinstance(encoder, Encoder) else Encoder(encoder, device, threads)
+    folder = archive.folder_of(Path(path))
+
+    def read(manifest: Manifest) -> Keeper[F]:
+        bundle.state_path(folder, manifest)
+        chosen = given or encoder_around(
+            Towers(folder, manifest, device, threads), Path(path), device, threads
+        )
+        towers = towers_of(chosen)
+        if towers.manifest.space != manifest.space:
+            raise FewclipError(
+                f"{towers.files.parent} makes other vectors than those stored in {folder} (its weights, "
+                "preprocessing or --fast differ)",
+                f"use an export of {manifest.source}, or fit again from the photos",
+            )
+        keeper = Keeper(chosen, bundle.read_state(folder, manifest, lambda s: restore(towers, s)), restore)
+        keeper.origins[Path(path).resolve()] = str(manifest.state)
+        return keeper
+
+    return bundle.read_current(folder, read)
+
+
+@contextlib.contextmanager
+def edit_keeper(path: PathLike, restore: Restore[F], device: str, threads: int | None) -> Iterator[Keeper[F]]:
+    """Load, change and save a bundle while other writers wait. An exception saves nothing."""
+    if archive.is_archive(Path(path)):
+        raise FewclipError(f"{path} is a zip file, which cannot be changed in place", "unzip it first")
+    # Checked before the lock, which would leave a file in any folder.
+    bundle.state_path(Path(path), read_manifest(Path(path)))
+    with folder_store.locked(Path(path)):
+        keeper = load_keeper(path, restore, None, device, threads)
+        loaded, place = keeper.fitted, Path(path).absolute()  # the block may change the directory
+        yield keeper
+        if keeper.fitted is not loaded:
+            keeper.save(place, slim=False, force=False)

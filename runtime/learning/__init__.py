@@ -1,0 +1,1 @@
+"""A classifier's immutable state, and each step that changes it."""

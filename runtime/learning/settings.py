@@ -1,0 +1,61 @@
+"""A classifier's settings, and their checks."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+from fewclip.adapters.heads.registry import check_options
+from fewclip.base.errors import FewclipError
+from fewclip.runtime.inputs.labels import check_templates
+from fewclip.runtime.towers.preprocess import Crop, check_crop
+
+DEFAULT_TEMPLATES = ("a photo of a {}.", "a close-up photo of {}.", "an image of the {}.")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The keywords of `Classifier`, checked."""
+
+    templates: tuple[str, ...]
+    adapter: str
+    options: dict[str, Any]
+    reject: float | None
+    seed: int
+    crop: Crop | None
+
+
+def check_reject(reject: float | None) -> float | None:
+    """The false-reject rate as a float, or None for never."""
+    if reject is not None and (
+        isinstance(reject, bool) or not isinstance(reject, Real) or not 0 <= reject < 1
+    ):
+        raise FewclipError(
+            f"reject is {reject!r}", "give the share of true members to turn away, such as 0.05"
+        )
+    return float(reject) if reject else None
+
+
+def _check_seed(seed: int) -> int:
+    if not isinstance(seed, Integral) or seed < 0:
+        raise FewclipError(f"seed is {seed!r}", "give a whole number from 0 up")
+    return int(seed)
+
+
+def check_settings(
+    templates: Sequence[str] | None,
+    adapter: str,
+    options: Mapping[str, Any] | None,
+    reject: float | None,
+    seed: int,
+    crop: Sequence[float] | None,
+) -> Settings:
+    """Raises for the first value that is wrong."""
+    return Settings(
+        DEFAULT_TEMPLATES if templates is None else check_templates(templates),
+        adapter,
+        check_options(adapter, options),
+        check_reject(reject),
+        _check_seed(seed),
+        check_crop(crop),
+    )

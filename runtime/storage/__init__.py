@@ -1,0 +1,1 @@
+"""Encoders and bundles on disk, safe against crashes and other writers."""

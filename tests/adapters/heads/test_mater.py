@@ -1,0 +1,113 @@
+from dataclasses import replace
+from types import SimpleNamespace
+
+import faiss
+import numpy as np
+import pytest
+
+from benchmarks import plain_mater
+from benchmarks.datasets import SHOTS, load_sets
+from fewclip.adapters import sphere
+from fewclip.adapters.heads import mater_index as support
+from fewclip.adapters.heads.mater import REDUCTIONS
+from fewclip.adapters.model import Model
+from fewclip.base.errors import FewclipError
+from tests.adapters.tasks import World
+
+
+def test_the_frechet_mean_of_an_arc_is_its_mean_angle_and_not_the_euclidean_one():
+    angles = np.array([0, 0.1, 2.0])
+    points = np.column_stack([np.cos(angles), np.sin(angles)])
+    assert sphere.frechet_mean(points) == pytest.approx([np.cos(0.7), np.sin(0.7)], abs=1e-5)
+    assert np.array_equal(sphere.frechet_mean(points[:1]), points[0])
+
+
+def test_the_log_map_keeps_geodesic_lengths_and_the_exponential_undoes_it():
+    points = World().strangers(5).astype(float)
+    tangents = sphere.log_map(points[0], points[1:])
+    assert np.linalg.norm(tangents, axis=1) == pytest.approx(np.arccos(points[1:] @ points[0]), abs=1e-5)
+    assert sphere.exp_map(points[0], tangents[0]) == pytest.approx(points[1], abs=1e-5)
+
+
+@pytest.mark.parametrize("classes", [2, 10, 100])
+@pytest.mark.parametrize("shots", SHOTS)
+def test_it_is_the_papers_formula(classes, shots):
+    world = World(classes, noise=2.5)
+    task, (queries, _) = world.task(shots), world.photos(200 // classes)
+    ours, plain = Model(task, "mater").head.scores(queries), plain_mater.scores(task, queries)
+    assert ours == pytest.approx(plain, abs=1e-5)
+    assert np.mean(ours.argmax(axis=1) == plain.argmax(axis=1)) >= 0.99
+
+
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+def test_alpha_and_the_reductions_with_uneven_classes(reduction):
+    world = World()
+    task, queries = world.task([1, 2, 9, 4, 30]), world.strangers(20)
+    ours = Model(task, "mater", {"alpha": 7.0, "reduction": reduction}).head.scores(queries)
+    assert ours == pytest.approx(plain_mater.scores(task, queries, 7.0, reduction), abs=1e-5)
+
+
+def test_the_label_only_form_needs_only_unlabelled_images():
+    world = World()
+    task, queries = replace(world.task(0), unlabelled=world.strangers(3)), world.strangers(20)
+    ours = Model(task, "mater-text").head.scores(queries)
+    assert ours == pytest.approx(plain_mater.scores(task, queries, 1.0, None), abs=1e-5)
+    assert np.array_equal(Model(task, "mater").head.scores(queries).argmax(axis=1), ours.argmax(axis=1))
+
+
+def test_a_query_that_is_an_example_gets_its_label():
+    task = World(noise=5).task(2)
+    assert np.array_equal(Model(task, "mater").head.scores(task.vectors).argmax(axis=1), task.targets)
+
+
+def test_a_left_out_example_scores_as_if_it_had_no_label():
+    task = World().task(3)
+    without = replace(task, vectors=task.vectors[1:], targets=task.targets[1:], unlabelled=task.vectors[:1])
+    held_out = Model(task, "mater").head.held_out(np.array([0]))
+    assert held_out == pytest.approx(plain_mater.scores(without, task.vectors[:1]), abs=1e-5)
+
+
+@pytest.fixture(scope="module")
+def large():
+    world = World(100, noise=3.5)
+    return world.task(support.EXACT_UP_TO // 100 + 10), *world.photos(3)
+
+
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+def test_a_large_set_agrees_with_the_formula(large, reduction):
+    task, queries, targets = large
+    head = Model(task, "mater", {"reduction": reduction}).head
+    plain = plain_mater.scores(task, queries, reduction=reduction).argmax(axis=1)
+    assert head.support.exact == (reduction != "inverse-mean") and np.mean(plain == targets) < 0.9
+    assert np.mean(head.scores(queries).argmax(axis=1) == plain) >= 0.98
+
+
+def test_a_gpu_takes_only_a_large_set_and_its_failure_is_named(large, monkeypatch):
+    """A CPU index stands in for the GPU's, so this checks our side only."""
+    task, queries, _ = large
+    monkeypatch.setattr(faiss, "get_num_gpus", lambda: 1)
+    monkeypatch.setattr(faiss, "StandardGpuResources", None, raising=False)
+    monkeypatch.setattr(support, "_gpu_resources", lambda: None)
+    monkeypatch.setattr(faiss, "index_cpu_to_gpu", lambda resources, device, index: index, raising=False)
+    assert not Model(World().task(4), "mater", gpu=True).head.support.gpu
+    head = Model(task, "mater", gpu=True).head
+    assert head.support.gpu and head.support.index.ntotal == len(task.vectors)
+    assert head.scores(queries[:20]) == pytest.approx(plain_mater.scores(task, queries[:20]), abs=1e-4)
+
+    def fail(*_):
+        raise RuntimeError("out of memory")
+
+    head.support.index = SimpleNamespace(search=fail)
+    with pytest.raises(FewclipError, match=r"out of memory\); use device cpu"):
+        head.scores(queries[:1])
+
+
+@pytest.mark.real
+def test_real_vectors(data):
+    _, (eurosat,) = load_sets(data, ["eurosat"])
+    for shots in SHOTS:
+        task = eurosat.task(shots, 0)
+        ours, plain = Model(task, "mater").head.scores(eurosat.test), plain_mater.scores(task, eurosat.test)
+        assert np.mean(ours.argmax(axis=1) == plain.argmax(axis=1)) >= 0.99
+    assert eurosat.accuracy(eurosat.test @ eurosat.text.T) == pytest.approx(48, abs=3)
+    assert eurosat.accuracy(ours) == pytest.approx(68, abs=5)

@@ -1,0 +1,145 @@
+"""A frozen file in bare onnxruntime, against the bundle that it came from."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+from PIL import Image
+
+from benchmarks.datasets import BUILD, load_sets
+from fewclip.adapters.evidence import regression
+from fewclip.adapters.heads.mater import REDUCTIONS
+from fewclip.adapters.heads.registry import ADAPTERS
+from fewclip.export import freeze
+from fewclip.runtime import Classifier, FewclipError
+from tests.cli.running import ok, run
+from tests.conftest import COLOURS, picture
+
+EXAMPLE = Path(__file__).parents[3] / "examples" / "classify_frozen.mjs"
+IMAGES = [picture(colour, [7, i]) for colour in (*COLOURS, (230, 220, 30), (9, 9, 9)) for i in range(3)]
+
+
+def frozen(classifier, folder):
+    classifier.save(folder / "bundle", slim=True)
+    freeze(folder / "bundle", output=folder / "frozen.onnx")
+    shutil.rmtree(folder / "bundle")
+    session = onnxruntime.InferenceSession(folder / "frozen.onnx", providers=["CPUExecutionProvider"])
+    return session, {
+        key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()
+    }
+
+
+def pixels_of(images, metadata):
+    size, how = metadata["resize"], Image.Resampling[metadata["resize"]["interpolation"].upper()]
+    return np.stack([image.convert("RGB").resize((size["width"], size["height"]), how) for image in images])
+
+
+def check(classifier, folder):
+    session, metadata = frozen(classifier, folder)
+    pixels = pixels_of(IMAGES, metadata)
+    probabilities, novelty = session.run(["probabilities", "novelty"], {"pixels": pixels})
+    expected = classifier.predict(list(pixels))
+    assert metadata["labels"] == classifier.labels
+    assert probabilities == pytest.approx(
+        np.array([[p.scores[x] for x in classifier.labels] for p in expected]), abs=5e-3
+    )
+    assert novelty == pytest.approx([p.novelty for p in expected], abs=5e-3)
+    return metadata, novelty, expected
+
+
+@pytest.mark.parametrize("adapter", ADAPTERS)
+@pytest.mark.parametrize("bare", [[], ["dog"]], ids=["all taught", "one by name"])
+def test_every_adapter(tiny, shots, tmp_path, adapter, bare):
+    metadata, novelty, expected = check(
+        Classifier(tiny, bare, adapter=adapter, reject=0.2).fit(shots), tmp_path
+    )
+    assert (novelty > metadata["threshold"]).tolist() == [p.unknown for p in expected]
+    assert 0 < sum(p.unknown for p in expected) < len(expected)
+
+
+@pytest.mark.parametrize("reduction", REDUCTIONS[1:])
+def test_maters_options(tiny, shots, tmp_path, reduction):
+    check(
+        Classifier(tiny, adapter="mater", options={"reduction": reduction, "alpha": 5}).fit(shots), tmp_path
+    )
+
+
+@pytest.mark.parametrize("adapter", ["auto", "mater-text"])
+@pytest.mark.parametrize("taught", [False, True])
+def test_unlabelled_images(tiny, shots, other_photos, tmp_path, adapter, taught):
+    classifier = Classifier(tiny, list(COLOURS), adapter=adapter)
+    assert (
+        check(classifier.fit(shots if taught else None, unlabelled=other_photos), tmp_path)[0]["threshold"]
+        is None
+    )
+
+
+def test_one_class(tiny, shots, tmp_path):
+    check(Classifier(tiny).fit(shots / "red", "red"), tmp_path)
+
+
+def test_the_large_path(tiny, shots, tmp_path, monkeypatch):
+    monkeypatch.setattr(regression, "EXACT_UP_TO", 0)
+    check(Classifier(tiny, ["dog"]).fit(shots), tmp_path)
+
+
+@pytest.mark.parametrize(("family", "precision"), [("resnet", "fp32"), ("open-clip", "fp16")])
+def test_other_towers(exported, shots, tmp_path, family, precision):
+    metadata = check(Classifier(exported(family, precision)).fit(shots), tmp_path)[0]
+    assert metadata["resize"]["shortest_edge"] == metadata["resize"]["width"]
+
+
+def test_the_metadata_holds_the_crop_and_any_label(tiny, tmp_path):
+    labels = ['"a", b', "猫"]
+    metadata = frozen(Classifier(tiny, labels, crop=(0.1, 0.2, 0.3, 0.4)), tmp_path)[1]
+    assert (metadata["labels"], metadata["crop"]) == (labels, [0.1, 0.2, 0.3, 0.4])
+
+
+def test_the_command_replaces_only_its_own_files(tiny, tmp_path):
+    Classifier(tiny, ["cat", "dog"]).save(bundle := tmp_path / "bundle")
+    (output := tmp_path / "model.onnx").write_text("someone's work")
+    refused = run("freeze", bundle, "-o", output)
+    assert refused.status == 1 and "--force" in refused.err and output.read_text() == "someone's work"
+    ok("freeze", bundle, "-o", output, "--force")
+    ok("freeze", bundle, "-o", output)
+    with pytest.raises(FewclipError, match="is an encoder"):
+        freeze(tiny, output=output)
+    with pytest.raises(FewclipError, match="is a folder"):
+        freeze(bundle, output=bundle)
+    assert b"dog" in output.read_bytes()
+
+
+def test_javascript_gives_the_same_answers(tiny, shots, tmp_path):
+    classifier = Classifier(tiny, reject=0.2).fit(shots)
+    pixels = pixels_of(IMAGES, frozen(classifier, tmp_path)[1])
+    pixels.tofile(tmp_path / "frames.rgb")
+    if not (BUILD / "node" / "node_modules" / "onnxruntime-web").exists():
+        install = ["npm", "install", "--no-audit", "--no-fund", "--ignore-scripts", "--no-package-lock"]
+        subprocess.run([*install, "--prefix", BUILD / "node", "onnxruntime-web"], check=True)
+    command = [
+        "node",
+        shutil.copy(EXAMPLE, BUILD / "node"),
+        tmp_path / "frozen.onnx",
+        tmp_path / "frames.rgb",
+    ]
+    answers = map(json.loads, subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines())
+    for answer, expected in zip(answers, classifier.predict(list(pixels)), strict=True):
+        assert (answer["label"], answer["unknown"]) == (expected.label, expected.unknown)
+        assert answer["confidence"] == pytest.approx(expected.confidence, abs=0.02)
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("adapter", ["auto", "mater"])
+def test_a_real_bundle(data, tmp_path, adapter):
+    encoder, (eurosat,) = load_sets(data, ["eurosat"])
+    classifier = Classifier(encoder, adapter=adapter, templates=["{}"])
+    classifier.fit_embeddings(eurosat.train, [eurosat.labels[t] for t in eurosat.train_targets])
+    session, metadata = frozen(classifier, tmp_path)
+    paths = sorted((data / "eurosat" / "test").glob("*/*"))[::5]
+    probabilities = session.run(None, {"pixels": pixels_of(map(Image.open, paths), metadata)})[0]
+    answers = np.array(metadata["labels"])[probabilities.argmax(axis=1)]
+    assert np.mean(answers == [p.label for p in classifier.predict_embeddings(eurosat.test[::5])]) >= 0.99
