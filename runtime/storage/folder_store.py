@@ -17,11 +17,10 @@ from typing import BinaryIO
 
 from fewclip.base.errors import FewclipError
 from fewclip.runtime.towers.manifest import (
-    IMAGE_FILES,
     MANIFEST,
+    MODEL_FILE,
     MODEL_NAME,
     STATE_NAME,
-    TEXT_FILES,
     Manifest,
     fingerprint,
     read_manifest,
@@ -171,7 +170,7 @@ def _prune(folder: Path, manifest: Manifest) -> None:
             continue
         if MODEL_NAME.fullmatch(path.name):
             shutil.rmtree(path, ignore_errors=True)
-        elif STATE_NAME.fullmatch(name) or (path.parent != folder and name in (*IMAGE_FILES, *TEXT_FILES)):
+        elif STATE_NAME.fullmatch(name) or (path.parent != folder and MODEL_FILE.fullmatch(name)):
             path.unlink()
     (folder / _UNFINISHED).unlink(missing_ok=True)
 

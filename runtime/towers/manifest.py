@@ -2,25 +2,37 @@
 
 import json
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import xxhash
 
 from fewclip.base.errors import FewclipError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 IMAGE_GRAPH, IMAGE_WEIGHTS = "image.onnx", "image.weights"
 TEXT_GRAPH, GRADIENT_GRAPH, TEXT_WEIGHTS = "text.onnx", "text-gradient.onnx", "text.weights"
 TOKEN_TABLE, TOKENIZER = "tokens.safetensors", "tokenizer.json"
-BACKGROUND = "background.safetensors"
+BACKGROUND, PATCH_GRAPH = "background.safetensors", "patches.onnx"
 
 IMAGE_FILES = (IMAGE_GRAPH, IMAGE_WEIGHTS, BACKGROUND)
 TEXT_FILES = (TEXT_GRAPH, GRADIENT_GRAPH, TEXT_WEIGHTS, TOKEN_TABLE, TOKENIZER)
+#: The names that this release gives to a model's files. A later one may list other plain names.
+MODEL_FILE = re.compile(
+    "|".join([r"(image|patches)(-\d+)?\.(onnx|weights)", *map(re.escape, (BACKGROUND, *TEXT_FILES))])
+)
+_PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9_-]*(\.[a-z0-9]+)+")
 MODEL_NAME = re.compile(r"model-[0-9a-f]{12}")
 STATE_NAME = re.compile(r"state-[0-9a-f]{12}\.safetensors")
+
+T = TypeVar("T")
+
+
+def cut_graph(block: int) -> str:
+    """The file of the image tower that stops after this block."""
+    return f"image-{block}.onnx"
 
 
 @dataclass(frozen=True)
@@ -46,6 +58,27 @@ class TextRules:
     end_id: int
     pad_id: int
     causal: bool  # pooled at the end token; otherwise padded to `context` and pooled at the last position
+    pooled_at_end: bool = False  # padded to `context`, and yet pooled at the end token, as in MobileCLIP
+
+
+@dataclass(frozen=True)
+class Group:
+    """Middle features: the mean, and then the standard deviation, of the tokens after one block or stage."""
+
+    block: int
+    width: int  # of both together
+    reference: list[float]  # the vector that the tower cut here gives for the reference image
+
+
+@dataclass(frozen=True)
+class PatchRules:
+    """What the patch graph takes and gives."""
+
+    stride: int  # pixels from one patch to the next
+    multiple: int  # the height and the width are multiples of this
+    side: int  # the default working size
+    widths: list[int]  # of the layers that lie side by side in a patch
+    reference: list[float]  # its vector for the reference image, at the image tower's own size
 
 
 @dataclass(frozen=True)
@@ -61,21 +94,51 @@ class Manifest:
     logit_scale: float
     logit_bias: float  # for the record: a softmax over the classes ignores it
     image: ImageRules
-    text: TextRules
+    text: TextRules | None  # None for a tower that learns from photos alone
     reference: list[float]
     model: str  # the subfolder that holds `files`
     files: dict[str, str]
     state: str | None = None  # a bundle's state file
     state_fingerprint: str | None = None
+    kind: str | None = None  # a bundle's: "classifier" or "inspector"
+    slim: bool = False  # whether it holds only the files that its bundle runs, and no thumbnails
+    blocks: int | None = None  # in the whole image tower
+    groups: list[Group] = field(default_factory=list)  # shallowest first
+    patches: PatchRules | None = None
+    #: Each image graph that is here, with the weight files that it reads.
+    graphs: dict[str, list[str]] = field(default_factory=lambda: {IMAGE_GRAPH: [IMAGE_WEIGHTS]})
+    later: dict[str, Any] = field(default_factory=dict)  # keys of a later release, which are passed on
 
-    @property
-    def slim(self) -> bool:
-        """Whether the text files were left out."""
-        return TEXT_GRAPH not in self.files
+    def slimmed(self, graph: str) -> "Manifest":
+        """With only one image graph, its weights and, for the whole tower, the background."""
+        kept = {graph, *self.graphs[graph], *[BACKGROUND] * (graph == IMAGE_GRAPH)}
+        files = {name: expected for name, expected in self.files.items() if name in kept}
+        return replace(self, slim=True, files=files, graphs={graph: self.graphs[graph]})
 
     def to_bytes(self) -> bytes:
-        body = {"format": "fewclip", "version": FORMAT_VERSION, **asdict(self)}
+        """The content of manifest.json."""
+        known = asdict(self)
+        body = {"format": "fewclip", "version": FORMAT_VERSION, **known.pop("later"), **known}
         return json.dumps({**body, "checksum": _body_checksum(body)}, indent=1).encode()
+
+
+def _known(kind: type[T], keys: dict[str, Any]) -> T:
+    """A dataclass from those of the keys that this release knows."""
+    return kind(**{f.name: keys[f.name] for f in fields(kind) if f.name in keys})  # type: ignore[arg-type]
+
+
+def _from_body(body: dict[str, Any]) -> Manifest:
+    if body.pop("version") == 1:
+        body |= {"slim": TEXT_GRAPH not in body["files"], "kind": body["state"] and "classifier"}
+    known = {"format", *(f.name for f in fields(Manifest))}
+    parts = {
+        "image": _known(ImageRules, body["image"]),
+        "text": body["text"] and _known(TextRules, body["text"]),
+        "groups": [_known(Group, group) for group in body.get("groups", [])],
+        "patches": body.get("patches") and _known(PatchRules, body["patches"]),
+        "later": {key: value for key, value in body.items() if key not in known},
+    }
+    return _known(Manifest, body | parts)
 
 
 def _body_checksum(body: dict[str, Any]) -> str:
@@ -92,14 +155,19 @@ def unreadable(path: Path, error: OSError) -> FewclipError:
     return FewclipError(f"cannot read {path} ({error.strerror})", "check the path and its permissions")
 
 
-def _check_names(path: Path, body: dict[str, Any]) -> None:
-    """A manifest names only files that fewclip writes, so it cannot point outside its folder."""
-    foreign = [name for name in body["files"] if name not in (*IMAGE_FILES, *TEXT_FILES)]
-    foreign += [body["model"]] * (not MODEL_NAME.fullmatch(body["model"]))
-    foreign += [body["state"]] * (body["state"] is not None and not STATE_NAME.fullmatch(body["state"]))
+def _check_names(path: Path, manifest: Manifest) -> None:
+    """A manifest holds only plain names, so it cannot point outside its folder."""
+    foreign = [name for name in manifest.files if not _PLAIN_NAME.fullmatch(name)]
+    foreign += [manifest.model] * (not MODEL_NAME.fullmatch(manifest.model))
+    foreign += [str(manifest.state)] * (
+        manifest.state is not None and not STATE_NAME.fullmatch(manifest.state)
+    )
     if foreign:
         raise damaged(path, f"it lists {foreign[0]!r}, which is no part of an encoder or bundle")
-    if set(body["files"]) not in ({*IMAGE_FILES}, {*IMAGE_FILES, *TEXT_FILES}):
+    needed = {name for graph, weights in manifest.graphs.items() for name in (graph, *weights)}
+    if manifest.text:
+        needed |= {*[BACKGROUND] * (IMAGE_GRAPH in needed), *(() if manifest.slim else TEXT_FILES)}
+    if not needed or needed - set(manifest.files):
         raise damaged(path, "it does not list every file")
 
 
@@ -119,14 +187,14 @@ def read_manifest(folder: Path) -> Manifest:
                 "fewclip reads",
                 "upgrade fewclip",
             )
-        _check_names(path, body)
         if body.pop("checksum") != _body_checksum(body):
             raise damaged(path, "its checksum does not match")
-        del body["format"], body["version"]
-        return Manifest(**{**body, "image": ImageRules(**body["image"]), "text": TextRules(**body["text"])})
+        manifest = _from_body(body)
+        _check_names(path, manifest)
+        return manifest
     except OSError as error:
         raise unreadable(path, error) from error
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise damaged(path, f"{type(error).__name__}: {error}") from error
 
 

@@ -95,7 +95,8 @@ class TextTower:
             # Without a causal mask every pad is attended to, so their number is part of the meaning.
             length = max(map(len, framed)) if rules.causal else rules.context
             padded = [np.concatenate([f, pad.repeat(length - len(f), axis=0)]) for f in framed]
-            position = np.array([len(f) - 1 if rules.causal else length - 1 for f in framed], np.int64)
+            at_end = rules.causal or rules.pooled_at_end
+            position = np.array([len(f) - 1 if at_end else length - 1 for f in framed], np.int64)
             yield (
                 slice(first, first + _CHUNK),
                 {"embeddings": np.stack(padded, dtype=np.float32), "position": position},

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError
 from fewclip.runtime.engines import sessions
 from fewclip.runtime.towers.image_tower import ImageTower
-from fewclip.runtime.towers.manifest import BACKGROUND, IMAGE_FILES, Manifest, unreadable, verify
+from fewclip.runtime.towers.manifest import BACKGROUND, IMAGE_FILES, IMAGE_GRAPH, Manifest, unreadable, verify
 from fewclip.runtime.towers.text_tower import TextTower
 
 
@@ -74,5 +73,5 @@ class Towers:
         """The same image tower, without the text files."""
         slim = copy.copy(self)
         vars(slim).pop("text", None)
-        slim.manifest = replace(self.manifest, files={n: self.manifest.files[n] for n in IMAGE_FILES})
+        slim.manifest = self.manifest.slimmed(IMAGE_GRAPH)
         return slim

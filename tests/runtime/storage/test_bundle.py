@@ -251,7 +251,7 @@ def test_a_damaged_bundle_may_hold_examples_so_it_needs_force(bundle, tiny, patt
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 2, "novel": 1}, "format version 2.*upgrade"),
+        ({"version": 3, "novel": 1}, "format version 3.*upgrade"),
         ({"format": "other"}, "not a fewclip manifest"),
         ({"model": "../model-0a4888d7288a"}, "no part of"),
         ({"state": "/state-0123456789ab.safetensors"}, "no part of"),
