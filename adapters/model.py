@@ -39,6 +39,7 @@ class Model:
         options: Mapping[str, Any] | None = None,
         learned: Learned | None = None,
         gpu: bool = False,
+        earlier: "Model | None" = None,
     ) -> None:
         self.task = task
         regression = fit_regression(task) if len(task.vectors) else None
@@ -53,6 +54,18 @@ class Model:
             scores = in_chunks(self.head.held_out, sample).astype(np.float64)
             self.calibration = calibrate(self.head, scores, task.targets[sample], weights)
 
+    def for_rows(self, queries: Array) -> "Model":
+        """The model that answers rows of this width. Its calibration and threshold are the ones to use."""
+        return self
+
+    def parts(self, queries: Array) -> tuple[Array, Array]:
+        """What the names and what the photos add to each score of (q, d) or (q, D) rows."""
+        return self.head.parts(queries[:, : self.task.dim])
+
+    def scores(self, queries: Array) -> Array:
+        """(q, d) or (q, D) to (q, k)."""
+        return self.head.scores(queries[:, : self.task.dim])
+
     def probabilities(self, scores: Array) -> Array:
         scores = scores.astype(np.float64)
         return softmax(scores * self.calibration.factors(scores))
@@ -60,7 +73,7 @@ class Model:
     def answers(self, queries: Array) -> Iterator[tuple[Array, float]]:
         """Each query's probabilities and novelty, from one pass over the examples."""
         regression = self.novelty.regression
-        for chunk in _chunks(queries):
+        for chunk in _chunks(queries[:, : self.task.dim]):
             evidence = regression.evidence(chunk) if regression else None
             probabilities = self.probabilities(self.head.scores_given(chunk, evidence))
             yield from zip(probabilities, self.novelty.given(chunk, evidence).tolist(), strict=True)

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +32,9 @@ def parser(description):
 
 
 def encoder_folder(kind="int8"):
-    """The default model as int8, fp32, fp16 or fast, exported on first use."""
+    """The default model as int8, fp32, fp16 or fast, exported on first use; or any folder's name in BUILD."""
+    if kind not in ("int8", "fp32", "fp16", "fast"):
+        return BUILD / kind
     folder = BUILD / f"siglip-{kind}"
     if not folder.exists():
         flags = ["--fast"] if kind == "fast" else ["--precision", kind]
@@ -40,20 +43,27 @@ def encoder_folder(kind="int8"):
 
 
 def cached(key, compute):
+    """The array that `compute` gives, kept on disk under `key`. A run that is cut short leaves nothing."""
     path = BUILD / "vectors" / f"{xxhash.xxh3_64_hexdigest(repr(key).encode())}.npy"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        np.save(path, compute())
+        np.save(draft := path.with_suffix(f".{os.getpid()}.npy"), compute())
+        draft.replace(path)
     return np.load(path)
 
 
-def image_vectors(encoder, paths, change=None):
-    """`change` is a named function that alters each decoded image first."""
-    graph = [towers_of(encoder).manifest.files[name] for name in ("image.onnx", "image.weights")]
-    key = (graph, [(p.parts[-4:], p.stat().st_size) for p in paths], change and change.__name__)
+def image_features(encoder, paths, change=None):
+    """(n, D), cached. `change` is a named function that alters each decoded image first."""
+    graph = [entry for name, entry in sorted(towers_of(encoder).manifest.files.items()) if "image." in name]
+    key = ("features", graph, [(p.parts[-4:], p.stat().st_size) for p in paths], change and change.__name__)
     return cached(
-        key, lambda: encoder.encode_image((change(open_image(p)) for p in paths) if change else paths)
+        key, lambda: encoder.encode_features((change(open_image(p)) for p in paths) if change else paths)
     )
+
+
+def image_vectors(encoder, paths, change=None):
+    """(n, d): the first columns of `image_features`."""
+    return image_features(encoder, paths, change)[:, : encoder.dim].copy()
 
 
 def mirrored(image):
@@ -70,53 +80,84 @@ def jittered(image, rng):
 
 @dataclass(frozen=True)
 class LabelledSet:
+    """One set as one encoder sees it. Without a text tower, the prompts and the text are zeros."""
+
     name: str
     labels: list[str]
     prompts: np.ndarray  # (classes, templates, d)
     text: np.ndarray  # (classes, d)
     train_paths: list[Path]
-    train: np.ndarray
+    train_features: np.ndarray  # (n, D)
     train_targets: np.ndarray
-    test: np.ndarray
+    test_features: np.ndarray
     test_targets: np.ndarray
     background: np.ndarray
     logit_scale: float
+    widths: tuple[int, ...]  # of the groups of pooled features
+
+    @cached_property
+    def train(self):
+        """(n, d): the vectors alone."""
+        return self.train_features[:, : self.text.shape[1]].copy()
+
+    @cached_property
+    def test(self):
+        """(m, d): the vectors alone."""
+        return self.test_features[:, : self.text.shape[1]].copy()
+
+    def split(self, features):
+        """(n, D) rows as the vectors and a tuple of the groups."""
+        vectors, *groups = np.split(features, np.cumsum([self.text.shape[1], *self.widths])[:-1], axis=1)
+        return np.ascontiguousarray(vectors), tuple(groups)
 
     def draw(self, shots, seed):
+        """The indices of `shots` training photos of each class."""
         return np.array(draw_shots([self.labels[t] for t in self.train_targets], shots, seed))
 
+    def task_of(self, features, targets):
+        """The task of these (n, D) examples, with the set's names."""
+        vectors, pooled = self.split(features)
+        return Task(self.text, vectors, targets, vectors[:0], self.background, self.logit_scale, pooled)
+
     def task(self, shots, seed):
+        """A seeded draw. Ask its model about `test_features`, or about `test` for the vectors alone."""
         drawn = self.draw(shots, seed) if shots else []
-        vectors, targets = self.train[drawn], self.train_targets[drawn]
-        return Task(self.text, vectors, targets, vectors[:0], self.background, self.logit_scale)
+        return self.task_of(self.train_features[drawn], self.train_targets[drawn])
 
     def accuracy(self, scores):
+        """In %, of (m, k) scores of the test photos."""
         return 100 * float(np.mean(scores.argmax(axis=1) == self.test_targets))
 
 
+def _prompts(encoder, folder, labels):
+    templates, manifest = read_templates(folder / "templates.txt"), towers_of(encoder).manifest
+    if manifest.text is None:
+        return np.zeros((len(labels), len(templates), encoder.dim), np.float32)
+    texts = [template.replace("{}", label.replace("_", " ")) for label in labels for template in templates]
+    prompts = cached((manifest.files["text.weights"], texts), lambda: encoder.encode_text(texts))
+    return prompts.reshape(len(labels), len(templates), -1)
+
+
 def load_set(encoder, folder):
+    """Encodes the set's photos and prompts, unless they are cached."""
     (train, train_labels), (test, test_labels) = (
         labelled_images(folder / part) for part in ("train", "test")
     )
-    labels = sorted(set(train_labels))
-    templates = read_templates(folder / "templates.txt")
-    texts = [template.replace("{}", label.replace("_", " ")) for label in labels for template in templates]
-    prompts = cached(
-        (towers_of(encoder).manifest.files["text.weights"], texts), lambda: encoder.encode_text(texts)
-    )
-    prompts = prompts.reshape(len(labels), len(templates), -1)
+    labels, towers = sorted(set(train_labels)), towers_of(encoder)
+    prompts = _prompts(encoder, folder, labels)
     return LabelledSet(
         folder.name,
         labels,
         prompts,
-        np.stack([frechet_mean(p) for p in prompts]),
+        np.stack([frechet_mean(p) for p in prompts]) if prompts.any() else prompts[:, 0],
         train,
-        image_vectors(encoder, train),
+        image_features(encoder, train),
         np.array([labels.index(label) for label in train_labels]),
-        image_vectors(encoder, test),
+        image_features(encoder, test),
         np.array([labels.index(label) for label in test_labels]),
-        towers_of(encoder).background,
-        towers_of(encoder).manifest.logit_scale,
+        towers.background,
+        towers.manifest.logit_scale,
+        tuple(group.width for group in towers.manifest.groups),
     )
 
 
@@ -124,6 +165,7 @@ def set_folders(data, only=None):
     return [f for f in sorted(data.iterdir()) if (f / "train").is_dir() and (not only or f.name in only)]
 
 
-def load_sets(data, only=None, kind="int8"):
-    encoder = Encoder(encoder_folder(kind))
+def load_sets(data, only=None, kind="int8", threads=None):
+    """The encoder that `encoder_folder` finds for `kind`, and each set under `data`, or those in `only`."""
+    encoder = Encoder(encoder_folder(kind), threads=threads)
     return encoder, [load_set(encoder, folder) for folder in set_folders(data, only)]

@@ -1,6 +1,6 @@
 """What every adapter learns from: the classes' text vectors and the examples' vectors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -19,6 +19,36 @@ class Task:
     unlabelled: Array  # (u, d)
     background: Array  # (b, d) prompts for "something else"
     logit_scale: float
+    #: An (n, width) array for each group of middle features, shallowest first. They have any length.
+    pooled: tuple[Array, ...] = ()
+    unlabelled_pooled: tuple[Array, ...] = ()  # (u, width) likewise
+    #: (n, v, D): each example's mirrored and cropped views, as rows of the vector and then the groups.
+    views: Array | None = None
+
+    @property
+    def dim(self) -> int:
+        """d, the width of a vector."""
+        return int(self.vectors.shape[1])
+
+    @property
+    def width(self) -> int:
+        """D, the width of a vector and its groups side by side."""
+        return self.dim + sum(group.shape[1] for group in self.pooled)
+
+    def narrowed(self) -> "Task":
+        """With the vectors alone."""
+        views = None if self.views is None else self.views[..., : self.dim]
+        return replace(self, pooled=(), unlabelled_pooled=(), views=views)
+
+    def subset(self, kept: Array) -> "Task":
+        """With only the examples that these indices, or this mask, choose."""
+        return replace(
+            self,
+            vectors=self.vectors[kept],
+            targets=self.targets[kept],
+            pooled=tuple(group[kept] for group in self.pooled),
+            views=None if self.views is None else self.views[kept],
+        )
 
     @property
     def classes(self) -> int:

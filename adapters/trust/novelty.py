@@ -47,6 +47,7 @@ class Novelty:
         return novelty
 
     def score(self, queries: Array) -> Array:
+        queries = queries[:, : self.task.dim]
         return self.given(queries, self.regression.evidence(queries) if self.regression else None)
 
     def held_out(self, indices: Array) -> Array:

@@ -18,7 +18,7 @@ from fewclip.export.graphs.graph import Graph, Operand
 
 
 class HeadGraph(Graph):
-    def __init__(self, model: Model, vectors: str, opset: int) -> None:
+    def __init__(self, model: Model, vectors: str, pooled: str | None, opset: int) -> None:
         super().__init__("head/")
         self.task, self.vectors, self.fitted, self.opset = model.task, vectors, model, opset
         self.taught = self.task.counts > 0
