@@ -4,6 +4,7 @@ import json
 import string
 
 import open_clip
+import timm
 import torch
 import transformers
 from open_clip.tokenizer import SimpleTokenizer
@@ -88,7 +89,10 @@ def open_clip_config(vision=VIT, text=(), **more):
 
 
 def seeded_open_clip(config):
-    model = shake(open_clip.CLIP(**config))
+    return shake_batch_norms(shake(open_clip.CLIP(**config)))
+
+
+def shake_batch_norms(model):
     generator = torch.Generator().manual_seed(1)
     for module in model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
@@ -104,4 +108,41 @@ def write_open_clip(folder, config, **preprocessing):
     save_file(seeded_open_clip(config).state_dict(), folder / "open_clip_model.safetensors")
     described = {"model_cfg": config, "preprocess_cfg": preprocessing}
     (folder / "open_clip_config.json").write_text(json.dumps(described))
+    return folder
+
+
+def write_dinov2(folder):
+    """Trained on 7 x 7 patches and run on 4 x 4, as the real one is trained at 518 pixels and run at 224."""
+    config = transformers.Dinov2Config(
+        hidden_size=64, num_hidden_layers=3, num_attention_heads=2, mlp_ratio=2, image_size=56, patch_size=8
+    )
+    model = shake(transformers.Dinov2Model(config))
+    for name, weight in model.named_parameters():
+        if "lambda1" in name:
+            weight.data *= torch.linspace(0.3, 1.5, len(weight))
+    model.embeddings.position_embeddings.data *= 20
+    model.save_pretrained(folder)
+    processor = transformers.BitImageProcessorPil(size={"shortest_edge": 36}, crop_size=32)
+    processor.save_pretrained(folder)
+    return folder
+
+
+TIMM = {
+    "resnet": ("resnet18", {"layers": [1, 1, 1, 1], "channels": [16, 32, 48, 64]}),
+    "mobilenet": ("mobilenetv3_small_050", {}),
+    "convnext": ("convnext_atto", {"depths": [1, 1, 1, 1], "dims": [16, 32, 48, 64]}),
+    "vit": ("vit_tiny_patch16_224", {"img_size": 64, "embed_dim": 48, "depth": 3}),
+    "swin": ("swin_tiny_patch4_window7_224", {"img_size": 64, "embed_dim": 24, "depths": [1, 1, 1, 1]}),
+}
+
+
+def write_timm(folder, kind="resnet", **preprocessing):
+    """One of `TIMM`, with a classifier, at 64 pixels."""
+    architecture, arguments = TIMM[kind]
+    model = shake_batch_norms(shake(timm.create_model(architecture, num_classes=5, **arguments)))
+    given = {**model.pretrained_cfg, "input_size": [3, 64, 64], "num_classes": 5, **preprocessing}
+    config = {"architecture": architecture, "pretrained_cfg": given, "model_args": arguments}
+    folder.mkdir(exist_ok=True)
+    save_file(model.state_dict(), folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps(config))
     return folder

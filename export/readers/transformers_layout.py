@@ -1,18 +1,18 @@
 """Load a CLIP or SigLIP checkpoint in Transformers' layout into the matching open_clip model."""
 
-import json
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import open_clip
 import torch
-from safetensors.torch import load_file
 
 from fewclip.base.errors import FewclipError
+from fewclip.export.readers import vocabulary
+from fewclip.export.readers.files import WEIGHTS, Config, read_json, read_weights
+from fewclip.export.readers.layout import Checkpoint, Outline
 from fewclip.runtime.towers.manifest import ImageRules
-
-Config = dict[str, Any]
 
 # config.json leaves out whatever has its default value.
 _BASE = {"hidden_size": 768, "intermediate_size": 3072, "num_hidden_layers": 12, "num_attention_heads": 12}
@@ -58,12 +58,8 @@ _TIMM_BLOCK = {
 }
 
 
-def read_json(path: Path) -> Config:
-    config: Config = json.loads(path.read_bytes())
-    return config
-
-
 def _tower(config: Config) -> Config:
+    """What the two towers' configurations have in common, in open_clip's words."""
     activation = config["hidden_act"]
     if activation not in ("gelu", "quick_gelu", "gelu_pytorch_tanh", "gelu_new"):
         raise FewclipError(f"the activation {activation!r} is not supported", "use a checkpoint with a GELU")
@@ -77,6 +73,7 @@ def _tower(config: Config) -> Config:
 
 
 def _build(config: Config) -> Any:
+    """The open_clip model of the same shape, without the weights."""
     kind = config["model_type"]
     vision, text = (
         {**default, **(config.get(f"{side}_config") or {}), **(config.get(f"{side}_config_dict") or {})}
@@ -117,20 +114,8 @@ def _build(config: Config) -> Any:
     return open_clip.CustomTextCLIP(tower["width"], vision_cfg, text_cfg, quick_gelu=quick, init_logit_bias=0)
 
 
-def _read_weights(folder: Path) -> dict[str, torch.Tensor]:
-    state: dict[str, torch.Tensor] = {}
-    for path in sorted(folder.glob("model*.safetensors")):
-        state |= load_file(path)
-    for path in [] if state else sorted(folder.glob("pytorch_model*.bin")):
-        state |= torch.load(path, map_location="cpu", weights_only=True)
-    if not state:
-        raise FewclipError(
-            f"{folder} has no model.safetensors or pytorch_model.bin", "download the weights too"
-        )
-    return {key: value.float() for key, value in state.items() if not key.endswith("position_ids")}
-
-
 def _rename(state: dict[str, torch.Tensor], siglip: bool) -> dict[str, torch.Tensor]:
+    """The same weights under the names, and in the shapes, that open_clip and timm give them."""
     for key in [key for key in state if ".q_proj." in key]:
         parts = [state.pop(key.replace("q_proj", f"{part}_proj")) for part in "qkv"]
         state[key.replace("q_proj", "qkv")] = torch.cat(parts)
@@ -158,40 +143,59 @@ def _rename(state: dict[str, torch.Tensor], siglip: bool) -> dict[str, torch.Ten
     return renamed
 
 
-def check_supported(config: Config) -> None:
-    if (kind := config.get("model_type")) not in _DEFAULTS:
-        raise FewclipError(f"a model of type {kind!r} is not supported", "use a CLIP or SigLIP checkpoint")
-
-
-def load_model(folder: Path, config: Config) -> Any:
-    check_supported(config)
-    with torch.device("meta"):  # skips seconds of random initialisation
-        model = _build(config)
-    model.load_state_dict(_rename(_read_weights(folder), config["model_type"] == "siglip"), assign=True)
+def _load(model: Any, folder: Path, siglip: bool) -> Any:
+    model.load_state_dict(_rename(read_weights(folder), siglip), assign=True)
     if model.text.attn_mask is not None:
         model.text.attn_mask = torch.full(model.text.attn_mask.shape, -torch.inf).triu(1)
     return model
 
 
-def image_rules(folder: Path, config: Config, size: int) -> ImageRules:
-    """The checkpoint's own preprocessing, with its family's defaults for what it leaves out."""
-    if (folder / "preprocessor_config.json").is_file():
-        given = read_json(folder / "preprocessor_config.json")
-    elif (folder / "processor_config.json").is_file():
-        given = read_json(folder / "processor_config.json")["image_processor"]
+def outline(folder: Path, config: Config) -> Outline:
+    """The preprocessing has the family's defaults for whatever the folder leaves out."""
+    if (kind := config.get("model_type")) not in _DEFAULTS:
+        raise FewclipError(
+            f"a model of type {kind!r} is not supported", "use a CLIP, SigLIP, DINOv2 or timm checkpoint"
+        )
+    siglip = kind == "siglip"
+    with torch.device("meta"):
+        model = _build(config)
+    if siglip or (folder / "tokenizer.json").is_file():
+        words = vocabulary.from_folder(folder, model, None)
     else:
-        given = {}
-    clip = config["model_type"] == "clip"
-    resize = given.get("size", size if clip else {})
-    mean, std = (open_clip.OPENAI_DATASET_MEAN, open_clip.OPENAI_DATASET_STD) if clip else ([0.5] * 3,) * 2
-    if not given.get("do_normalize", True):
-        given |= {"image_mean": [0.0] * 3, "image_std": [1.0] * 3}
+        words = vocabulary.from_bpe_table(model, vocabulary.OPEN_CLIP_CLEANING["lower"])
+    size = model.visual.image_size[0]
+    defaults: Config = (
+        {"size": {}, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+        if siglip
+        else {
+            "size": size,
+            "image_mean": open_clip.OPENAI_DATASET_MEAN,
+            "image_std": open_clip.OPENAI_DATASET_STD,
+        }
+    )
+    empty = Checkpoint(model, image_rules(defaults | preprocessing(folder), size), *words)
+    return Outline(empty, partial(_load, model, folder, siglip), WEIGHTS)
+
+
+def preprocessing(folder: Path) -> Config:
+    """The image processor's settings, from whichever file holds them."""
+    if (folder / "preprocessor_config.json").is_file():
+        return read_json(folder / "preprocessor_config.json")
+    if (folder / "processor_config.json").is_file():
+        return dict(read_json(folder / "processor_config.json")["image_processor"])
+    return {}
+
+
+def image_rules(given: Config, size: int) -> ImageRules:
+    """What an image processor with the `given` settings does for a tower of this size."""
+    resize, normalise = given["size"], given.get("do_normalize", True)
+    edge = resize if isinstance(resize, int) else resize.get("shortest_edge")
     return ImageRules(
         height=size,
         width=size,
-        shortest_edge=resize if isinstance(resize, int) else resize.get("shortest_edge"),
+        shortest_edge=edge,
         centre_rounding="down",
         interpolation={0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}[given.get("resample", 3)],
-        mean=list(given.get("image_mean", mean)),
-        std=list(given.get("image_std", std)),
+        mean=list(given["image_mean"]) if normalise else [0.0] * 3,
+        std=list(given["image_std"]) if normalise else [1.0] * 3,
     )

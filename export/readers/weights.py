@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from fewclip.base.arrays import Array
-from fewclip.base.errors import FewclipError
+from fewclip.export.readers.structure import gelu_kind, is_causal, is_layer_norm, is_plain_vit, text_module
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +60,8 @@ class Vit:
     entry: Linear | None  # CLIP normalises once before the blocks; this map follows that norm
     stack: Stack
     head: AttentionPool | Linear  # a Linear reads the class token
+    # (rows, columns, width), as `positions`, where those are a bicubic resizing of a grid of another size
+    trained_positions: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -87,27 +89,7 @@ def _layer(layer: Any, after: Any = None) -> Linear:
     return _linear(layer.weight, layer.bias, after)
 
 
-def gelu_kind(module: Any) -> str | None:
-    """Tell the GELUs apart by what they compute: each library names them differently."""
-    x = torch.linspace(-4, 4, 33)
-    gelu = torch.nn.functional.gelu
-    known = {"erf": gelu(x), "tanh": gelu(x, approximate="tanh"), "quick": x * torch.sigmoid(1.702 * x)}
-    return next((name for name, y in known.items() if torch.allclose(module(x), y, atol=1e-6)), None)
-
-
-def _has_only(block: Any, *layers: str) -> bool:
-    """False for blocks with extras that the graphs lack, such as layer scale or normalised keys."""
-    found = {name.removesuffix("weight").removesuffix("bias") for name, _ in block.named_parameters()}
-    return found == set(layers)
-
-
-def _open_clip_stack(transformer: Any) -> Stack | None:
-    blocks = list(getattr(transformer, "resblocks", ()))
-    layers = ("ln_1.", "attn.in_proj_", "attn.out_proj.", "ln_2.", "mlp.c_fc.", "mlp.c_proj.")
-    if not blocks or not all(_has_only(b, *layers) for b in blocks):
-        return None
-    if not (activation := gelu_kind(blocks[0].mlp.gelu)):
-        return None
+def _open_clip_stack(blocks: Any) -> Stack:
     read = [
         Block(
             _linear(b.attn.in_proj_weight, b.attn.in_proj_bias, b.ln_1),
@@ -117,17 +99,15 @@ def _open_clip_stack(transformer: Any) -> Stack | None:
         )
         for b in blocks
     ]
-    return Stack(read, blocks[0].attn.num_heads, activation, blocks[0].ln_1.eps)
+    return Stack(read, blocks[0].attn.num_heads, str(gelu_kind(blocks[0].mlp.gelu)), blocks[0].ln_1.eps)
 
 
 def _patch_matrix(convolution: Any) -> Array:
     return np.ascontiguousarray(_array(convolution.weight.permute(2, 3, 1, 0).flatten(0, 2)))
 
 
-def _clip_vit(visual: Any) -> Vit | None:
-    stack = _open_clip_stack(visual.transformer)
-    if stack is None or visual.attn_pool is not None or visual.pool_type != "tok":
-        return None
+def _clip_vit(visual: Any) -> Vit:
+    stack = _open_clip_stack(visual.transformer.resblocks)
     has_entry = hasattr(visual.ln_pre, "weight")
     return Vit(
         patch=visual.conv1.kernel_size[0],
@@ -140,62 +120,75 @@ def _clip_vit(visual: Any) -> Vit | None:
     )
 
 
-def _siglip_vit(visual: Any) -> Vit | None:
-    trunk = visual.trunk
-    pool = getattr(trunk, "attn_pool", None)
-    layers = ("norm1.", "attn.qkv.", "attn.proj.", "norm2.", "mlp.fc1.", "mlp.fc2.")
-    if type(trunk).__name__ != "VisionTransformer" or pool is None or trunk.num_prefix_tokens:
-        return None
-    if list(visual.head.parameters()) or not all(_has_only(b, *layers) for b in trunk.blocks):
-        return None
-    first = trunk.blocks[0]
-    if not (activation := gelu_kind(first.mlp.act)):
-        return None
-    blocks = [
-        Block(_layer(b.attn.qkv, b.norm1), _layer(b.attn.proj), _layer(b.mlp.fc1, b.norm2), _layer(b.mlp.fc2))
-        for b in trunk.blocks
+def _scaled(layer: Any, scale: Any) -> Linear:
+    """A layer with the layer scale that follows it, if there is one, folded in."""
+    plain = _layer(layer)
+    gain = _array(scale.gamma) if hasattr(scale, "gamma") else np.float32(1)
+    return Linear(plain.weight * gain, plain.bias * gain)
+
+
+def _timm_stack(blocks: Any) -> Stack:
+    read = [
+        Block(
+            _layer(b.attn.qkv, b.norm1),
+            _scaled(b.attn.proj, b.ls1),
+            _layer(b.mlp.fc1, b.norm2),
+            _scaled(b.mlp.fc2, b.ls2),
+        )
+        for b in blocks
     ]
-    width, heads = trunk.embed_dim, pool.num_heads
+    return Stack(read, blocks[0].attn.num_heads, str(gelu_kind(blocks[0].mlp.act)), blocks[0].norm1.eps)
+
+
+def _timm_head(trunk: Any) -> AttentionPool | Linear:
+    """SigLIP's attention pool, or the normed class token."""
+    width, pool = trunk.embed_dim, trunk.attn_pool
+    if pool is None:
+        return _linear(torch.eye(width), None, trunk.norm)
     keys = _linear(pool.kv.weight[:width], None, trunk.norm).weight  # a key's bias cancels in the softmax
-    query = _array(pool.q(pool.latent)).reshape(heads, -1) * pool.scale
+    query = _array(pool.q(pool.latent)).reshape(pool.num_heads, -1) * pool.scale
+    return AttentionPool(
+        scores=np.einsum("whd,hd->wh", keys.reshape(width, pool.num_heads, -1), query),
+        value=_linear(pool.kv.weight[width:], pool.kv.bias[width:], trunk.norm),
+        out=_layer(pool.proj),
+        up=_layer(pool.mlp.fc1, pool.norm),
+        down=_layer(pool.mlp.fc2),
+    )
+
+
+def _timm_vit(trunk: Any) -> Vit:
+    """SigLIP, DINOv2, and the other models that timm builds as a plain VisionTransformer."""
+    embed, stack = trunk.patch_embed, _timm_stack(trunk.blocks)
+    bias = 0 if embed.proj.bias is None else embed.proj.bias
+    positions, token = trunk.pos_embed[0], trunk.cls_token
+    if token is not None and not trunk.no_embed_class:
+        positions, token = positions[1:], token + positions[0]
+    trained, has_entry = getattr(trunk, "trained_positions", None), is_layer_norm(trunk.norm_pre)
     return Vit(
-        patch=trunk.patch_embed.proj.kernel_size[0],
-        embed=_patch_matrix(trunk.patch_embed.proj),
-        positions=_array(trunk.pos_embed[0] + trunk.patch_embed.proj.bias),
-        class_token=None,
-        entry=None,
-        stack=Stack(blocks, first.attn.num_heads, activation, first.norm1.eps),
-        head=AttentionPool(
-            scores=np.einsum("whd,hd->wh", keys.reshape(width, heads, -1), query),
-            value=_linear(pool.kv.weight[width:], pool.kv.bias[width:], trunk.norm),
-            out=_layer(pool.proj),
-            up=_layer(pool.mlp.fc1, pool.norm),
-            down=_layer(pool.mlp.fc2),
-        ),
+        patch=embed.proj.kernel_size[0],
+        embed=_patch_matrix(embed.proj),
+        positions=_array(positions + bias),
+        class_token=None if token is None else _array(token.flatten()),
+        entry=_linear(torch.eye(stack.width), None, trunk.norm_pre) if has_entry else None,
+        stack=stack,
+        head=_timm_head(trunk),
+        trained_positions=None if trained is None else _array(trained + bias),
     )
 
 
 @torch.no_grad()
 def read_vit(model: Any) -> Vit | None:
-    """The image tower if it is a plain CLIP or SigLIP ViT, or None: such a tower has to be traced."""
-    if hasattr(model.visual, "trunk"):
-        return _siglip_vit(model.visual)
-    return _clip_vit(model.visual) if hasattr(model.visual, "transformer") else None
-
-
-def text_module(model: Any) -> Any:
-    return getattr(model, "text", model)
+    """The image tower if it is a plain ViT, or None: such a tower has to be traced."""
+    if not is_plain_vit(model):
+        return None
+    return _timm_vit(model.visual.trunk) if hasattr(model.visual, "trunk") else _clip_vit(model.visual)
 
 
 @torch.no_grad()
 def read_text(model: Any) -> TextTower:
-    text = text_module(model)
-    stack = _open_clip_stack(getattr(text, "transformer", None))
-    pooling = getattr(text, "pool_type", None) or getattr(text, "text_pool_type", None)
-    causal = getattr(text, "attn_mask", None) is not None
-    extras = getattr(text, "cls_emb", None) is not None or getattr(text, "use_pad_mask", False)
-    if stack is None or extras or pooling not in (("argmax", "eos") if causal else ("last",)):
-        raise FewclipError("this checkpoint's text tower is not supported", "use a CLIP or SigLIP checkpoint")
+    """The text tower of a checkpoint that has one."""
+    text, causal = text_module(model), is_causal(model)
+    stack = _open_clip_stack(text.transformer.resblocks)
     projection = text.text_projection
     if isinstance(projection, torch.nn.Linear):
         head = _layer(projection, text.ln_final)

@@ -1,10 +1,12 @@
 """A checkpoint as its own library loads, preprocesses and runs it. Nothing here comes from fewclip."""
 
+import json
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import open_clip
+import timm
 import torch
 import transformers
 from torch.nn.functional import normalize
@@ -14,9 +16,9 @@ from torch.nn.functional import normalize
 class Reference:
     pixels: Any  # a PIL image to a (3, height, width) tensor
     image_tower: Any
-    ids: Any  # texts to padded token ids
-    text_tower: Any
-    table: torch.nn.Embedding
+    ids: Any = None  # texts to padded token ids
+    text_tower: Any = None
+    table: torch.nn.Embedding | None = None
 
     @torch.no_grad()
     def images(self, images):
@@ -42,6 +44,12 @@ def _transformers(name, processor, tokenizer):
 
 def pretrained(name):
     processor = transformers.AutoImageProcessor.from_pretrained(name, backend="pil")
+    if transformers.AutoConfig.from_pretrained(name).model_type == "dinov2":
+        model = transformers.AutoModel.from_pretrained(name).eval()
+        return Reference(
+            lambda image: processor(image, return_tensors="pt").pixel_values[0],
+            lambda pixels: model(pixels).pooler_output,
+        )
     return _transformers(name, processor, transformers.AutoTokenizer.from_pretrained(name))
 
 
@@ -52,6 +60,12 @@ def reference(folder):
         model.eval()
         return Reference(
             transform, model.encode_image, open_clip.tokenize, model.encode_text, model.token_embedding
+        )
+    if "architecture" in json.loads((folder / "config.json").read_text()):
+        model = timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
+        return Reference(
+            timm.data.create_transform(**timm.data.resolve_model_data_config(model)),
+            lambda pixels: model.forward_head(model.forward_features(pixels), pre_logits=True),
         )
     if (folder / "preprocessor_config.json").is_file():
         return pretrained(folder)
