@@ -40,21 +40,38 @@ class Encoder:
     @property
     def dim(self) -> int:
         """The length of a vector."""
-        return self._towers.manifest.dim
+        return self._towers.dim
 
     @property
     def device(self) -> str:
-        """Where the towers run: "cpu", "cuda" or "tensorrt"."""
-        return self._towers.image.device
+        """Where the towers run, such as "cpu" or "cuda"."""
+        return self._towers.device
 
-    def encode_image(self, images: Images) -> Array:
-        """(n, d) unit vectors of paths, file contents, PIL images or RGB uint8 arrays."""
-        vectors = [np.zeros((0, self.dim), np.float32)]
+    @property
+    def has_text(self) -> bool:
+        """Whether it can encode text, and so learn a class from its name."""
+        return self._towers.has_text
+
+    @property
+    def depths(self) -> list[int]:
+        """Each `depth` that a classifier may ask for; the last is the whole tower. Format 1 has none."""
+        return [] if self._towers.depth is None else [*self._towers.cuts, self._towers.depth]
+
+    def _encode(self, images: Images, width: int) -> Array:
+        rows = [np.zeros((0, width), np.float32)]
         for item in self._towers.image.stream(each_image(images), Reading()):
             if isinstance(item, FewclipError):
                 raise item
-            vectors.append(item.vectors)
-        return np.concatenate(vectors)
+            rows.append(item.vectors[:, :width].copy())
+        return np.concatenate(rows)
+
+    def encode_image(self, images: Images) -> Array:
+        """(n, d) unit vectors of paths, file contents, PIL images or arrays."""
+        return self._encode(images, self.dim)
+
+    def encode_features(self, images: Images) -> Array:
+        """(n, D): each image's vector, and then the pooled features of the tower's middle blocks."""
+        return self._encode(images, self._towers.width)
 
     def encode_text(self, texts: str | Iterable[str]) -> Array:
         """(n, d) unit vectors. Text past the model's context is cut, as in its reference."""

@@ -54,11 +54,11 @@ class Keeper(Generic[F]):
         """Write a bundle. Replacing examples or changes that this keeper has not seen takes `force`."""
         place = Path(path).resolve()
         with self.changing:
-            towers = self.towers.slimmed() if slim else self.towers
-            seen = self.origins.get(place)
-            self.origins[place] = bundle.save_bundle(Path(path), towers, self.fitted.stored(), force, seen)
-            if slim and towers.files.parent.resolve() == place:  # it has just lost its text files
-                self.encoder = encoder_around(towers, place, towers.image.device, towers.image.threads)
+            stored, seen = self.fitted.stored(), self.origins.get(place)
+            towers = self.towers.slimmed(stored.graph) if slim else self.towers
+            self.origins[place] = bundle.save_bundle(Path(path), towers, stored, force, seen)
+            if slim and towers.files.parent.resolve() == place:  # it has just lost its other files
+                self.encoder = encoder_around(towers, place, towers.device, towers.threads)
 
 
 def _unpickle(encoder: Encoder, stored: Stored, restore: Restore[F], origins: dict[Path, str]) -> Keeper[F]:
@@ -68,14 +68,19 @@ def _unpickle(encoder: Encoder, stored: Stored, restore: Restore[F], origins: di
 
 
 def load_keeper(
-    path: PathLike, restore: Restore[F], encoder: Encoder | PathLike | None, device: str, threads: int | None
+    path: PathLike,
+    restore: Restore[F],
+    encoder: Encoder | PathLike | None,
+    device: str,
+    threads: int | None,
+    kind: str = "classifier",
 ) -> Keeper[F]:
     """Open a bundle, with its own encoder or any other of the same embedding space."""
     given = encoder if encoder is None or isinstance(encoder, Encoder) else Encoder(encoder, device, threads)
     folder = archive.folder_of(Path(path))
 
     def read(manifest: Manifest) -> Keeper[F]:
-        bundle.state_path(folder, manifest)
+        bundle.check_kind(folder, manifest, kind)
         chosen = given or encoder_around(
             Towers(folder, manifest, device, threads), Path(path), device, threads
         )
@@ -94,14 +99,16 @@ def load_keeper(
 
 
 @contextlib.contextmanager
-def edit_keeper(path: PathLike, restore: Restore[F], device: str, threads: int | None) -> Iterator[Keeper[F]]:
+def edit_keeper(
+    path: PathLike, restore: Restore[F], device: str, threads: int | None, kind: str = "classifier"
+) -> Iterator[Keeper[F]]:
     """Load, change and save a bundle while other writers wait. An exception saves nothing."""
     if archive.is_archive(Path(path)):
         raise FewclipError(f"{path} is a zip file, which cannot be changed in place", "unzip it first")
     # Checked before the lock, which would leave a file in any folder.
-    bundle.state_path(Path(path), read_manifest(Path(path)))
+    bundle.check_kind(Path(path), read_manifest(Path(path)), kind)
     with folder_store.locked(Path(path)):
-        keeper = load_keeper(path, restore, None, device, threads)
+        keeper = load_keeper(path, restore, None, device, threads, kind)
         loaded, place = keeper.fitted, Path(path).absolute()  # the block may change the directory
         yield keeper
         if keeper.fitted is not loaded:

@@ -151,7 +151,13 @@ def open_session(
 
 
 def run(session: Any, **inputs: Any) -> Any:
+    """The graph's first output."""
+    return run_all(session, None, **inputs)[0]
+
+
+def run_all(session: Any, outputs: list[str] | None, **inputs: Any) -> Any:
+    """A list of the named outputs, or of all."""
     try:
-        return session.run(None, inputs)[0]
+        return session.run(outputs, inputs)
     except Exception as error:
         raise DeviceError(f"onnxruntime failed ({first_line(error)})", "run `fewclip doctor`") from error

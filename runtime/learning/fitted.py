@@ -49,7 +49,7 @@ class Fitted:
     def model(self) -> Model:
         if self._model is None:
             self.require_classes()
-            state, settings, gpu = self.state, self.state.settings, self.towers.image.device != "cpu"
+            state, settings, gpu = self.state, self.state.settings, self.towers.device != "cpu"
             task = task_of(self.towers, state)
             self._model = Model(task, settings.adapter, settings.options, state.learned, gpu)
         return self._model

@@ -67,7 +67,7 @@ def encode_images(
     for row, item in zip(vectors, towers.image.stream(images, reading), strict=True):
         if isinstance(item, FewclipError):
             raise item
-        row[:] = item.vectors
+        row[:] = item.vectors[:, : towers.dim]
         sources.append(item.source)
         thumbnails.append(item.thumbnail)
         tick(1)

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,10 +14,11 @@ import safetensors.numpy
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError, first_line
 from fewclip.runtime.storage import folder_store
-from fewclip.runtime.towers.manifest import Manifest, damaged, read_manifest, verify
+from fewclip.runtime.towers.manifest import IMAGE_GRAPH, Manifest, damaged, read_manifest, verify
 from fewclip.runtime.towers.towers import Towers
 
 T = TypeVar("T")
+_KINDS = {"classifier": "a classifier", "inspector": "an inspector"}
 #: By example id: a small JPEG, or the file that holds it.
 Thumbnails = Mapping[str, bytes | Path]
 
@@ -29,6 +30,8 @@ class Stored:
     header: dict[str, Any]
     arrays: dict[str, Array]
     thumbnails: Thumbnails
+    kind: str = "classifier"  # or "inspector"
+    graph: str = IMAGE_GRAPH  # the one that it runs, which is all that a slim bundle keeps
 
 
 def read_thumbnail(thumbnails: Thumbnails, key: str) -> bytes | None:
@@ -47,6 +50,21 @@ def state_path(folder: Path, manifest: Manifest) -> Path:
             f"{folder} is an encoder, with no classes", "make a bundle from it with `fewclip fit`"
         )
     return folder / manifest.state
+
+
+def check_kind(folder: Path, manifest: Manifest, kind: str) -> None:
+    """Raise unless the folder is a bundle of this kind."""
+    state_path(folder, manifest)
+    if manifest.kind not in _KINDS:
+        raise FewclipError(
+            f"{folder} is a {manifest.kind!r} bundle, which this fewclip lacks", "upgrade fewclip"
+        )
+    if manifest.kind != kind:
+        raise FewclipError(
+            f"{folder} is {_KINDS[manifest.kind]}, and this needs {_KINDS[kind]}",
+            f"open it with {manifest.kind.title()}.load in Python, or make {_KINDS[kind]} with "
+            f"`fewclip fit` {'and' if kind == 'inspector' else 'without'} --inspect",
+        )
 
 
 def read_state(folder: Path, manifest: Manifest, restore: Callable[[Stored], T]) -> T:
@@ -121,4 +139,5 @@ def save_bundle(folder: Path, towers: Towers, stored: Stored, force: bool, revis
     content = safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
     kept = {} if towers.manifest.slim else stored.thumbnails
     thumbnails = {key: partial(read_thumbnail, kept, key) for key in kept}
-    return str(folder_store.publish(folder, towers.files, towers.manifest, check, content, thumbnails).state)
+    manifest = replace(towers.manifest, kind=stored.kind)
+    return str(folder_store.publish(folder, towers.files, manifest, check, content, thumbnails).state)

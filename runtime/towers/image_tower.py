@@ -1,25 +1,18 @@
 """Run the image graph: one image on all cores, or many images on a core each."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
-from typing import Any, TypeVar
 
 import numpy as np
 
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError
-from fewclip.runtime.engines import sessions
-from fewclip.runtime.engines.shared_session import SharedSession
 from fewclip.runtime.inputs.images import ImageLike, open_image, source_name
 from fewclip.runtime.towers import preprocess
-from fewclip.runtime.towers.manifest import IMAGE_GRAPH, IMAGE_WEIGHTS, Manifest
+from fewclip.runtime.towers.checked_graph import CheckedGraph
+from fewclip.runtime.towers.ordered_map import ordered_map
 
-T = TypeVar("T")
-R = TypeVar("R")
 _LONG_RUN = 16  # images a core, from which a core each gains more than opening another session costs
 
 
@@ -28,7 +21,7 @@ class Encoded:
     """One image, as the tower saw it."""
 
     source: str
-    vectors: Array  # (1 + views, d): the image, then its random views
+    vectors: Array  # (pictures, D): a row of features for the image or each box, and then for its views
     thumbnail: bytes | None
 
 
@@ -42,71 +35,13 @@ class Reading:
     seed: int = 0
 
 
-def _ordered_map(work: Callable[[T], R], items: Iterable[T], workers: int, ahead: int) -> Iterator[R]:
-    """`Executor.map` drains its input at once; this keeps only `ahead` items in memory."""
-    pool = ThreadPoolExecutor(workers, "fewclip")
-    pending: deque[Future[R]] = deque()
-    try:
-        for item in items:
-            pending.append(pool.submit(work, item))
-            if len(pending) >= ahead:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-class ImageTower:
-    """The session opens on first use, and is checked against the manifest's reference vector.
-
-    `checked` verifies the named files and returns their folder.
-    """
-
-    def __init__(self, checked: Callable[..., Path], manifest: Manifest, device: str, threads: int) -> None:
-        self._checked, self._manifest = checked, manifest
-        self.device, self.threads = device, threads
-        self._verified = False
-        self.session = SharedSession(self._open, threads)
-        if device != "cpu":
-            with self.session.use():  # "auto" settles on a device, and a named one that is missing fails now
-                pass
-
-    def _open(self, threads: int) -> Any:
-        graph, tensorrt = self._checked(IMAGE_GRAPH, IMAGE_WEIGHTS) / IMAGE_GRAPH, None
-        if self.device == "tensorrt":
-            manifest, rules = self._manifest, self._manifest.image
-            half = manifest.precision == "fp16"
-            tensorrt = sessions.tensorrt_options(manifest.model, (rules.height, rules.width), half)
-        session, self.device = sessions.open_session(graph, self.device, threads, tensorrt=tensorrt)
-        if not self._verified:
-            self._check(session)
-            self._verified = True
-        return session
-
-    def _check(self, session: Any) -> None:
-        vector = sessions.run(session, pixels=preprocess.reference_pixels(self._manifest.image)[None])[0]
-        cosine = float(vector @ np.array(self._manifest.reference))
-        # Rounding differs between processors, and under --fast it can tip which tokens merge.
-        if not cosine >= (0.97 if self._manifest.fast else 0.99):
-            raise sessions.DeviceError(
-                f"device {self.device} gets this encoder's reference vector wrong (cosine {cosine:.3f})",
-                "use another device or precision, and run `fewclip doctor`",
-            )
-
-    @property
-    def _batch(self) -> int:
-        # A CPU is quickest with one image in its cache.
-        return 1 if self.device == "cpu" else sessions.GPU_BATCH
+class ImageTower(CheckedGraph):
+    """The whole image tower, or one that is cut short."""
 
     def run(self, pixels: Array) -> Array:
-        """uint8 (n, height, width, 3) to (n, d)."""
-        with self.session.use() as session:
-            batches = np.split(pixels, range(self._batch, len(pixels), self._batch))
-            vectors = np.concatenate([sessions.run(session, pixels=batch) for batch in batches])
-        if not np.isfinite(vectors).all():
-            raise FewclipError(f"device {self.device} returned NaN", "use another device, or an fp32 encoder")
-        return vectors
+        """uint8 (n, height, width, 3) to (n, D): the unit vector, and then the pooled groups."""
+        names = ("vectors", "pooled") if self.manifest.widths_of(self.name)[1:] else ("vectors",)
+        return np.concatenate(self.outputs(names, pixels), axis=1)
 
     def _read(self, index: int, image: ImageLike, reading: Reading) -> Encoded | FewclipError:
         """An `Encoded` that still holds pixels in place of vectors, or the image's error."""
@@ -118,7 +53,7 @@ class ImageTower:
             preprocess.random_view(picture, np.random.default_rng([reading.seed, index, view]))
             for view in range(reading.views)
         ]
-        pixels = np.stack([preprocess.to_pixels(view, self._manifest.image) for view in (picture, *views)])
+        pixels = np.stack([preprocess.to_pixels(view, self.manifest.image) for view in (picture, *views)])
         return Encoded(
             source_name(image), pixels, preprocess.thumbnail(picture) if reading.thumbnail else None
         )
@@ -144,8 +79,8 @@ class ImageTower:
             yield from map(encode, enumerate(images))
         elif self.device == "cpu" and len(images) * (1 + reading.views) >= _LONG_RUN * self.threads:
             with self.session.use(long_run=True):
-                yield from _ordered_map(encode, enumerate(images), self.threads, 2 * self.threads)
+                yield from ordered_map(encode, enumerate(images), self.threads, 2 * self.threads)
         else:
-            decoded = _ordered_map(read, enumerate(images), self.threads, 2 * self._batch)
-            while batch := list(islice(decoded, self._batch)):
+            decoded = ordered_map(read, enumerate(images), self.threads, 2 * self.batch)
+            while batch := list(islice(decoded, self.batch)):
                 yield from self._finish(batch)

@@ -109,6 +109,20 @@ class Manifest:
     graphs: dict[str, list[str]] = field(default_factory=lambda: {IMAGE_GRAPH: [IMAGE_WEIGHTS]})
     later: dict[str, Any] = field(default_factory=dict)  # keys of a later release, which are passed on
 
+    def widths_of(self, graph: str) -> list[int]:
+        """The width of a whole or cut tower's vector, and then of each group that it pools."""
+        widths = [group.width for group in self.groups]
+        cuts = [cut_graph(group.block) for group in self.groups]
+        if graph in cuts:
+            return [widths[cuts.index(graph)], *widths[: cuts.index(graph)]]
+        return [self.dim, *widths]
+
+    def reference_of(self, graph: str) -> list[float]:
+        """The vector that this graph has to give for the reference image."""
+        others = {cut_graph(group.block): group.reference for group in self.groups}
+        others |= {PATCH_GRAPH: self.patches.reference} if self.patches else {}
+        return others.get(graph, self.reference)
+
     def slimmed(self, graph: str) -> "Manifest":
         """With only one image graph, its weights and, for the whole tower, the background."""
         kept = {graph, *self.graphs[graph], *[BACKGROUND] * (graph == IMAGE_GRAPH)}
