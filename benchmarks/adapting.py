@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.datasets import cached
-from fewclip.adapters.heads import defo, defo_training
+from fewclip.adapters.heads import defo, prompt_training, queries
 from fewclip.adapters.model import Model
 from fewclip.runtime.encoder import towers_of
 
@@ -14,13 +14,13 @@ from fewclip.runtime.encoder import towers_of
 def defo_model(encoder, labelled, task, seed, **options):
     """Training takes most of a minute, so its projection is cached, until the code or the task changes."""
     names = [label.replace("_", " ") for label in labelled.labels]
-    training = defo_training.Training(
+    training = defo.DefoTraining(
         task, towers_of(encoder).text, names, defo.DefoOptions(**options), seed, None
     )
-    code = [inspect.getsource(x) for x in (defo_training, defo.fit_layer, defo.features)]
-    key = (code, defo.PENALTY, task.vectors.tobytes(), names, options, seed)
+    code = [inspect.getsource(x) for x in (prompt_training, defo, queries)]
+    key = (code, task.vectors.tobytes(), names, options, seed)
     projection = cached(key, lambda: training.run(lambda _: None).projection)
-    return Model(task, "defo", None, defo.Queries(training.prompts, projection, training.owners, (), None))
+    return Model(task, "defo", None, queries.Queries(training.prompts, projection, training.owners, (), None))
 
 
 def fitted(encoder, labelled, adapter, shots, seed):

@@ -12,6 +12,8 @@ from fewclip.base.arrays import Array
 
 #: Hears how many steps have just been done. It raises to cancel.
 Tick = Callable[[int], None]
+#: The metadata of an option that is a number, or `auto` to choose one on held-out examples.
+AUTO_OR_POSITIVE = {"choices": ("auto",), "range": (1e-6, 1e6)}
 
 
 class Tower(Protocol):
@@ -82,9 +84,15 @@ class NoOptions:
 
 @dataclass(frozen=True)
 class Adapter:
-    """`options` is a dataclass whose fields' metadata hold a "range" or "choices"."""
+    """`options` is a dataclass whose fields' metadata hold a "range", "choices" or both."""
 
     fit: Callable[[Given], Head | None]  # None if it has no images to learn from, and so is zero-shot
     options: type = NoOptions
     trainer: Trainer | None = None
     needs_names: bool = False  # whether a class that has only photos can never win
+    works_without_text: bool = False  # whether it can run on an encoder that has no text tower
+
+
+def from_photos(head: Callable[[Task, Any], Head]) -> Callable[[Given], Head | None]:
+    """The `fit` of a head that is made from the task and the options, and needs an example."""
+    return lambda given: head(given.task, given.options) if len(given.task.vectors) else None

@@ -5,7 +5,18 @@ from dataclasses import fields
 from numbers import Integral, Real
 from typing import Any
 
-from fewclip.adapters.heads import auto, defo_training, mater, zero_shot
+from fewclip.adapters.heads import (
+    auto,
+    clip_adapter,
+    coop,
+    defo,
+    linear_probe,
+    mater,
+    target_optimization,
+    tip_adapter,
+    tip_x,
+    zero_shot,
+)
 from fewclip.adapters.heads.adapter import Adapter
 from fewclip.base.errors import FewclipError
 
@@ -14,7 +25,13 @@ ADAPTERS = {
     "zero-shot": zero_shot.ZERO_SHOT,
     "mater": mater.MATER,
     "mater-text": mater.MATER_TEXT,
-    "defo": defo_training.DEFO,
+    "defo": defo.DEFO,
+    "linear-probe": linear_probe.LINEAR_PROBE,
+    "tip-adapter": tip_adapter.TIP_ADAPTER,
+    "tip-x": tip_x.TIP_X,
+    "clip-adapter": clip_adapter.CLIP_ADAPTER,
+    "coop": coop.COOP,
+    "target-optimization": target_optimization.TARGET_OPTIMIZATION,
 }
 
 
@@ -26,10 +43,11 @@ def find_adapter(name: str) -> Adapter:
 
 
 def _check_value(key: str, value: object, rule: Mapping[str, Any]) -> str | int | float:
-    if "choices" in rule:
-        if isinstance(value, str) and value in rule["choices"]:
-            return value
-        raise FewclipError(f"option {key} is {value!r}", f"choose {', '.join(rule['choices'])}")
+    choices = rule.get("choices", ())
+    if isinstance(value, str) and value in choices:
+        return value
+    if "range" not in rule:
+        raise FewclipError(f"option {key} is {value!r}", f"choose {', '.join(choices)}")
     low, high = rule["range"]
     whole = isinstance(low, int)
     if (
@@ -38,9 +56,8 @@ def _check_value(key: str, value: object, rule: Mapping[str, Any]) -> str | int 
         and low <= value <= high
     ):
         return int(value) if whole else float(value)  # type: ignore[call-overload]
-    raise FewclipError(
-        f"option {key} is {value!r}", f"give a {'whole ' * whole}number from {low:g} to {high:g}"
-    )
+    number = f"a {'whole ' * whole}number from {low:g} to {high:g}"
+    raise FewclipError(f"option {key} is {value!r}", f"give {', or '.join([number, *choices])}")
 
 
 def check_options(adapter: str, options: Mapping[str, object] | None) -> dict[str, Any]:

@@ -5,58 +5,26 @@ from sklearn.linear_model import LogisticRegression
 
 from benchmarks.baselines import logistic_regression
 from benchmarks.datasets import load_sets
-from fewclip.adapters.heads import defo
-from fewclip.adapters.heads.defo_training import Training
+from fewclip.adapters.heads import queries as layers
+from fewclip.adapters.heads.defo import DefoOptions, DefoTraining
 from fewclip.adapters.model import Model
 from fewclip.runtime import Cancelled, Classifier, FewclipError, FewclipWarning
 from fewclip.runtime.classifier import keeper_of
-from fewclip.runtime.encoder import towers_of
+from tests.adapters.heads.torch_tower import TorchTower
 from tests.adapters.tasks import World, accuracy
 from tests.conftest import COLOURS, picture
 
 
-class TorchTower:
-    """A small stand-in for a text tower, whose gradient comes from autograd."""
-
-    width, max_length = 16, 8
-
-    def __init__(self):
-        self.weights = torch.randn(16, 64, generator=torch.Generator().manual_seed(0))
-
-    def encode(self, queries):
-        vectors = torch.stack([torch.tanh(query.mean(dim=0) @ self.weights) for query in queries])
-        return torch.nn.functional.normalize(vectors)
-
-    def embed(self, text):
-        return (
-            np.random.default_rng(list(text.encode()))
-            .normal(0, 0.3, (len(text.split()), 16))
-            .astype(np.float32)
-        )
-
-    def forward(self, queries, tick):
-        tick(len(queries))
-        return self.encode(map(torch.tensor, queries)).numpy()
-
-    def backward(self, queries, cotangent, tick):
-        tick(len(queries))
-        inputs = [torch.tensor(query, requires_grad=True) for query in queries]
-        return [g.numpy() for g in torch.autograd.grad(self.encode(inputs), inputs, torch.tensor(cotangent))]
-
-    def nearest_words(self, embeddings):
-        return ["word"] * len(embeddings)
-
-
 def training(task, **options):
     names = [f"class {c}" for c in range(task.classes)]
-    return Training(task, TorchTower(), names, defo.DefoOptions(**options), 0, None)
+    return DefoTraining(task, TorchTower(), names, DefoOptions(**options), 0, None)
 
 
 def test_the_free_layer_is_logistic_regression():
     task = World(noise=3).task(20)
-    inputs = defo.features(task, task.vectors, World(12, seed=1).text) / 10
-    ours = defo.fit_layer(task, inputs, task.targets, np.full(12, -1))
-    theirs = LogisticRegression(C=1 / defo.PENALTY, fit_intercept=False, tol=1e-8).fit(inputs, task.targets)
+    inputs = layers.features(task, task.vectors, World(12, seed=1).text) / 10
+    ours = layers.fit_layer(task, inputs, task.targets, np.full(12, -1))
+    theirs = LogisticRegression(C=1 / layers.PENALTY, fit_intercept=False, tol=1e-8).fit(inputs, task.targets)
     assert ours == pytest.approx(theirs.coef_.T, abs=2e-3)
 
 
@@ -175,7 +143,7 @@ def test_each_query_has_its_nearest_words_and_its_best_examples(tiny, shots):
     state = keeper_of(classifier).fitted.state
     red = next(query for query in classifier.explain(picture("red", 50)).queries if query.label == "red")
     place = classifier.labels.index("red")
-    assert list(red.words) == towers_of(classifier.encoder).text.nearest_words(state.learned.prompts[place])
+    assert red.words == ()  # three steps from noise end near no word
     assert (
         red.best_examples[0].example
         == state.examples[np.argmax(state.vectors @ state.learned.projection[place])]

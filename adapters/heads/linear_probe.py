@@ -1,0 +1,64 @@
+"""The linear probe of CLIP's paper (Radford et al., 2021): logistic regression on the image vectors."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from fewclip.adapters.evidence.task import Task
+from fewclip.adapters.heads.adapter import Adapter, from_photos
+from fewclip.adapters.heads.head import LinearHead
+from fewclip.adapters.heads.held_out import fold_scores
+from fewclip.adapters.heads.logistic import ITERATIONS, fit_logistic, name_leads
+from fewclip.base.arrays import Array
+
+_BIAS_INPUT = 100.0  # so large that the biases escape the penalty, as in scikit-learn
+
+
+@dataclass(frozen=True)
+class ProbeOptions:
+    """`c` is scikit-learn's C, the inverse of the L2 penalty."""
+
+    c: float = field(default=1000.0, metadata={"range": (1e-3, 1e6)})
+
+
+class LinearProbe(LinearHead):
+    """softmax(W z + b). Names count only for a class that has no photos."""
+
+    def __init__(self, task: Task, options: ProbeOptions) -> None:
+        self.task, self.options = task, options
+        centred = task.vectors - task.centre
+        # The best weights lie in the examples' span, which is the smaller space while they are few.
+        basis = np.linalg.qr(centred.T)[0] if len(centred) < centred.shape[1] else np.eye(centred.shape[1])
+        self._inputs = np.pad(
+            centred @ basis.astype(np.float32), ((0, 0), (0, 1)), constant_values=_BIAS_INPUT
+        )
+        layer = self._fit(np.ones(len(centred), bool), 5 * ITERATIONS)
+        weights = (basis @ layer[:-1]).T
+        self.set_weights(
+            (name_leads(task) * (task.counts == 0)[:, None], np.zeros(task.classes)),
+            (weights, _BIAS_INPUT * layer[-1] - weights @ task.centre),
+        )
+
+    def _fit(self, chosen: Array, iterations: int = ITERATIONS) -> Array:
+        task, start = self.task, np.zeros((self._inputs.shape[1], self.task.classes), np.float32)
+        return fit_logistic(
+            task,
+            self._inputs[chosen],
+            task.targets[chosen],
+            start,
+            start == 0,
+            1 / self.options.c,
+            iterations,
+        )
+
+    @cached_property
+    def _fold_scores(self) -> Array:
+        return fold_scores(self.task, lambda out: self._inputs[out] @ self._fit(~out))
+
+    def held_out(self, indices: Array) -> Array:
+        scores: Array = self.parts(self.task.vectors[indices])[0] + self._fold_scores[indices]
+        return scores
+
+
+LINEAR_PROBE = Adapter(from_photos(LinearProbe), ProbeOptions, works_without_text=True)

@@ -1,0 +1,121 @@
+"""Learned text queries and the head on them, which DeFo, CoOp and Target Optimization share.
+
+n queries give an (n, d) projection, and a linear layer maps the n similarities to k classes.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fewclip.adapters.evidence.task import Task
+from fewclip.adapters.heads.adapter import Given
+from fewclip.adapters.heads.head import LinearHead, QueryShare
+from fewclip.adapters.heads.held_out import fold_scores
+from fewclip.adapters.heads.logistic import fit_logistic, name_leads, sharpness_of_logistic
+from fewclip.base.arrays import Array
+
+PENALTY = 2.0  # on the layer; less fits few photos too closely, and more leaves wrong names uncorrected
+
+
+@dataclass(frozen=True, eq=False)
+class Queries:
+    """What a training of prompts leaves."""
+
+    prompts: Array  # (n, m, width): the learned embeddings, or (1, m, width) if all queries share them
+    projection: Array  # (n, d): what the text tower makes of the queries
+    owners: Array  # (n,): the class that each query stands for, or -1
+    words: tuple[tuple[str, ...], ...]  # for each query, the words that its embeddings lie near
+    layer: Array | None  # (n + 1, k), biases last; None once the examples have changed
+
+    @property
+    def is_current(self) -> bool:
+        return self.layer is not None
+
+    def following(self, places: Array) -> "Queries":
+        """The queries follow their classes to their new places, and the layer has to be fitted again."""
+        return replace(self, owners=np.append(places, -1)[self.owners], layer=None)
+
+    def stored(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        arrays = {"prompts": self.prompts, "projection": self.projection, "owners": self.owners}
+        return {"words": self.words}, arrays if self.layer is None else {**arrays, "layer": self.layer}
+
+    @staticmethod
+    def restore(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> "Queries | None":
+        """The reverse of `stored`, or None for a bundle that was never trained."""
+        if "words" not in header:
+            return None
+        words = tuple(map(tuple, header["words"]))
+        return Queries(arrays["prompts"], arrays["projection"], arrays["owners"], words, arrays.get("layer"))
+
+
+def features(task: Task, vectors: Array, projection: Array) -> Array:
+    """(q, n + 1): similarities of centred vectors at the model's scale, and ones for the biases."""
+    similarities = task.logit_scale * (vectors @ projection.T - projection @ task.centre)
+    return np.column_stack([similarities, np.ones(len(vectors), np.float32)])
+
+
+def initial_layer(owners: Array, classes: int) -> tuple[Array, Array]:
+    """The (n + 1, k) layer with its identity block, and which of its entries may change."""
+    layer = (np.append(owners, -1)[:, None] == np.arange(classes)).astype(np.float32)
+    return layer, ~np.outer(layer.any(axis=1), layer.any(axis=0))
+
+
+def fit_layer(task: Task, inputs: Array, targets: Array, owners: Array) -> Array:
+    """The (n + 1, k) layer for these `features`, around its fixed identity block."""
+    return fit_logistic(task, inputs, targets, *initial_layer(owners, task.classes), PENALTY)
+
+
+class QueryHead(LinearHead):
+    """Until queries have been trained, the classes' own text vectors stand in for them."""
+
+    def __init__(self, task: Task, queries: Queries | None) -> None:
+        self.task, self.queries, self.sharpness = task, queries, sharpness_of_logistic(task)
+        if queries:
+            self.why_optimistic = "the prompts have seen every example, so leaving one out would flatter them"
+        named = np.flatnonzero(task.named)
+        self.projection: Array = queries.projection if queries else task.text[named]
+        self.owners: Array = queries.owners if queries else named
+        self._inputs = features(task, task.vectors, self.projection)
+        if queries and queries.layer is not None:
+            self.layer = queries.layer
+        else:
+            self.layer = fit_layer(task, self._inputs, task.targets, self.owners)
+        identity = initial_layer(self.owners, task.classes)[0]
+        #: The classes with neither a photo nor a query, such as one declared after the training.
+        self._by_name = (task.counts == 0) & ~identity.any(axis=0)
+        names, photos = self._fold(identity), self._fold(self.layer - identity)
+        for part in (*names, *photos):
+            part[self._by_name] = part[task.counts > 0].mean(axis=0)
+        names[0][self._by_name] += name_leads(task)[self._by_name]
+        self.set_weights(names, photos)
+
+    def _fold(self, layer: Array) -> tuple[Array, Array]:
+        """The (k, d) weights and (k,) biases that do what the projection and this layer do."""
+        weights = self.task.logit_scale * layer[:-1].T @ self.projection
+        return weights, layer[-1] - weights @ self.task.centre
+
+    def query_shares(self, vector: Array, winner: int) -> list[QueryShare]:
+        """Section 4.3 of DeFo's paper."""
+        if self.queries is None:
+            return []
+        shares = self.layer[:-1].T * features(self.task, vector[None], self.projection)[0, :-1]
+        leads = (shares[winner] - shares.mean(axis=0)).tolist()
+        return list(map(QueryShare, self.queries.words, self.owners.tolist(), leads, self.projection))
+
+    @cached_property
+    def _fold_scores(self) -> Array:
+        task, inputs = self.task, self._inputs
+        return fold_scores(
+            task, lambda out: inputs[out] @ fit_layer(task, inputs[~out], task.targets[~out], self.owners)
+        )
+
+    def held_out(self, indices: Array) -> Array:
+        return np.where(self._by_name, self.scores(self.task.vectors[indices]), self._fold_scores[indices])
+
+
+def fit_query_head(given: Given) -> QueryHead | None:
+    """The `fit` of an adapter that trains queries."""
+    return QueryHead(given.task, given.learned) if len(given.task.vectors) else None
