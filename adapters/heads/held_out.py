@@ -51,11 +51,10 @@ class ClassColumns:
         counts = self._sizes if kept is None else np.add.reduceat(kept, self._starts, axis=1, dtype=np.int32)
         return self._for_every_class(sums / np.maximum(counts, 1))
 
-    def greatest(self, values: Array, kept: Array) -> Array:
-        """Each class's greatest value among its `kept` columns."""
-        return self._for_every_class(
-            np.maximum.reduceat(np.where(kept, values, -np.inf), self._starts, axis=1)
-        )
+    def least(self, values: Array, kept: Array) -> Array:
+        """Each class's least value among its `kept` columns."""
+        least = np.minimum.reduceat(np.where(kept, values, np.inf), self._starts, axis=1)
+        return self._for_every_class(least)
 
 
 def fold_scores(task: Task, score: Callable[[Array], Array]) -> Array:

@@ -1,27 +1,39 @@
 """MATeR: Long et al., "Modality-Aware Adaptation of Contrastive Language-Image Models"."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from fewclip.adapters.evidence.task import Task
-from fewclip.adapters.heads.adapter import Adapter, Given
+from fewclip.adapters.heads.adapter import AUTO_OR_POSITIVE, Adapter, Given
 from fewclip.adapters.heads.head import Head
-from fewclip.adapters.heads.mater_index import Support
+from fewclip.adapters.heads.held_out import best_setting, neutral, trial_examples
+from fewclip.adapters.heads.mater_held_out import HeldOutAffinity
+from fewclip.adapters.heads.mater_index import FLOOR as FLOOR
+from fewclip.adapters.heads.mater_index import Support, distances_of
 from fewclip.adapters.sphere import frechet_mean, log_map, softmax, squared_distances
 from fewclip.base.arrays import Array
 
-FLOOR = 1e-3  # on distances, since a query can equal an example
 _DISTANCES_AT_ONCE = 2_000_000
 REDUCTIONS = ("inverse-mean", "inverse-min", "negative-min")
+_ALPHAS = (2.0, 0.01, 0.03, 0.1, 0.2, 0.35, 0.6, 1.0, 4.0, 8.0, 16.0)  # that `auto` tries, the paper's first
 
 
 @dataclass(frozen=True)
 class MaterOptions:
-    """The paper's defaults; docs/methods.md describes each."""
+    """The paper's defaults. Without a `reduction`, `alpha=auto` chooses that too."""
 
-    alpha: float = field(default=2.0, metadata={"range": (1e-6, 1e6)})
-    reduction: str = field(default="inverse-mean", metadata={"choices": REDUCTIONS})
+    alpha: float | str = field(default=2.0, metadata=AUTO_OR_POSITIVE)
+    reduction: str | None = field(default=None, metadata={"choices": REDUCTIONS})
+
+
+class Setting(NamedTuple):
+    """The options once `auto` has been settled."""
+
+    alpha: float
+    reduction: str = REDUCTIONS[0]
 
 
 def tangent_bases(task: Task) -> tuple[Array, Array]:
@@ -31,79 +43,88 @@ def tangent_bases(task: Task) -> tuple[Array, Array]:
     return centre, frechet_mean(task.text[task.named]) if task.named.any() else centre
 
 
-def _distances(squares: Array) -> Array:
-    distances: Array = np.sqrt(np.maximum(squares, FLOOR**2))
-    return distances
-
-
-def _neutral(values: Array, known: Array) -> Array:
-    """A class with no name, or no photo, gets the mean of those that have one."""
-    if known.all() or not known.any():
-        return values * known
-    return np.where(known, values, values[:, known].mean(axis=1, keepdims=True))
-
-
 class Mater(Head):
     """Without `options` this is the label-only form, softmax(a_u), in which images give only their mean."""
 
     spread_misleads = True
 
     def __init__(self, task: Task, options: MaterOptions | None, gpu: bool = False) -> None:
-        self.task, self.options = task, options or MaterOptions(alpha=1.0)
-        self.centre, text_centre = tangent_bases(task)
+        self.task, (self.centre, text_centre) = task, tangent_bases(task)
         self.text = log_map(text_centre, task.text)  # equation 2
+        self._held_out = HeldOutAffinity(task, self.centre)
+        self.options = self._settle(options) if options else Setting(1.0)
         # A class's mean and spread say little of its nearest example, so the minima always scan them all.
         exact = self.options.reduction != "inverse-mean"
         self.support = Support(task, self.centre, gpu, exact) if options and len(task.vectors) else None
         # Both softmaxes are nearly flat, so scores differ by about 1 / k of what goes into them.
         self.sharpness = 10.0 * task.classes / self.options.alpha
 
+    def _settle(self, options: MaterOptions) -> Setting:
+        reductions = (options.reduction,) if options.reduction else REDUCTIONS
+        if not isinstance(options.alpha, str):
+            return Setting(options.alpha, reductions[0])
+        if not len(examples := trial_examples(self.task)):
+            return Setting(_ALPHAS[0], reductions[0])
+        return best_setting(self.task, examples, self._trials(examples, reductions))
+
+    def _trials(self, examples: Array, reductions: tuple[str, ...]) -> Iterator[tuple[Setting, Array]]:
+        affinity = self._text_affinity(log_map(self.centre, self.task.vectors[examples]))
+        for reduction in reductions:
+            photos = self._photos_part(self._held_out.affinity(examples, reduction))
+            yield from ((Setting(alpha, reduction), softmax(alpha * affinity) + photos) for alpha in _ALPHAS)
+
     def prior(self, spread: float) -> tuple[float, float]:
         """The scores' own spread says little here. Names alone may be anything from useless to right."""
         return (2.0, 0.35) if self.support else (1.2, 0.9)
 
-    def _image_affinity(self, tangents: Array, support: Support, left_out: Array | None) -> Array:
+    def _text_affinity(self, tangents: Array) -> Array:
+        """Equation 4 prints plain distances, whose softmax would pick the farthest class: invert them."""
+        distances = distances_of(squared_distances(tangents, self.text).astype(np.float64))
+        return neutral(1 / distances, self.task.named)
+
+    def _image_affinity(self, tangents: Array, support: Support) -> Array:
         """Equation 3, or its variants in footnote 1."""
         task, shape = self.task, (len(tangents), self.task.classes)
         queries, examples, squares = support.search(tangents)
-        cells = queries * task.classes + task.targets[examples]
+        cells, distances = queries * task.classes + task.targets[examples], distances_of(squares)
 
         def total(weights: Array | None) -> Array:
             return np.bincount(cells, weights, shape[0] * shape[1]).reshape(shape)
 
-        counts, distances = np.broadcast_to(task.counts, shape).copy(), _distances(squares)
-        if left_out is not None:
-            own = np.flatnonzero(task.bursts[examples] == task.bursts[left_out][queries])
-            distances[own] = np.inf
-            np.subtract.at(counts.reshape(-1), cells[own], 1)
         if self.options.reduction != "inverse-mean":
-            nearest = np.where(counts > 0, np.inf, 1)
+            nearest = np.tile(np.where(task.counts > 0, np.inf, 1), (len(tangents), 1))
             np.minimum.at(nearest.reshape(-1), cells, distances.astype(np.float64))
             return 1 / nearest if self.options.reduction == "inverse-min" else -nearest
         inverses = total(1 / distances)
         if not support.exact:  # those that were not among the nearest, at their root mean squared distance
             rest = task.counts - total(None)
             remainder = task.counts * support.mean_squares(tangents) - total(squares)
-            inverses += rest / _distances(remainder / np.maximum(rest, 1))
-        mean: Array = inverses / np.maximum(counts, 1)
+            inverses += rest / distances_of(remainder / np.maximum(rest, 1))
+        mean: Array = inverses / np.maximum(task.counts, 1)
         return mean
 
-    def parts(self, queries: Array, left_out: Array | None = None) -> tuple[Array, Array]:
+    def _names_part(self, tangents: Array) -> Array:
+        return softmax(self.options.alpha * self._text_affinity(tangents))
+
+    def _photos_part(self, affinity: Array) -> Array:
+        return softmax(neutral(affinity, self.task.counts > 0))
+
+    def parts(self, queries: Array) -> tuple[Array, Array]:
+        """The two terms of equation 5."""
         tangents = log_map(self.centre, queries)
-        # Equation 4 prints plain distances, whose softmax would pick the farthest class: invert them.
-        text_affinity = 1 / _distances(squared_distances(tangents, self.text).astype(np.float64))
-        names = softmax(self.options.alpha * _neutral(text_affinity, self.task.named))  # equation 5
+        names = self._names_part(tangents)
         if self.support is None:
             return names, np.zeros_like(names)
         step = max(1, _DISTANCES_AT_ONCE // len(self.task.vectors)) if self.support.exact else len(queries)
         affinity = [
-            self._image_affinity(tangents[part], self.support, None if left_out is None else left_out[part])
-            for part in (slice(start, start + step) for start in range(0, len(queries), step))
+            self._image_affinity(tangents[i : i + step], self.support) for i in range(0, len(queries), step)
         ]
-        return names, softmax(_neutral(np.concatenate(affinity), self.task.counts > 0))
+        return names, self._photos_part(np.concatenate(affinity))
 
     def held_out(self, indices: Array) -> Array:
-        scores: Array = np.add(*self.parts(self.task.vectors[indices], indices))
+        scores = self._names_part(log_map(self.centre, self.task.vectors[indices]))
+        if self.support is not None:
+            scores += self._photos_part(self._held_out.affinity(indices, self.options.reduction))
         return scores
 
 

@@ -14,11 +14,27 @@ from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError, first_line
 from fewclip.base.forks import Lock
 
+FLOOR = 1e-3  # on distances, since a query can equal an example
 EXACT_UP_TO = 10_000  # examples; a scan of this many takes a few milliseconds
 NEAREST = 2048  # the most that FAISS returns on a GPU
 _PROBED_EXAMPLES, _LEAST_PROBES = 6000, 4
 _GPU_SCRATCH = 256 << 20  # bytes; FAISS would reserve up to 1.5 GB beside the towers
 _GPU_LOCK = Lock()
+
+
+def distances_of(squares: Array) -> Array:
+    """The roots of squared distances, and at least FLOOR."""
+    distances: Array = np.sqrt(np.maximum(squares, FLOOR**2))
+    return distances
+
+
+def class_moments(task: Task, centre: Array) -> tuple[Array, Array]:
+    """Each class's (k, d) mean tangent vector, and its examples' (k,) mean squared distance from that."""
+    means, spreads = np.zeros_like(task.text), np.zeros(task.classes)
+    for c in np.flatnonzero(task.counts):
+        tangents = log_map(centre, task.vectors[task.members[c]])
+        means[c], spreads[c] = tangents.mean(axis=0), tangents.var(axis=0).sum()
+    return means, spreads
 
 
 @cache
@@ -51,10 +67,7 @@ class Support:
             self.index = faiss.IndexFlatL2(dim)
             self.index.add(log_map(centre, task.vectors))
             return
-        self.means, self.spreads = np.zeros((task.classes, dim), np.float32), np.zeros(task.classes)
-        for c in np.flatnonzero(task.counts):
-            tangents = log_map(centre, task.vectors[task.members[c]])
-            self.means[c], self.spreads[c] = tangents.mean(axis=0), tangents.var(axis=0).sum()
+        self.means, self.spreads = class_moments(task, centre)
         if self.gpu:
             with _on_gpu():
                 self.index = faiss.index_cpu_to_gpu(_gpu_resources(), 0, faiss.IndexFlatL2(dim))

@@ -8,11 +8,12 @@ import pytest
 from benchmarks import plain_mater
 from benchmarks.datasets import SHOTS, load_sets
 from fewclip.adapters import sphere
+from fewclip.adapters.heads import mater_held_out
 from fewclip.adapters.heads import mater_index as support
 from fewclip.adapters.heads.mater import REDUCTIONS
 from fewclip.adapters.model import Model
 from fewclip.base.errors import FewclipError
-from tests.adapters.tasks import World
+from tests.adapters.tasks import World, accuracy
 
 
 def test_the_frechet_mean_of_an_arc_is_its_mean_angle_and_not_the_euclidean_one():
@@ -60,11 +61,57 @@ def test_a_query_that_is_an_example_gets_its_label():
     assert np.array_equal(Model(task, "mater").head.scores(task.vectors).argmax(axis=1), task.targets)
 
 
-def test_a_left_out_example_scores_as_if_it_had_no_label():
-    task = World().task(3)
-    without = replace(task, vectors=task.vectors[1:], targets=task.targets[1:], unlabelled=task.vectors[:1])
-    held_out = Model(task, "mater").head.held_out(np.array([0]))
-    assert held_out == pytest.approx(plain_mater.scores(without, task.vectors[:1]), abs=1e-5)
+def plain_held_out(task, index, **options):
+    rest = np.arange(len(task.vectors)) != index
+    without = replace(task.subset(rest), unlabelled=task.vectors[~rest])
+    return plain_mater.scores(without, task.vectors[~rest], **options)[0]
+
+
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+def test_a_left_out_example_scores_as_if_it_had_no_label(reduction):
+    task = World().task([3, 2, 5, 3, 3])
+    held_out = Model(task, "mater", {"reduction": reduction}).head.held_out(np.array([0, 6]))
+    plain = [plain_held_out(task, i, reduction=reduction) for i in (0, 6)]
+    assert held_out == pytest.approx(np.array(plain), abs=1e-5)
+
+
+def test_a_large_sets_held_out_scores_are_estimated_closely(monkeypatch):
+    """Each class has several looks, so its distances vary widely."""
+    world = World(30, noise=1.2)
+    vectors, looks = world.photos(70)
+    task, examples = replace(world.task_of(vectors, looks % 6), text=world.text[:6]), np.arange(0, 2100, 7)
+    estimated = Model(task, "mater", {"alpha": 1e-6}).head.held_out(examples)
+    monkeypatch.setattr(mater_held_out, "SAMPLE", len(vectors))
+    exact = Model(task, "mater", {"alpha": 1e-6}).head.held_out(examples)
+    assert 0 < np.abs(estimated - exact).mean() < 0.03 * exact.std(axis=1).mean()
+    assert np.mean(estimated.argmax(axis=1) == exact.argmax(axis=1)) >= 0.99
+
+
+@pytest.mark.parametrize(("noise", "name_noise"), [(4, 0.1), (2.5, 9)], ids=["good names", "useless names"])
+def test_alpha_auto_is_as_good_as_the_better_extreme(noise, name_noise):
+    world = World(10, noise, name_noise)
+    task, test = world.task(8), world.photos(60)
+    extremes = [accuracy(Model(task, "mater", {"alpha": alpha}), *test) for alpha in (0.01, 16)]
+    model = Model(task, "mater", {"alpha": "auto"})
+    assert np.ptp(extremes) > 0.15 and accuracy(model, *test) > max(extremes) - 0.03
+    assert model.head.scores(test[0]) == pytest.approx(
+        plain_mater.scores(task, test[0], *model.head.options), abs=1e-5
+    )
+
+
+def test_alpha_auto_chooses_the_reduction_unless_one_is_given():
+    """One class is a ring about the other, so on average its members lie nearer to that than to each other."""
+    world, rng = World(12, noise=0.8), np.random.default_rng(0)
+    ring = rng.permutation(world.photos(4)[0])
+    middle = sphere.normalise(world.image_cone + rng.normal(0, 0.08, (48, 64))).astype(np.float32)
+    task = replace(world.task_of(np.vstack([ring, middle]), np.arange(96) // 48), text=world.text[[0, 0]])
+    assert Model(task, "mater", {"alpha": "auto"}).head.options.reduction.endswith("-min")
+    given = {"alpha": "auto", "reduction": "inverse-mean"}
+    assert Model(task, "mater", given).head.options.reduction == "inverse-mean"
+
+
+def test_alpha_auto_is_the_papers_setting_with_nothing_to_hold_out():
+    assert Model(World().task(1), "mater", {"alpha": "auto"}).head.options == (2, "inverse-mean")
 
 
 @pytest.fixture(scope="module")
