@@ -1,12 +1,14 @@
 """A small builder of ONNX graphs, and the layers that the image and text graphs share."""
 
+import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
+import xxhash
 from onnx import TensorProto, helper, numpy_helper
 
 from fewclip.base.arrays import Array
@@ -15,6 +17,7 @@ from fewclip.base.arrays import Array
 OPSET, IR_VERSION = 17, 8
 CONTRIB = "com.microsoft"
 TANH_SLOPE, TANH_CUBIC, QUICK_SLOPE = math.sqrt(2 / math.pi), 0.044715, 1.702
+_LEAST_STORED = 16384  # bytes; a smaller array lies inside its graph
 
 Operand = str | Array | float | int | Sequence[int]
 Shape = Sequence[int | str]
@@ -23,7 +26,8 @@ Shape = Sequence[int | str]
 class Graph:
     """Operands are a node's output, an array, a float (float32), or an int or a list of ints (int64)."""
 
-    def __init__(self, prefix: str = "") -> None:
+    def __init__(self, prefix: str = "", opset: int = OPSET) -> None:
+        self.opset = opset
         self.nodes: list[onnx.NodeProto] = []
         self.inputs: list[onnx.ValueInfoProto] = []
         self.outputs: list[onnx.ValueInfoProto] = []
@@ -65,18 +69,29 @@ class Graph:
         return self.op("LayerNormalization", x, gains, zeros, epsilon=epsilon)
 
     def unit(self, x: str) -> str:
+        if self.opset >= 18:  # which made the axes an input
+            return self.op("Div", x, self.op("ReduceL2", x, [-1]))
         return self.op("Div", x, self.op("ReduceL2", x, axes=[-1]))
 
-    def gate(self, x: str, activation: str) -> str:
-        """The factor between 0 and 1 that makes a GELU: gelu(x) = x * gate(x)."""
-        if activation == "quick":
-            return self.op("Sigmoid", self.op("Mul", x, QUICK_SLOPE))
+    def _twice_gate(self, x: str, activation: str) -> str:
         if activation == "erf":
             curve = self.op("Erf", self.op("Div", x, math.sqrt(2)))
         else:
             cubic = self.op("Add", x, self.op("Mul", self.op("Pow", x, 3.0), TANH_CUBIC))
             curve = self.op("Tanh", self.op("Mul", cubic, TANH_SLOPE))
-        return self.op("Mul", self.op("Add", curve, 1.0), 0.5)
+        return self.op("Add", curve, 1.0)
+
+    def gate(self, x: str, activation: str) -> str:
+        """The factor between 0 and 1 that makes a GELU: gelu(x) = x * gate(x)."""
+        if activation == "quick":
+            return self.op("Sigmoid", self.op("Mul", x, QUICK_SLOPE))
+        return self.op("Mul", self._twice_gate(x, activation), 0.5)
+
+    def gelu(self, x: str, activation: str) -> str:
+        """onnxruntime fuses these nodes into one only if it is `x` that is halved, and not the gate."""
+        if activation == "quick":
+            return self.op("Mul", x, self.gate(x, activation))
+        return self.op("Mul", self.op("Mul", x, 0.5), self._twice_gate(x, activation))
 
     def split_heads(self, x: str, heads: int) -> str:
         """(batch, tokens, width) to (batch, heads, tokens, width / heads)."""
@@ -89,36 +104,65 @@ class Graph:
         """Swap the last two axes."""
         return self.op("Transpose", x, perm=[*range(rank - 2), rank - 1, rank - 2])
 
+    def branch(self) -> "Graph":
+        """A copy that can be added to, while this graph stays as it is."""
+        other = Graph()
+        vars(other).update({name: copy.copy(getattr(self, name)) for name in vars(other)})
+        return other
+
+    def prune(self) -> None:
+        """Drop the nodes and constants that no output needs. Add nothing after this."""
+        needed, kept = {output.name for output in self.outputs}, []
+        for node in reversed(self.nodes):
+            if needed.intersection(node.output):
+                needed.update(node.input)
+                kept.append(node)
+        self.nodes = kept[::-1]
+        self.constants = {name: array for name, array in self.constants.items() if name in needed}
+
     def model(self, stored: Mapping[str, TensorProto] | None = None) -> onnx.ModelProto:
         """The finished model. Constants that are not among the `stored` ones lie inside it."""
         tensors = [(stored or {}).get(n) or numpy_helper.from_array(a, n) for n, a in self.constants.items()]
-        opsets = [helper.make_opsetid("", OPSET)]
+        opsets = [helper.make_opsetid("", self.opset)]
         if any(node.domain == CONTRIB for node in self.nodes):
             opsets.append(helper.make_opsetid(CONTRIB, 1))
         graph = helper.make_graph(self.nodes, "fewclip", self.inputs, self.outputs, tensors)
         return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="fewclip")
 
 
-def save_graphs(graphs: Mapping[str, Graph], weights: Path) -> None:
-    """Write each graph beside one file of weights, in which an array that they share lies once."""
-    offsets: dict[int, int] = {}
-    with weights.open("wb") as file:
-        for graph_name, graph in graphs.items():
-            stored = {}
-            for name, array in graph.constants.items():
-                if array.nbytes < 16384:
-                    continue
-                if id(array) not in offsets:
+def _stored_tensor(name: str, array: Array, file_name: str, offset: int) -> TensorProto:
+    tensor = TensorProto(
+        name=name,
+        dims=array.shape,
+        data_type=helper.np_dtype_to_tensor_dtype(array.dtype),
+        data_location=TensorProto.EXTERNAL,
+    )
+    for key, value in {"location": file_name, "offset": offset, "length": array.nbytes}.items():
+        tensor.external_data.add(key=key, value=str(value))
+    return tensor
+
+
+def save_graphs(
+    graphs: Mapping[str, Graph], folder: Path, weights_of: Callable[[str], str]
+) -> dict[str, list[str]]:
+    """Write the graphs under their names, and return the weight files that each one reads.
+
+    A large array is stored once, in the file that `weights_of` names for the first graph that has it.
+    """
+    places: dict[bytes, tuple[str, int]] = {}
+    read = {}
+    for graph_name, graph in graphs.items():
+        stored, files = {}, {}
+        for name, array in graph.constants.items():
+            if array.nbytes < _LEAST_STORED:
+                continue
+            content = array.tobytes()
+            if (key := xxhash.xxh3_128_digest(content)) not in places:
+                with (folder / weights_of(graph_name)).open("ab") as file:
                     file.write(bytes(-file.tell() % 4096))  # page-aligned weights are mapped, not copied
-                    offsets[id(array)] = file.tell()
-                    file.write(array.tobytes())
-                stored[name] = tensor = TensorProto(
-                    name=name,
-                    dims=array.shape,
-                    data_type=helper.np_dtype_to_tensor_dtype(array.dtype),
-                    data_location=TensorProto.EXTERNAL,
-                )
-                place = {"location": weights.name, "offset": offsets[id(array)], "length": array.nbytes}
-                for key, value in place.items():
-                    tensor.external_data.add(key=key, value=str(value))
-            weights.with_name(graph_name).write_bytes(graph.model(stored).SerializeToString())
+                    places[key] = weights_of(graph_name), file.tell()
+                    file.write(content)
+            stored[name], files[places[key][0]] = _stored_tensor(name, array, *places[key]), None
+        (folder / graph_name).write_bytes(graph.model(stored).SerializeToString())
+        read[graph_name] = list(files)
+    return read

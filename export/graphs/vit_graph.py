@@ -1,40 +1,104 @@
 """A ViT image tower as an ONNX graph of standard operators, which every provider runs."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from onnx import TensorProto
 
 from fewclip.base.arrays import Array
 from fewclip.export.graphs.graph import Graph
+from fewclip.export.graphs.image_files import Pooled
 from fewclip.export.graphs.merging import merge_nodes
 from fewclip.export.readers.weights import AttentionPool, Block, Linear, Vit
 from fewclip.runtime.towers.manifest import ImageRules
 
+_END = 2**31 - 1  # of a slice
+
 
 class VitGraph(Graph):
-    """uint8 `pixels` (n, height, width, 3) give unit `vectors` (n, d), in float32 throughout."""
+    """A graph on uint8 `pixels` (n, height, width, 3), in float32 throughout.
 
-    def __init__(self, vit: Vit, rules: ImageRules, merges: dict[int, int]) -> None:
+    `add_tower` or `add_patches` fills it.
+    """
+
+    def __init__(self, vit: Vit, rules: ImageRules) -> None:
         super().__init__()
-        self.stack = vit.stack
+        self.vit, self.stack, self.rules = vit, vit.stack, rules
+        self.tokens: int | None = None  # None where the frame has any size
+        self.sizes: str | None = None  # (n, tokens, 1), once tokens stand for several patches
+
+    def add_tower(self, merges: dict[int, int], pooled_blocks: Sequence[int]) -> list[Pooled]:
+        """Give the output `vectors`, and return the statistics after each of the `pooled_blocks`."""
+        vit, height, width = self.vit, self.rules.height, self.rules.width
         self.tokens = len(vit.positions) + (vit.class_token is not None)
-        self.log_sizes: str | None = None  # (n, 1, 1, tokens), once tokens stand for several patches
-        x, sizes = self.embed(vit, rules), None
+        x = self.embed(self.pixels(height, width), vit.positions.reshape(height // vit.patch, -1, self.width))
+        pooled = []
         for index, block in enumerate(self.stack.blocks):
-            q, k, v = self.queries_keys_values(x, block.qkv)
-            attended = self.attention(q, k, v)
-            if isinstance(vit.head, Linear) and block is self.stack.blocks[-1]:
-                x, attended = (self.op("Slice", value, [0], [1], [1]) for value in (x, attended))
-                self.tokens = 1
-            x = self.op("Add", x, self.project(attended, block.out))
-            if count := merges.get(index):
-                x, sizes = merge_nodes(self, x, k, sizes, self.tokens, count, vit.class_token is not None)
-                self.log_sizes = self.op("Reshape", self.op("Log", sizes), [0, 1, 1, -1])
-                self.tokens -= count
-            x = self.op("Add", x, self.mlp(x, block))
-        x = self.normed(x)
-        x = self.dense(x, vit.head) if isinstance(vit.head, Linear) else self.pool(x, vit.head)
-        dim = len(vit.head.bias if isinstance(vit.head, Linear) else vit.head.down.bias)
+            normed = self.normed(x)
+            if index in pooled_blocks:
+                pooled.append(Pooled(index, self.statistics(normed), 2 * self.width))
+            first_only = isinstance(vit.head, Linear) and block is self.stack.blocks[-1]
+            x = self.block(x, normed, block, merges.get(index, 0), first_only)
+        self.head(self.normed(x))
+        return pooled
+
+    def add_patches(self, layers: Sequence[int]) -> None:
+        """Give the outputs `patches`, the norm's output after each of these blocks, and `vectors`."""
+        pixels, has_class = self.pixels("height", "width"), int(self.vit.class_token is not None)
+        grid = self.op("Div", self.op("Shape", pixels, start=1, end=3), self.vit.patch)
+        x = self.embed(pixels, self.positions(grid))
+        normed = [self.normed(x)]
+        for block in self.stack.blocks[: max(layers)]:
+            x = self.block(x, normed[-1], block)
+            normed.append(self.normed(x))
+        patches, width = self.op("Concat", *(normed[i] for i in layers), axis=2), len(layers) * self.width
+        if has_class:
+            patches = self.op("Slice", patches, [1], [_END], [1])
+        patches = self.op("Reshape", patches, self.op("Concat", [-1], grid, [width], axis=0))
+        self.output("patches", patches, ["images", "rows", "columns", width])
+        if max(layers) == len(self.stack.blocks):
+            self.head(normed[-1])
+        else:
+            self.output("vectors", self.unit(self.statistics(normed[-1])), ["images", 2 * self.width])
+
+    @property
+    def width(self) -> int:
+        return self.stack.width
+
+    def block(self, x: str, normed: str, block: Block, merged: int = 0, first_only: bool = False) -> str:
+        """`merged` tokens go after the attention, or with `first_only` all but the class token."""
+        q, k, v = self.queries_keys_values(normed, block.qkv)
+        if first_only:
+            x, q = (self.op("Slice", value, [0], [1], [1]) for value in (x, q))
+            self.tokens = 1
+        x = self.op("Add", x, self.project(self.attention(q, k, v), block.out))
+        if merged and self.tokens:
+            keep_first = self.vit.class_token is not None
+            x, self.sizes = merge_nodes(self, x, k, self.sizes, self.tokens, merged, keep_first)
+            self.tokens -= merged
+        return self.op("Add", x, self.mlp(self.normed(x), block))
+
+    def head(self, normed: str) -> None:
+        head = self.vit.head
+        if isinstance(head, Linear):
+            x, dim = self.dense(self.op("Slice", normed, [0], [1], [1]), head), len(head.bias)
+        else:
+            x, dim = self.pool(normed, head), len(head.down.bias)
         self.output("vectors", self.unit(self.op("Reshape", x, [-1, dim])), ["images", dim])
+
+    def statistics(self, x: str) -> str:
+        """(n, 2 * width): the mean and the standard deviation. A merged token counts for all its patches."""
+
+        def mean(values: str) -> str:
+            if self.sizes is None:
+                return self.op("ReduceMean", values, axes=[1])
+            total = self.op("MatMul", self.flip(self.sizes, 3), values)
+            return self.op("Div", total, self.op("ReduceSum", self.sizes, [1]))
+
+        centre = mean(x)
+        offsets = self.op("Sub", x, centre)
+        spread = self.op("Sqrt", mean(self.op("Mul", offsets, offsets)))
+        return self.op("Reshape", self.op("Concat", centre, spread, axis=2), [-1, 2 * self.width])
 
     def multiply(self, x: str, weight: Array) -> str:
         return self.op("MatMul", x, weight)
@@ -45,63 +109,92 @@ class VitGraph(Graph):
     def normed(self, x: str) -> str:
         return self.norm(x, self.stack.width, self.stack.epsilon)
 
-    def gelu(self, x: str) -> str:
-        return self.op("Mul", x, self.gate(x, self.stack.activation))
+    def activate(self, x: str) -> str:
+        return self.gelu(x, self.stack.activation)
+
+    def pixels(self, height: int | str, width: int | str) -> str:
+        """TensorRT takes uint8 into a Cast and nowhere else."""
+        pixels = self.input("pixels", ["images", height, width, 3], TensorProto.UINT8)
+        return self.op("Cast", pixels, to=TensorProto.FLOAT)
 
     def embed_patches(self, patches: str, weight: Array, mean: Array, std: Array) -> str:
-        x = self.op("Mul", self.op("Cast", patches, to=TensorProto.FLOAT), 1 / (255 * std))
-        return self.multiply(self.op("Sub", x, mean / std), weight)
+        return self.multiply(self.op("Sub", self.op("Mul", patches, 1 / (255 * std)), mean / std), weight)
 
-    def embed(self, vit: Vit, rules: ImageRules) -> str:
-        side = vit.patch
-        rows, columns = rules.height // side, rules.width // side
-        x = self.input("pixels", ["images", rules.height, rules.width, 3], TensorProto.UINT8)
+    def positions(self, grid: str) -> str:
+        """The trained positions, resized bicubically to a `grid` of rows and columns.
+
+        onnxruntime's bicubic Resize is slow, so it resizes only an identity matrix for each axis.
+        """
+        vit, rows = self.vit, self.rules.height // self.vit.patch
+        trained = vit.trained_positions
+        trained = vit.positions.reshape(rows, -1, self.width) if trained is None else trained
+
+        def resizing(axis: int) -> str:
+            count, wanted = trained.shape[axis], self.op("Slice", grid, [axis], [axis + 1])
+            shape = self.op("Concat", [1, 1], wanted, [count], axis=0)
+            matrix = self.op("Resize", np.eye(count)[None, None], "", "", shape, mode="cubic")
+            return self.op("Reshape", matrix, [-1, count])
+
+        resized = self.op("MatMul", resizing(0), trained.reshape(len(trained), -1))
+        return self.op("MatMul", resizing(1), self.op("Reshape", resized, [0, -1, self.width]))
+
+    def embed(self, x: str, positions: str | Array) -> str:
+        """Pixels and (rows, columns, width) positions give the tokens that enter the first block."""
+        vit, rules, side = self.vit, self.rules, self.vit.patch
         if rules.height % side or rules.width % side:
-            x = self.op("Slice", x, [0, 0], [rows * side, columns * side], [1, 2])
-        x = self.op(
-            "Transpose", self.op("Reshape", x, [0, rows, side, columns, side * 3]), perm=[0, 1, 3, 2, 4]
-        )
-        x = self.op("Reshape", x, [0, rows * columns, side * side * 3])
+            size = self.op("Shape", x, start=1, end=3)
+            x = self.op("Slice", x, [0, 0], self.op("Mul", self.op("Div", size, side), side), [1, 2])
+        for length in (side * 3, side * side * 3):  # cut into columns of patches, and then those into rows
+            x = self.op("Transpose", self.op("Reshape", x, [0, 0, -1, length]), perm=[0, 2, 1, 3])
+        x = self.op("Reshape", x, [0, -1, side * side * 3])
         mean, std = np.tile(rules.mean, side * side), np.tile(rules.std, side * side)
-        x, positions = self.embed_patches(x, vit.embed, mean, std), vit.positions
+        x, positions = (
+            self.embed_patches(x, vit.embed, mean, std),
+            self.op("Reshape", positions, [-1, self.width]),
+        )
         if vit.class_token is not None:
-            x, positions = self.op("Pad", x, [0, 1, 0, 0, 0, 0]), np.vstack([vit.class_token, positions])
+            x = self.op("Pad", x, [0, 1, 0, 0, 0, 0])
+            positions = self.op("Concat", vit.class_token[None], positions, axis=0)
         x = self.op("Add", x, positions)
         return x if vit.entry is None else self.dense(self.normed(x), vit.entry)
+
+    def log_sizes(self, shape: list[int]) -> str:
+        assert self.sizes
+        return self.op("Reshape", self.op("Log", self.sizes), shape)
 
     def attention(self, q: str, k: str, v: str) -> str:
         heads = self.stack.heads
         q, k, v = (self.split_heads(part, heads) for part in (q, k, v))
-        scores = self.op("Mul", self.op("MatMul", q, self.flip(k, 4)), (self.stack.width // heads) ** -0.5)
-        if self.log_sizes:
-            scores = self.op("Add", scores, self.log_sizes)
+        scores = self.op("Mul", self.op("MatMul", q, self.flip(k, 4)), (self.width // heads) ** -0.5)
+        if self.sizes:
+            scores = self.op("Add", scores, self.log_sizes([0, 1, 1, -1]))
         return self.join_heads(self.op("MatMul", self.op("Softmax", scores, axis=-1), v))
 
-    def queries_keys_values(self, x: str, layer: Linear) -> list[str]:
-        return self.multi("Split", 3, self.dense(self.normed(x), layer), axis=2)
+    def queries_keys_values(self, normed: str, layer: Linear) -> list[str]:
+        return self.multi("Split", 3, self.dense(normed, layer), axis=2)
 
     def project(self, x: str, layer: Linear) -> str:
         return self.dense(x, layer)
 
-    def expand(self, x: str, layer: Linear) -> str:
-        return self.dense(self.normed(x), layer)
+    def expand(self, normed: str, layer: Linear) -> str:
+        return self.dense(normed, layer)
 
     def contract(self, x: str, layer: Linear) -> str:
         return self.dense(x, layer)
 
-    def mlp(self, x: str, block: Block | AttentionPool) -> str:
-        return self.contract(self.gelu(self.expand(x, block.up)), block.down)
+    def mlp(self, normed: str, block: Block | AttentionPool) -> str:
+        return self.contract(self.activate(self.expand(normed, block.up)), block.down)
 
     def pool(self, x: str, head: AttentionPool) -> str:
         """Average the tokens first and apply the value matrix after: once a head, not once a token."""
         width, heads = head.scores.shape
         scores = self.flip(self.op("MatMul", x, head.scores), 3)
-        if self.log_sizes:
-            scores = self.op("Add", scores, self.op("Squeeze", self.log_sizes, [1]))
+        if self.sizes:
+            scores = self.op("Add", scores, self.log_sizes([0, 1, -1]))
         means = self.op("Unsqueeze", self.op("MatMul", self.op("Softmax", scores, axis=-1), x), [2])
         values = self.multiply(means, head.value.weight.reshape(width, heads, -1).transpose(1, 0, 2))
         x = self.dense(self.op("Add", self.op("Reshape", values, [0, 1, width]), head.value.bias), head.out)
-        return self.op("Add", x, self.mlp(x, head))
+        return self.op("Add", x, self.mlp(self.normed(x), head))
 
 
 class HalfVitGraph(VitGraph):

@@ -25,8 +25,13 @@ def dense(x: Tensor, layer: Linear) -> Tensor:
 
 
 def run_vit(
-    vit: Vit, images: Tensor, merges: dict[int, int], block_layer: Callable[[Tensor, Linear], Tensor] = dense
+    vit: Vit,
+    images: Tensor,
+    merges: dict[int, int],
+    block_layer: Callable[[Tensor, Linear], Tensor] = dense,
+    after_block: Callable[[Tensor, Tensor], None] = lambda *_: None,
 ) -> Tensor:
+    """Unit vectors. `after_block` gets each block's normed tokens (n, t, width) and their sizes (n, t, 1)."""
     stack = vit.stack
 
     def norm(x: Tensor) -> Tensor:
@@ -55,6 +60,7 @@ def run_vit(
                 x, k.transpose(1, 2).flatten(2), sizes, count, vit.class_token is not None
             )
         x = x + block_layer(gelu(block_layer(norm(x), block.up)), block.down)
+        after_block(norm(x), sizes)
     x, head = norm(x), vit.head
     if not isinstance(head, AttentionPool):
         return functional.normalize(dense(x[:, 0], head), dim=-1)
@@ -62,3 +68,18 @@ def run_vit(
     values = dense(x, head.value).view(*weights.shape, -1)
     x = dense((weights[..., None] * values).sum(dim=1).flatten(1), head.out)
     return functional.normalize(x + dense(gelu(dense(norm(x), head.up)), head.down), dim=-1)
+
+
+def middle_features(
+    vit: Vit, images: Tensor, merges: dict[int, int]
+) -> tuple[Array, dict[int, Array], dict[int, Array]]:
+    """The vectors, and by the number of blocks run, the normed tokens and their mean and deviation."""
+    tokens, pooled = {}, {}
+
+    def watch(x: Tensor, sizes: Tensor) -> None:
+        shares, block = (sizes / sizes.sum(dim=1, keepdim=True)).mT, len(tokens) + 1
+        mean = shares @ x
+        tokens[block] = x.numpy()
+        pooled[block] = torch.cat([mean, (shares @ (x - mean) ** 2).sqrt()], dim=2)[:, 0].numpy()
+
+    return run_vit(vit, images, merges, after_block=watch).numpy(), tokens, pooled

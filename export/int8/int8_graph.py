@@ -19,9 +19,12 @@ _MIDDLE = np.array(128, np.uint8)
 class Int8VitGraph(VitGraph):
     """Takes a rotated ViT."""
 
-    def __init__(self, vit: Vit, rules: ImageRules, merges: dict[int, int], plan: Plan) -> None:
+    def __init__(self, vit: Vit, rules: ImageRules, plan: Plan) -> None:
+        super().__init__(vit, rules)
         self.plan, self.quantised = plan, plan.layers
-        super().__init__(vit, rules, merges)
+
+    def pixels(self, height: int | str, width: int | str) -> str:
+        return self.input("pixels", ["images", height, width, 3], TensorProto.UINT8)
 
     def embed_patches(self, patches: str, weight: Array, mean: Array, std: Array) -> str:
         held, grey = self.plan.embed, ((_MIDDLE / 255 - mean) / std) @ weight
@@ -32,14 +35,14 @@ class Int8VitGraph(VitGraph):
         """What stays in float32 is stored in float16; onnxruntime widens it once, at load."""
         return self.op("MatMul", x, self.op("Cast", weight.astype(np.float16), to=TensorProto.FLOAT))
 
-    def gelu(self, x: str) -> str:
+    def activate(self, x: str) -> str:
         if self.stack.activation == "quick":
             return self.op("QuickGelu", x, alpha=QUICK_SLOPE, domain=CONTRIB)
         return self.op("FastGelu" if self.stack.activation == "tanh" else "Gelu", x, domain=CONTRIB)
 
     def after_norm(self, x: str, layer: Linear, parts: int) -> list[str]:
         """The product of a norm's output, at its constant scale, with each of `parts` column ranges."""
-        codes = self.op("QuantizeLinear", self.normed(x), NORM_STEP, _MIDDLE)
+        codes = self.op("QuantizeLinear", x, NORM_STEP, _MIDDLE)
         held = self.quantised[layer]
         pieces = (np.split(whole, parts, axis=-1) for whole in (held.codes, held.scales, layer.bias))
         return [
@@ -57,7 +60,8 @@ class Int8VitGraph(VitGraph):
             "QuantizeLinear", self.op("Reshape", x, [-1, len(held.codes)]), flat_steps, zeros, axis=0
         )
         product = self.op("MatMulIntegerToFloat", codes, held.codes, 1.0, held.scales, zero, domain=CONTRIB)
-        product = self.op("Reshape", product, [-1, self.tokens, len(layer.bias)])
+        tokens = [self.tokens] if self.tokens else self.op("Shape", x, start=1, end=2)
+        product = self.op("Reshape", product, self.op("Concat", [-1], tokens, [len(layer.bias)], axis=0))
         return self.op("Add", self.op("Mul", product, steps), layer.bias)
 
     def queries_keys_values(self, x: str, layer: Linear) -> list[str]:
@@ -73,7 +77,9 @@ class Int8VitGraph(VitGraph):
         if block.down not in self.plan.halves:
             return super().mlp(x, block)
         halves = self.plan.halves[block.down]
-        return self.op("Add", *(self.contract(self.gelu(self.expand(x, up)), down) for up, down in halves))
+        return self.op(
+            "Add", *(self.contract(self.activate(self.expand(x, up)), down) for up, down in halves)
+        )
 
     def expand(self, x: str, layer: Linear) -> str:
         return self.after_norm(x, layer, 1)[0] if layer in self.quantised else super().expand(x, layer)

@@ -60,4 +60,6 @@ def rotate(vit: Vit) -> Vit:
     if vit.entry is not None:
         return replace(vit, entry=writes(vit.entry))
     token = None if vit.class_token is None else vit.class_token @ stream
-    return replace(vit, embed=vit.embed @ stream, positions=vit.positions @ stream, class_token=token)
+    trained = None if vit.trained_positions is None else vit.trained_positions @ stream
+    embed, positions = vit.embed @ stream, vit.positions @ stream
+    return replace(vit, embed=embed, positions=positions, class_token=token, trained_positions=trained)

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from fewclip.base.errors import FewclipError
-from fewclip.export import export, parity, pipeline
+from fewclip.export import export, parity, pipeline, vit_tower
 from fewclip.export.graphs import text_graph
 from fewclip.export.graphs.merging import merge_tensors
 from fewclip.runtime import Classifier
@@ -35,7 +35,7 @@ FAULTS = {
     "text tower": (pipeline, "read_text", misread(pipeline.read_text), {}),
     "text gradient": (text_graph, "TANH_CUBIC", 0.0, {}),
     r"image tower \(fp32": (pipeline, "read_vit", misread(pipeline.read_vit), {"precision": "fp32"}),
-    r"image tower \(int8": (pipeline, "rotate", scrambled, {}),
+    r"image tower \(int8": (vit_tower, "rotate", scrambled, {}),
     "before merging": (pipeline, "read_vit", misread(pipeline.read_vit), {"precision": "fp16", "fast": True}),
 }
 
@@ -81,7 +81,13 @@ def test_an_export_repeats_exactly_and_reports_its_checks(checkpoint, exported, 
         == towers_of(exported("siglip", "int8")).manifest
     )
     checks = [line.partition(" against")[0] for line in said if "needs" in line]
-    assert checks == ["text tower (fp32)", "text gradient", "image tower (int8)"]
+    assert checks == [
+        "text tower (fp32)",
+        "text gradient",
+        "image tower (int8)",
+        "pooled features (int8)",
+        "patches (int8)",
+    ]
     assert not list(tmp_path.glob("*.partial"))
 
 
