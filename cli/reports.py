@@ -23,9 +23,8 @@ def note_saved(path: Path, classifier: "Classifier") -> None:
 
 def as_data(result: "Report | Explanation") -> dict[str, Any]:
     """Plain values for JSON, without pictures and vectors."""
-    return asdict(
-        result, dict_factory=lambda items: {k: v for k, v in items if k not in ("thumbnail", "vector")}
-    )
+    left_out = ("thumbnail", "vector", "resemblance")
+    return asdict(result, dict_factory=lambda items: {k: v for k, v in items if k not in left_out})
 
 
 def _share(value: float | None) -> str:
@@ -47,15 +46,17 @@ def show_report(report: "Report") -> None:
     else:
         how = "examples, each left out in turn" if report.leave_one_out else "images"
         show(f"accuracy {report.accuracy:.1%} on {report.count} {how}")
-        show(f"calibration error {report.calibration_error:.3f}")
+        show(
+            f"calibration error {report.calibration_error:.3f} "
+            "(the mean gap between stated confidence and the share of right answers; 0 is best)"
+        )
         if report.unknown_rate:
             show(f"called unknown {report.unknown_rate:.1%}")
         if report.reason:
             show(report.reason)
     figures = [(label, c.count, _share(c.recall), _share(c.precision)) for label, c in report.classes.items()]
     _section("By class", ("class", "images", "recall", "precision"), [*figures], None)
-    confused = [(a, b, n) for a, row in report.confusions.items() for b, n in row.items() if a != b]
-    _section("Confusions", ("class", "taken for", "times"), [*sorted(confused, key=lambda row: -row[2])])
+    _section("Confusions", ("class", "taken for", "times"), [*report.main_confusions])
     doubtful = [
         (m.source, m.id or "-", m.label, m.predicted, _share(m.confidence)) for m in report.mislabelled
     ]
@@ -92,7 +93,12 @@ def show_explanation(explanation: "Explanation") -> None:
         "DeFo's queries",
         ("adds", "nearest words", "class", "best example"),
         [
-            (f"{q.contribution:+.2f}", " ".join(q.words), q.label or "-", q.best_examples[0].example.source)
+            (
+                f"{q.contribution:+.2f}",
+                " ".join(q.words) or "-",
+                q.label or "-",
+                q.best_examples[0].example.source,
+            )
             for q in explanation.queries
         ],
     )

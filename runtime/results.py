@@ -72,6 +72,12 @@ class Report:
     calibration_error: float | None = None
     unknown_rate: float | None = None
 
+    @property
+    def main_confusions(self) -> list[tuple[str, str, int]]:
+        """Each (true label, wrong answer, times), the most frequent first."""
+        pairs = [(a, b, n) for a, row in self.confusions.items() for b, n in row.items() if a != b]
+        return sorted(pairs, key=lambda pair: -pair[2])
+
 
 @dataclass(frozen=True)
 class Contribution:
@@ -111,6 +117,8 @@ class Explanation:
     neighbours: tuple[Neighbour, ...]  # nearest first
     queries: tuple[Query, ...]  # the greatest contribution first; empty but for DeFo
     vector: Array = field(repr=False, compare=False)
+    #: (rows, columns) over the image: each part's cosine to the likest part of the nearest example.
+    resemblance: Array | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,7 @@ _MATRIX_CLASSES = 40  # more would be unreadable, and the page would grow with t
 
 def _matrix_labels(report: Report) -> list[str]:
     """The classes of the most frequent confusions, as many as fit, in the report's order."""
-    pairs = [(n, a, b) for a, row in report.confusions.items() for b, n in row.items() if a != b]
-    confused = [label for _, *pair in sorted(pairs, key=lambda found: -found[0]) for label in pair]
+    confused = [label for truth, answer, _ in report.main_confusions for label in (truth, answer)]
     shown = set(list(dict.fromkeys([*confused, *report.classes]))[:_MATRIX_CLASSES])
     return [label for label in report.classes if label in shown]
 

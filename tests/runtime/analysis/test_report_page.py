@@ -67,7 +67,12 @@ def test_the_command_writes_the_figures_and_pictures_of_the_predictions(tiny, sh
     page, expected = Page(tmp_path / "r.html"), confusion_matrix(truths, answers, labels=classifier.labels)
     assert [[int(cell or 0) for cell in row[1:]] for row in page.tables["matrix"][1:]] == expected.tolist()
     recalls = expected.diagonal() / expected.sum(axis=1)
-    assert [row[3] for row in page.tables["classes"][1:]] == [f"{recall:.1%}" for recall in recalls]
+    assert [row[2] for row in page.tables["classes"][1:]] == [f"{recall:.1%}" for recall in recalls]
+    printed = [line.split() for line in done.stdout.lower().splitlines()]
+    for table in ("classes", "confusions"):
+        for row in page.tables[table]:
+            assert " ".join(row).lower().replace("–", "-").split() in printed
+    assert "stated confidence" in page.text and "stated confidence" in done.stdout
     assert f"Accuracy{1 - len(wrong) / 5:.1%}" in page.text
     assert wrong and {image["alt"] for image in page.every("img")} == wrong
     for image in page.every("img"):
