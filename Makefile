@@ -54,5 +54,5 @@ $(VENV)/.user: pyproject.toml
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.user
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[cpu,export,demo,video,dev]"
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[cpu,export,demo,video,codecs,dev]"
 	@touch $@

@@ -8,17 +8,19 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
+from fewclip.base.errors import warn
+
 if TYPE_CHECKING:
     from PIL.ImageCms import ImageCmsTransform
 
 _PREMULTIPLIED = {"RGBa": "RGBA", "La": "LA"}
 
 
-def to_srgb(image: Image.Image) -> Image.Image:
+def to_srgb(image: Image.Image, name: str) -> Image.Image:
     """The RGB picture that a viewer shows. It is `image` itself if nothing has to change."""
     profile = image.info.get("icc_profile")
     base = "CMYK" if image.mode == "CMYK" else "L" if image.mode in ("1", "L", "LA", "La") else "RGB"
-    alpha = None
+    alpha, padded = None, image.format == "BMP"
     if image.mode in _PREMULTIPLIED:
         image = image.convert(_PREMULTIPLIED[image.mode])
     if image.has_transparency_data:
@@ -28,6 +30,11 @@ def to_srgb(image: Image.Image) -> Image.Image:
     image = transform.apply(_convert(image, base)) if transform else _convert(image, "RGB")
     if alpha is None:
         return image
+    if alpha.getbbox() is None:
+        if padded:  # OpenCV and Windows leave the fourth byte of BGRX at 0, and viewers then ignore it.
+            return image
+        if any(low < high for low, high in image.getextrema()):  # type: ignore[misc]
+            warn(f"{name} is transparent all over, and was read as white; save it without its alpha channel")
     page = Image.new("RGB", image.size, "white")
     page.paste(image, mask=alpha)
     return page

@@ -1,9 +1,12 @@
 """Open whatever a caller calls an image as the upright RGB picture that a viewer shows."""
 
 import io
+import math
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import IO, Any, TypeAlias
 
 import numpy as np
@@ -14,9 +17,27 @@ from fewclip.base.errors import FewclipError
 from fewclip.base.forks import Lock
 from fewclip.base.limits import MAX_FILE_BYTES
 from fewclip.runtime.inputs.image_colour import to_srgb
-from fewclip.runtime.inputs.image_formats import check_size, decode, has_wide_colour, narrow
+from fewclip.runtime.inputs.image_depth import Deep, Levels
+from fewclip.runtime.inputs.image_formats import HEADER_BYTES, Size, decode, may_be_deep
+from fewclip.runtime.inputs.image_samples import Decoded, check_size, from_loaded, from_samples, orientation
 
-ImageLike: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | NDArray[np.uint8]
+
+@dataclass(frozen=True)
+class Region:
+    """A box in an image, which is read as an image of its own."""
+
+    image: "ImageLike"
+    box: tuple[float, float, float, float]  # x, y, width and height, as fractions of the upright image
+
+    def edges(self, size: Size) -> tuple[int, int, int, int]:
+        """Left, top, right and bottom in an image of `size`, to the nearest pixel and at least one apart."""
+        x, y, width, height = self.box
+        left, top = min(round(x * size[0]), size[0] - 1), min(round(y * size[1]), size[1] - 1)
+        right, bottom = round((x + width) * size[0]), round((y + height) * size[1])
+        return left, top, max(right, left + 1), max(bottom, top + 1)
+
+
+ImageLike: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any] | Region | Deep
 Images: TypeAlias = ImageLike | Iterable[ImageLike]
 
 _UPRIGHT = {
@@ -38,7 +59,7 @@ def is_image(value: object) -> bool:
     """Whether `value` is meant as one image, rather than as a sequence of them."""
     if isinstance(value, np.ndarray):
         return value.ndim != 4 and value.dtype.kind not in "OUS"
-    return isinstance(value, (str, os.PathLike, Image.Image, *_BYTES))
+    return isinstance(value, (str, os.PathLike, Image.Image, Region, Deep, *_BYTES))
 
 
 def each_image(images: Images) -> Iterable[ImageLike]:
@@ -48,6 +69,11 @@ def each_image(images: Images) -> Iterable[ImageLike]:
 
 def source_name(image: object) -> str:
     """The path as given, or a short phrase. Bytes of a path that are not text come out as escapes."""
+    if isinstance(image, Region):  # as a W3C media fragment
+        percents = ",".join(f"{round(100 * value, 2):g}" for value in image.box)
+        return f"{source_name(image.image)}#xywh=percent:{percents}"
+    if isinstance(image, Deep):
+        return "<frame>"
     if isinstance(image, Image.Image):
         filename = getattr(image, "filename", "")
         return source_name(os.fsdecode(filename)) if filename else "<PIL image>"
@@ -59,16 +85,62 @@ def source_name(image: object) -> str:
     return "<array>" if isinstance(image, np.ndarray) else f"<{type(image).__name__}>"
 
 
-def open_image(image: ImageLike) -> Image.Image:
-    """A loaded RGB image that shares nothing with `image` and carries no metadata."""
+def open_image(image: ImageLike, levels: Levels | None = None, least: Size | None = None) -> Image.Image:
+    """A loaded RGB image that shares nothing with `image` and carries no metadata.
+
+    `levels` are the values of a deep image that become black and white; without them it is judged alone.
+    With `least`, a JPEG may be decoded at a half, a quarter or an eighth, down to that (width, height).
+    """
+    if isinstance(image, Region):
+        return _open_region(image, levels, least)
     name = source_name(image)
+    with _reading(name):
+        decoded = _decode(image, name, least, any_type=levels is not None)
+        return _as_shown(decoded.narrowed(levels, name) if isinstance(decoded, Deep) else decoded, name)
+
+
+def open_deep(image: ImageLike) -> Deep | None:
+    """A deep image's own samples, or None for any other image, which is mostly left unread."""
+    if isinstance(image, Region):
+        if (deep := open_deep(image.image)) is None:
+            return None
+        left, top, right, bottom = image.edges((deep.samples.shape[1], deep.samples.shape[0]))
+        return replace(deep, samples=deep.samples[top:bottom, left:right], alpha=None)
+    name = source_name(image)
+    with _reading(name):
+        if not isinstance(image, np.ndarray | Image.Image | Deep):
+            with _open_file(image, name) as file:
+                if not may_be_deep(file.read(HEADER_BYTES)):
+                    return None
+        decoded = _decode(image, name, None, any_type=False)
+    return decoded if isinstance(decoded, Deep) else None
+
+
+def _open_region(region: Region, levels: Levels | None, least: Size | None) -> Image.Image:
+    if least:
+        least = math.ceil(least[0] / region.box[2]), math.ceil(least[1] / region.box[3])
+    whole = open_image(region.image, levels, least)
+    left, top, right, bottom = region.edges(whole.size)
+    part = Image.new("RGB", (right - left, bottom - top))
+    part.paste(whole, (-left, -top))  # Image.crop would apply Pillow's own, lower limit on pixels
+    return part
+
+
+def _decode(image: object, name: str, least: Size | None, any_type: bool) -> Decoded:
+    if isinstance(image, Deep):
+        return image
+    if isinstance(image, np.ndarray):
+        return _from_array(image, any_type)
+    if isinstance(image, Image.Image):
+        return _from_pillow(image, name)
+    with _open_file(image, name) as file:
+        return decode(file, name, least)
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
     try:
-        if isinstance(image, np.ndarray):
-            return _from_array(image)
-        if isinstance(image, Image.Image):
-            return _from_pillow(image, name)
-        with _open_file(image, name) as file:
-            return _from_file(file, name)
+        yield
     except MemoryError:
         raise FewclipError(f"{name} does not fit in memory", "shrink it first") from None
     except FileNotFoundError:
@@ -87,7 +159,8 @@ def _open_file(source: object, name: str) -> IO[bytes]:
         return io.BytesIO(source)
     if not isinstance(source, str | os.PathLike):
         raise FewclipError(
-            f"got {type(source).__name__} as an image", "pass a path, bytes, a PIL image or a uint8 RGB array"
+            f"got {type(source).__name__} as an image",
+            "pass a path, bytes, a PIL image or an RGB or grey array",
         )
     status = os.stat(source)  # noqa: PTH116 (Path would read "" as the current folder)
     if stat.S_ISDIR(status.st_mode):
@@ -108,18 +181,13 @@ def _check_length(length: int, name: str) -> None:
         )
 
 
-def _from_file(file: IO[bytes], name: str) -> Image.Image:
-    image = decode(file, name)
-    return _as_shown(image, _turn(image))
-
-
-def _from_pillow(image: Image.Image, name: str) -> Image.Image:
+def _from_pillow(image: Image.Image, name: str) -> Decoded:
     check_size(image.size, name)
     with _LAZY_LOAD:
-        # load() drops the low bytes of 16-bit colour, and scrambles some turned or big-endian TIFFs.
+        # Of these formats load() would lose bits, a stated depth or the colour space. So read the file.
         file = getattr(image, "fp", None) if getattr(image, "tile", None) else None
-        if file and (image.format == "TIFF" or has_wide_colour(image)) and image.tell() == 0:
-            return _from_file(file, name)
+        if file and image.format in ("TIFF", "PNG", "PPM", "JPEG2000", "AVIF") and image.tell() == 0:
+            return decode(file, name)
         try:
             image.load()
         except MemoryError:
@@ -129,46 +197,40 @@ def _from_pillow(image: Image.Image, name: str) -> Image.Image:
                 f"{name} is cut short, damaged or already closed",
                 "pass its path, or load() it before closing",
             ) from error
-        turn = _turn(image)
-    narrowed = narrow(image)
-    return _as_shown(image.copy() if narrowed is image else narrowed, turn)
+        orientation(image)  # reads the EXIF, under the lock
+    if isinstance(deep := from_loaded(image), Deep):
+        return deep
+    own = image.copy()
+    own.format = image.format
+    own.getexif()[ExifTags.Base.Orientation] = orientation(image)
+    return own
 
 
-def _turn(image: Image.Image) -> Image.Transpose | None:
-    """What makes a loaded image upright. The TIFF and HEIC decoders turn it and clear the tag themselves."""
-    try:
-        return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except Exception:  # Viewers show a photo with broken EXIF as it is stored.
-        return None
-
-
-def _as_shown(image: Image.Image, turn: Image.Transpose | None) -> Image.Image:
-    image = to_srgb(image)
+def _as_shown(image: Image.Image, name: str) -> Image.Image:
+    turn = _UPRIGHT.get(orientation(image))
+    image = to_srgb(image, name)
     if turn is not None:
         image = image.transpose(turn)
-    elif image.format:  # drop the decoder and its file without copying the pixels, which may take 800 MB
-        image, decoded = Image.new(image.mode, image.size, None), image
-        image.im = decoded.im
+    elif image.format not in (None, "JPEG"):  # Drop the decoder. A JPEG keeps none, and may take 800 MB.
+        image = image.copy()
     image.info = {}  # Or opening the result again would turn and convert it twice.
     return image
 
 
-def _from_array(array: NDArray[Any]) -> Image.Image:
-    if array.ndim != 3 or array.shape[2] != 3:
+def _from_array(array: NDArray[Any], any_type: bool) -> Decoded:
+    """Only a range can say what the values of other types than uint8 and uint16 mean."""
+    if array.ndim not in (2, 3) or array.shape[2:] not in ((), (1,), (3,)):
         raise FewclipError(
-            f"got an array of shape {array.shape}, expected (height, width, 3) in RGB", f"{_shape_fix(array)}"
+            f"got an array of shape {array.shape}, expected (height, width, 3) in RGB or (height, width)",
+            _shape_fix(array),
         )
     check_size((array.shape[1], array.shape[0]), "<array>")
-    if array.dtype != np.uint8:
-        raise FewclipError(
-            f"got an array of {array.dtype}, expected uint8 from 0 to 255", f"{_type_fix(array)}"
-        )
-    return Image.fromarray(array)
+    if not (array.dtype.kind == "u" and array.itemsize <= 2 or any_type and array.dtype.kind in "iuf"):
+        raise FewclipError(f"got an array of {array.dtype}, expected uint8 or uint16", _type_fix(array))
+    return from_samples(array)
 
 
 def _shape_fix(array: NDArray[Any]) -> str:
-    if array.ndim == 2 or (array.ndim == 3 and array.shape[2] == 1):
-        return "for grey, pass np.dstack([array] * 3)"
     if array.ndim == 3 and array.shape[2] == 4:
         return "for RGBA, pass PIL.Image.fromarray(array)"
     if array.ndim == 3 and array.shape[0] in (1, 3, 4):
@@ -182,9 +244,9 @@ def _type_fix(array: NDArray[Any]) -> str:
     if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
         return "pass finite pixel values as uint8"
     if array.min() < 0:
-        return "it has negative values, so pass the pixels from before they were normalised"
+        return "it has negative values, so pass the pixels from before they were normalised, or give a range"
     if array.dtype.kind in "bf" and array.max() <= 1:
         return 'pass (array * 255).round().astype("uint8")'
     if array.max() <= 255:
         return 'pass array.astype("uint8")'
-    return 'pass (array / white * 255).round().astype("uint8"), where white is the full scale, such as 4095'
+    return 'pass array.astype("uint16"), or give the classifier a range, such as range=(0, 4095)'

@@ -38,6 +38,36 @@ def parse_labels(
     return classes
 
 
+def lookalike_labels(new: Iterable[str], known: Iterable[str]) -> list[tuple[str, str]]:
+    """Pairs of a `new` label that is not `known`, and the known one that it seems to be, spelt differently.
+
+    They differ only in case, accents, spaces and punctuation between words, a plural or a leading number.
+    """
+    exact = dict.fromkeys(known)
+    spellings = {key: label for label in reversed(exact) for key in _spellings(label)}
+    pairs = []
+    for label in dict.fromkeys(new):
+        others = (spellings[key] for key in _spellings(label) if key in spellings)
+        # "1 euro" and "2 euro" are two classes, though both would be "euro" without their numbers.
+        other = next((o for o in others if len({*_numbers(o), *_numbers(label)}) < 2), None)
+        if other and label not in exact:
+            pairs.append((label, other))
+    return pairs
+
+
+def _numbers(label: str) -> list[int]:
+    return [int(number) for number in re.findall(r"^\d+", label)]
+
+
+def _spellings(label: str) -> list[str]:
+    """Keys that two spellings of one label share. Signs at its end stay, as in A+ and A-."""
+    text = re.sub("[\u0300-\u036f\u200b-\u200f\ufeff]", "", unicodedata.normalize("NFKD", label).casefold())
+    text = re.sub(r"^\d+[\s_.:)-]+(?=[^\W\d])", "", text)
+    text = re.sub(r"(?<=[^\W\d])[\s_.'’-]+(?=\w)|(?<=\d)[\s_-]+(?=[^\W\d])", "", text)
+    singulars = (re.sub(plural, end, text) for plural, end in (("s$", ""), ("es$", ""), ("ies$", "y")))
+    return [text, *(singular for singular in singulars if singular != text and len(singular) > 2)]
+
+
 def check_templates(templates: Sequence[str]) -> tuple[str, ...]:
     """The templates, cleaned and without repeats. Each has `{}` where the name goes."""
     checked: dict[str, None] = {}

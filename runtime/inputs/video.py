@@ -1,5 +1,6 @@
 """Frames from a video file, a camera or a stream, upright and in RGB, decoded by FFmpeg through PyAV."""
 
+import io
 import queue
 import re
 import sys
@@ -12,9 +13,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError, needs
+from fewclip.runtime.inputs.image_depth import Deep
 
 with needs("video"):
     import av
@@ -36,7 +39,38 @@ class Frame:
 
     def pixels(self) -> Array:
         """What a player shows, as uint8 (height, width, 3)."""
-        pixels = self.decoded.to_ndarray(format="rgb24", width=round(self.decoded.width * self.pixel_aspect))
+        return self._upright(self.decoded.to_ndarray(format="rgb24", width=self._width))
+
+    def image(self) -> Array | Deep:
+        """What to classify: `pixels`, or the samples of a deep grey or RGB frame, for the bundle's range."""
+        layout = self.decoded.format
+        grey = layout.name.startswith(("gray", "ya"))
+        bits = 16 if layout.is_bayer and "16" in layout.name else layout.components[0].bits
+        if bits <= 8 or not (grey or layout.is_rgb):
+            return self.pixels()
+        if re.search("f16|f32", layout.name):
+            floats = self.decoded.to_ndarray(format="grayf32le" if grey else "gbrpf32le", width=self._width)
+            return Deep(self._upright(floats), 1)
+        wide = self.decoded.to_ndarray(format="gray16le" if grey else "rgb48le", width=self._width)
+        bits = min(bits, 16)
+        return Deep(self._upright(wide >> (16 - bits)), 2**bits - 1)  # FFmpeg has shifted them up
+
+    def as_file(self) -> tuple[str, bytes]:
+        """A file's suffix and content, which is read as the same samples."""
+        image, file = self.image(), io.BytesIO()
+        if isinstance(image, Deep):
+            import tifffile
+
+            tifffile.imwrite(file, image.samples, compression="zlib")
+            return ".tif", file.getvalue()
+        Image.fromarray(image).save(file, "PNG", compress_level=1)
+        return ".png", file.getvalue()
+
+    @property
+    def _width(self) -> int:
+        return round(self.decoded.width * self.pixel_aspect)
+
+    def _upright(self, pixels: Array) -> Array:
         # `frame.side_data` makes a reference cycle, in which hundreds of frames wait for the collector.
         matrix = SideDataContainer(self.decoded).get("DISPLAYMATRIX")  # type: ignore[call-arg]
         if matrix is None:

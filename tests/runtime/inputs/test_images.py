@@ -376,7 +376,6 @@ def test_a_closed_pillow_image_is_named(tmp_path):
 @pytest.mark.parametrize(
     ("value", "fix"),
     [
-        (GREY, "dstack"),
         (RGB.transpose(2, 0, 1), r"transpose\(1, 2, 0\)"),
         (np.dstack([RGB, GREY]), "fromarray"),
         (RGB.ravel(), "tobytes"),
@@ -385,7 +384,7 @@ def test_a_closed_pillow_image_is_named(tmp_path):
         (RGB / 255, r"array \* 255"),
         (RGB.astype(int), r"array\.astype"),
         (RGB / 127.5 - 1, "normalised"),
-        (RGB.astype(np.uint16) * 16, "full scale"),
+        (RGB.astype(int) * 16, "give the classifier a range"),
         (RGB * np.nan, "finite"),
         (None, "pass a path"),
     ],
@@ -420,7 +419,13 @@ def test_a_jpeg_loads_no_other_decoder(tmp_path):
     result = run_python("open_image(sys.argv[1]); print(*sys.modules)", tmp_path / "a.jpg")
     loaded = set(result.stdout.split())
     assert "PIL.JpegImagePlugin" in loaded
-    assert not loaded & {"pi_heif", "PIL.AvifImagePlugin", "PIL.EpsImagePlugin", "PIL.ImageCms"}
+    assert not loaded & {
+        "pillow_heif",
+        "tifffile",
+        "PIL.AvifImagePlugin",
+        "PIL.EpsImagePlugin",
+        "PIL.ImageCms",
+    }
 
 
 @linux_only

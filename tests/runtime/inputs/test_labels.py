@@ -11,6 +11,7 @@ from fewclip.base.errors import FewclipError, FewclipWarning
 from fewclip.runtime.inputs.labels import (
     check_templates,
     clean_label,
+    lookalike_labels,
     parse_labels,
     read_labels,
     read_templates,
@@ -185,3 +186,40 @@ def test_a_huge_file_is_refused_without_reading_it_all(saved):
     command = [sys.executable, "-c", code, path]
     result = subprocess.run(command, capture_output=True, text=True, timeout=60, env=environment)
     assert f"FewclipError: {path} is past the limit of {limits.MAX_LIST_FILE_BYTES:,} bytes" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("Cat", "cat"),
+        ("cats", "cat"),
+        ("Boxes", "box"),
+        ("batteries", "battery"),
+        ("0 cat", "cat"),
+        ("001.Sea_Lion", "sea lion"),
+        ("sea-lion", "SeaLion"),
+        ("cafe", "café"),
+        ("ＯＫ", "ok"),
+        ("class_1", "Class 1"),
+    ],
+)
+def test_one_class_spelt_in_two_ways_is_noticed(one, other):
+    assert lookalike_labels([one, "dog", "eel"], ["dog", other]) == [(one, other)]
+    assert lookalike_labels([other], [one]) == [(other, one)]
+    assert lookalike_labels([one], [one, other]) == []
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("A+", "A-"),
+        ("1 euro", "2 euro"),
+        ("1.5 mm", "15 mm"),
+        ("<5", ">5"),
+        ("XS", "X"),
+        ("かき", "かぎ"),
+        ("1", "2"),
+    ],
+)
+def test_classes_that_differ_are_left_alone(one, other):
+    assert lookalike_labels([one], [other]) == []
