@@ -4,11 +4,13 @@ import contextlib
 import math
 import os
 import sys
+from collections.abc import Mapping
 from importlib import metadata
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError, first_line, needs, warn
 
 # onnxruntime reads this once, when it is first imported.
@@ -115,9 +117,18 @@ def session_options(threads: int) -> Any:
 
 
 def open_session(
-    graph: Path, device: str, threads: int, *, tensorrt: dict[str, Any] | None = None, prepack: bool = True
+    graph: Path,
+    device: str,
+    threads: int,
+    *,
+    tensorrt: dict[str, Any] | None = None,
+    prepack: bool = True,
+    weights: Mapping[str, Array] | None = None,
 ) -> tuple[Any, str]:
-    """A session and the device that it runs on. Only "auto" may fall back to the CPU, and it says so."""
+    """A session and the device that it runs on. Only "auto" may fall back to the CPU, and it says so.
+
+    `weights` take the place of the graph's initializers of those names, and are not copied.
+    """
     if device == "auto":
         try:
             return open_session(graph, "cuda", threads, prepack=prepack)
@@ -127,6 +138,9 @@ def open_session(
     ort = onnxruntime()
     options = session_options(threads)
     options.add_session_config_entry("session.disable_prepacking", str(int(not prepack)))
+    lent = {name: ort.OrtValue.ortvalue_from_numpy(array) for name, array in (weights or {}).items()}
+    for name, value in lent.items():
+        options.add_initializer(name, value)
     providers: list[Any] = [PROVIDERS["cpu"]]
     if device != "cpu":
         if hasattr(ort, "preload_dlls"):  # finds the CUDA libraries that pip installed; new in 1.21
@@ -143,6 +157,7 @@ def open_session(
             f"cannot load {graph} on device {device} ({first_line(error)})", f"{remedy}"
         ) from error
     session.disable_fallback()
+    session.lent_weights = weights, lent  # onnxruntime keeps only their addresses
     if PROVIDERS[device] not in session.get_providers():
         raise DeviceError(
             f"device {device} did not load, most likely for a missing driver or library", f"{remedy}"

@@ -14,6 +14,7 @@ from fewclip.adapters.sphere import squared_distances
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError
 from fewclip.runtime.engines import sessions
+from fewclip.runtime.engines.mapped_weights import MappedWeights
 from fewclip.runtime.engines.shared_session import SharedSession
 from fewclip.runtime.towers.manifest import (
     GRADIENT_GRAPH,
@@ -24,7 +25,7 @@ from fewclip.runtime.towers.manifest import (
     TextRules,
 )
 
-_CHUNK = 4  # texts a call: enough to fill the cores, and the gradient's activations stay near 300 MB
+_TOKENS_A_CALL = 256  # enough to fill the cores, and the gradient's activations stay near 300 MB
 _WORDS_AT_ONCE = 4096
 
 
@@ -62,10 +63,15 @@ class TextTower:
         self._forward = SharedSession(partial(self._open, TEXT_GRAPH), threads)
         self._backward = SharedSession(partial(self._open, GRADIENT_GRAPH), threads)
 
+    @cached_property
+    def _weights(self) -> MappedWeights:
+        return MappedWeights(self._checked(TEXT_WEIGHTS) / TEXT_WEIGHTS)
+
     def _open(self, graph: str, threads: int) -> Any:
         # Unpacked weights stay mapped from the one file that both graphs share.
         path = self._checked(graph, TEXT_WEIGHTS) / graph
-        return sessions.open_session(path, self._device, threads, prepack=False)[0]
+        weights = self._weights.arrays_of(path) if self._device == "cpu" else None
+        return sessions.open_session(path, self._device, threads, prepack=False, weights=weights)[0]
 
     def tokenize(self, text: str) -> list[int]:
         """The ids of the cleaned text, cut to the context."""
@@ -90,15 +96,17 @@ class TextTower:
     def _chunks(self, queries: Sequence[Array]) -> Iterator[tuple[slice, dict[str, Array]]]:
         rules = self._rules
         start, end, pad = (self._look_up(ids) for ids in (rules.start_ids, [rules.end_id], [rules.pad_id]))
-        for first in range(0, len(queries), _CHUNK):
-            framed = [np.concatenate([start, query, end]) for query in queries[first : first + _CHUNK]]
+        longest = len(start) + max(map(len, queries), default=0) + 1 if rules.causal else rules.context
+        count = max(1, _TOKENS_A_CALL // longest)
+        for first in range(0, len(queries), count):
+            framed = [np.concatenate([start, query, end]) for query in queries[first : first + count]]
             # Without a causal mask every pad is attended to, so their number is part of the meaning.
             length = max(map(len, framed)) if rules.causal else rules.context
             padded = [np.concatenate([f, pad.repeat(length - len(f), axis=0)]) for f in framed]
             at_end = rules.causal or rules.pooled_at_end
             position = np.array([len(f) - 1 if at_end else length - 1 for f in framed], np.int64)
             yield (
-                slice(first, first + _CHUNK),
+                slice(first, first + count),
                 {"embeddings": np.stack(padded, dtype=np.float32), "position": position},
             )
 
@@ -106,15 +114,16 @@ class TextTower:
         with shared.use() as session:
             output: Array = sessions.run(session, **inputs)
         if not np.isfinite(output).all():
-            raise FewclipError("the text tower returned NaN", "use device cpu, or a lower rate for defo")
+            raise FewclipError("the text tower returned NaN", "use device cpu, or a lower option rate")
         return output
 
     def forward(self, queries: Sequence[Array], tick: Callable[[int], None] = lambda _: None) -> Array:
         """(n, d) unit vectors. `tick` hears how many queries each call has done."""
         vectors = []
-        for _, inputs in self._chunks(queries):
-            vectors.append(self._run(self._forward, **inputs))
-            tick(len(vectors[-1]))
+        with self._forward.use(), self._weights.passing_through():
+            for _, inputs in self._chunks(queries):
+                vectors.append(self._run(self._forward, **inputs))
+                tick(len(vectors[-1]))
         return np.concatenate(vectors)
 
     def backward(
