@@ -13,14 +13,13 @@ from fewclip.base.errors import warn
 from fewclip.export import parity
 from fewclip.export.background import BACKGROUND_PROMPTS
 from fewclip.export.graphs.graph import save_graphs
-from fewclip.export.graphs.image_files import ImageEntries, reference_vector, run_graph
+from fewclip.export.graphs.image_files import ImageEntries
 from fewclip.export.graphs.text_graph import gradient_graph, text_graph
-from fewclip.export.graphs.traced import write_traced
-from fewclip.export.graphs.vit_torch import normalised
 from fewclip.export.probes import probe_images
 from fewclip.export.readers.checkpoint import Checkpoint, open_checkpoint
 from fewclip.export.readers.structure import gelu_kind
 from fewclip.export.readers.weights import read_text, read_vit
+from fewclip.export.traced_tower import write_traced
 from fewclip.export.vit_tower import write_vit
 from fewclip.runtime.engines import sessions
 from fewclip.runtime.storage import folder_store
@@ -57,12 +56,7 @@ def _write_image(
     probes = np.concatenate([probes, reference_pixels(rules)[None]])
     if vit := read_vit(checkpoint.model):
         return precision, write_vit(checkpoint, vit, precision, fast, folder, probes, say)
-    precision = write_traced(checkpoint.model.visual, rules, precision, folder, probes, say)
-    theirs = checkpoint.model.encode_image(normalised(probes, rules), normalize=True).numpy()
-    parity.compare(
-        "image tower", precision, run_graph(folder / names.IMAGE_GRAPH, probes)["vectors"], theirs, say
-    )
-    return precision, ImageEntries(theirs.shape[1], reference_vector(folder / names.IMAGE_GRAPH, rules))
+    return write_traced(checkpoint, precision, folder, probes, say)
 
 
 def _space(checkpoint: Checkpoint, fast: bool) -> str:
