@@ -8,3 +8,5 @@ MAX_EXAMPLES = 1_000_000
 MAX_TEMPLATES = 1_000
 MAX_NAMES = 100  # For one class.
 MAX_LIST_FILE_BYTES = 2**24  # A labels file or a templates file.
+MAX_BOXES = 1_000  # In one image.
+MAX_SUGGESTIONS = 1_000  # Photos to label next, at a time.

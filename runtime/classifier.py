@@ -2,8 +2,8 @@
 
 import contextlib
 import copy
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
 from typing import Any, overload
 
 import numpy as np
@@ -12,29 +12,20 @@ from numpy.typing import ArrayLike
 from fewclip.adapters.heads.registry import check_options
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError
-from fewclip.runtime.analysis import evaluation, explanation
+from fewclip.runtime.analysis import explanation, scoring
 from fewclip.runtime.encoder import Encoder, PathLike, towers_of
-from fewclip.runtime.inputs.folders import expand_folders
-from fewclip.runtime.inputs.images import ImageLike, Images, each_image, is_image, open_image
+from fewclip.runtime.inputs.images import ImageLike, Images, each_image, is_image
 from fewclip.runtime.inputs.labels import clean_label
-from fewclip.runtime.keeper import Keeper, edit_keeper, load_keeper
-from fewclip.runtime.learning.copies import warn_of_copies
+from fewclip.runtime.keeper import Keeper, edit_keeper, load_keeper, read_stored
+from fewclip.runtime.learning import answering, joining, teaching
 from fewclip.runtime.learning.fitted import Fitted, restore_fitted
-from fewclip.runtime.learning.gathering import (
-    Labels,
-    check_vectors,
-    encode_images,
-    gather_images,
-    gather_vectors,
-)
-from fewclip.runtime.learning.naming import ClassNames, declaring, with_text
+from fewclip.runtime.learning.gathering import Labels, check_vectors, gather_vectors
+from fewclip.runtime.learning.naming import ClassNames, declaring, warn_of_lookalikes, with_text
 from fewclip.runtime.learning.settings import check_reject, check_settings
-from fewclip.runtime.learning.state import Batch, State
-from fewclip.runtime.learning.training import trained, views_wanted
+from fewclip.runtime.learning.state import State
 from fewclip.runtime.progress import Progress
 from fewclip.runtime.results import Example, Explanation, MapPoint, Prediction, Report
-from fewclip.runtime.towers import preprocess
-from fewclip.runtime.towers.image_tower import Reading
+from fewclip.runtime.towers.towers import Towers
 
 
 class Classifier:
@@ -51,12 +42,14 @@ class Classifier:
         reject: float | None = None,
         seed: int = 0,
         crop: Sequence[float] | None = None,
+        depth: int | str | None = None,
+        range: Sequence[float] | None = None,
+        views: bool = False,
     ) -> None:
-        settings = check_settings(templates, adapter, options, reject, seed, crop)
+        settings = check_settings(templates, adapter, options, reject, seed, crop, depth, range, views)
         encoder = encoder if isinstance(encoder, Encoder) else Encoder(encoder)
-        towers, empty = towers_of(encoder), np.zeros((0, encoder.dim), np.float32)
-        state = with_text(towers, declaring(towers, State(settings, empty, empty), labels), None)
-        self._keeper = Keeper(encoder, Fitted(towers, state), restore_fitted)
+        state = teaching.first_state(towers_of(encoder), settings, labels)
+        self._keeper = Keeper(encoder, Fitted(towers_of(encoder), state), restore_fitted)
 
     def __copy__(self) -> "Classifier":
         return classifier_around(copy.copy(self._keeper), type(self))
@@ -65,9 +58,20 @@ class Classifier:
     def _state(self) -> State:
         return self._keeper.fitted.state
 
-    def _swap(self, state: State) -> None:
-        """The last step of every change: fit a model to the new state, and put it in the old one's place."""
-        self._keeper.fitted = Fitted(self._keeper.towers, state).ready()
+    def _change(self, step: Callable[[Towers, State], State], progress: Progress | None = None) -> State:
+        """Make the next state, name its new classes, fit it, and swap. Returns the state before."""
+        with self._keeper.changing:
+            whole, old = self._keeper.towers, self._state
+            if (state := step(whole, old)) is not old:
+                state = with_text(whole.cut(state.cut), state, progress)
+                self._keeper.fitted = self._keeper.fitted.followed_by(whole, state)
+        return old
+
+    def _add(self, step: Callable[[Towers, State], State], progress: Progress | None = None) -> list[str]:
+        """A change that appends examples. Returns their ids."""
+        with self._keeper.changing:
+            old = self._change(step, progress)
+            return [example.id for example in self._state.examples[len(old.examples) :]]
 
     @property
     def encoder(self) -> Encoder:
@@ -83,6 +87,26 @@ class Classifier:
     def examples(self) -> list[Example]:
         """The photos that were taught, in the order in which they came."""
         return list(self._state.examples)
+
+    @property
+    def names(self) -> dict[str, tuple[str, ...]]:
+        """For each label, the names that the text tower has read. A class known by its photos has none."""
+        return {c.label: () if c.text is None else c.names for c in self._state.classes}
+
+    @property
+    def vectors(self) -> Array:
+        """A row for each example, as `encode` gives it; the vectors alone if one was taught so."""
+        return self._state.features.rows()
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The constructor's keywords. `range` is the one in use, even if it was taken from the examples."""
+        return asdict(self._state.settings) | {"range": self._state.levels}
+
+    @property
+    def depth(self) -> int | None:
+        """The number of the tower's blocks that run. An encoder of format 1 does not say."""
+        return self._keeper.fitted.towers.depth
 
     @property
     def adapter(self) -> str:
@@ -104,25 +128,6 @@ class Classifier:
         """An example's small JPEG, if there is one."""
         return self._state.thumbnail(example_id)
 
-    def _encode(
-        self, images: Sequence[ImageLike], labels: Sequence[str], progress: Progress | None, **how: Any
-    ) -> Batch:
-        settings = self._state.settings
-        reading = Reading(settings.crop, seed=settings.seed, **how)
-        return encode_images(self._keeper.towers, images, labels, reading, progress)
-
-    def _fit(self, batch: Batch | None, unlabelled: Array | None, progress: Progress | None) -> "Classifier":
-        with self._keeper.changing:
-            towers, state = self._keeper.towers, self._state
-            if batch is not None:
-                state = state.emptied().adding(batch, state.classes)
-                warn_of_copies(state, 0)
-            if unlabelled is not None:
-                state = replace(state, unlabelled=unlabelled)
-            state = with_text(towers, state, progress)
-            self._swap(trained(towers, state, batch.views if batch else None, progress))
-        return self
-
     def fit(
         self,
         images: Images | None = None,
@@ -135,16 +140,8 @@ class Classifier:
 
         Without `images` the examples stay, and so do the unlabelled vectors without `unlabelled`.
         """
-        batch, extra = None, None
-        loose = None if unlabelled is None else list(expand_folders(each_image(unlabelled)))
-        if images is not None or labels is not None:
-            emptied = self._state.emptied()
-            found, truths = gather_images(images, labels, emptied)
-            views = views_wanted(self._keeper.towers, emptied, truths)
-            batch = self._encode(found, truths, progress, thumbnail=True, views=views)
-        if loose is not None:
-            extra = self._encode(loose, [], progress).vectors
-        return self._fit(batch, extra, progress)
+        self._change(lambda whole, old: teaching.fit_images(whole, old, images, labels, unlabelled, progress))
+        return self
 
     def fit_embeddings(
         self,
@@ -154,71 +151,108 @@ class Classifier:
         unlabelled: ArrayLike | None = None,
         progress: Progress | None = None,
     ) -> "Classifier":
-        """As `fit`, from (n, d) vectors."""
-        batch, dim = None, self.encoder.dim
-        extra = None if unlabelled is None else check_vectors(unlabelled, dim)
-        if vectors is not None or labels is not None:
-            batch = gather_vectors(vectors, labels, dim, self._state.emptied())
-        return self._fit(batch, extra, progress)
-
-    def _add(self, batch: Batch, progress: Progress | None) -> list[str]:
-        with self._keeper.changing:
-            old = self._state
-            state = old.adding(batch)
-            warn_of_copies(state, len(old.examples))
-            self._swap(with_text(self._keeper.towers, state, progress))
-        return [example.id for example in state.examples[len(old.examples) :]]
+        """As `fit`, from (n, d) vectors or (n, D) features."""
+        self._change(
+            lambda whole, old: teaching.fit_vectors(whole, old, vectors, labels, unlabelled, progress)
+        )
+        return self
 
     def add(
         self, images: Images, label: Labels | None = None, *, progress: Progress | None = None
     ) -> list[str]:
         """Learn more examples at once, under one label or a label each, and return their ids."""
-        found, labels = gather_images(images, label, self._state)
-        return self._add(self._encode(found, labels, progress, thumbnail=True), progress)
+        return self._add(
+            lambda whole, old: teaching.add_images(whole, old, images, label, progress), progress
+        )
 
     def add_embeddings(self, vectors: ArrayLike, label: Labels) -> list[str]:
-        """As `add`, from (n, d) vectors."""
-        return self._add(gather_vectors(vectors, label, self.encoder.dim, self._state), None)
+        """As `add`, from (n, d) vectors or (n, D) features."""
+        return self._add(
+            lambda whole, old: teaching.add_batch(old, gather_vectors(vectors, label, whole, old))
+        )
 
     def declare(self, labels: ClassNames) -> None:
         """Add classes by name, or give existing ones new names. Declared classes stay without photos."""
-        with self._keeper.changing:
-            state = declaring(self._keeper.towers, self._state, labels)
-            self._swap(with_text(self._keeper.towers, state, None))
+        self._change(lambda whole, old: declaring(whole.cut(old.cut), old, labels))
 
     def remove(self, ids: str | Iterable[str] | None = None, *, label: str | None = None) -> None:
         """Forget examples by id, or a whole class."""
-        with self._keeper.changing:
-            if ids is not None and label is None:
-                many = isinstance(ids, Iterable) and not isinstance(ids, str)
-                self._swap(self._state.without_ids(set(ids if many else [ids])))  # type: ignore[list-item]
-            elif label is not None and ids is None:
-                self._swap(self._state.without_label(clean_label(label)))
-            else:
-                raise FewclipError("remove takes example ids or a label", "give exactly one of the two")
+        if ids is not None and label is None:
+            many = isinstance(ids, Iterable) and not isinstance(ids, str)
+            self._change(lambda _, old: old.without_ids(set(ids if many else [ids])))  # type: ignore[list-item]
+        elif label is not None and ids is None:
+            self._change(lambda _, old: old.without_label(clean_label(label)))
+        else:
+            raise FewclipError("remove takes example ids or a label", "give exactly one of the two")
 
     def rename(self, old: str, new: str) -> None:
         """Change a label. The class keeps its names and its text vector, so no answer changes."""
         with self._keeper.changing:
             state = self._state.renaming(clean_label(old), clean_label(new))
+            warn_of_lookalikes(state, self.labels)
             self._keeper.fitted = self._keeper.fitted.reworded(state)
+
+    def relabel(
+        self, examples: joining.ExampleKeys | None = None, to: str | None = None, *, label: str | None = None
+    ) -> None:
+        """Move examples, by id or path, `to` another class; or join the whole class `label` with that one."""
+        if to is None or (examples is None) == (label is None):
+            raise FewclipError(
+                "relabel takes examples or a label, and the class to move them to", "give both"
+            )
+        self._change(lambda _, old: joining.relabelled(old, examples, label, clean_label(to)))
+
+    def merge(self, other: "Classifier | PathLike") -> list[str]:
+        """Take on the classes and examples of another classifier, or of a bundle, and return the new ids.
+
+        The settings stay, and so does whatever was removed or relabelled here.
+        """
+        if isinstance(other, Classifier):
+            theirs = joining.moved_to(self._keeper.towers, other._keeper.fitted)
+        else:
+            theirs = read_stored(other, self._keeper.towers, restore_fitted).state
+        return self._add(lambda whole, old: joining.merged(whole, old, theirs))
+
+    def update(self, state: PathLike) -> list[str]:
+        """Become a newer bundle, given by its state file alone, but keep the examples learned only here.
+
+        Returns their ids.
+        """
+        newer = read_stored(state, self._keeper.towers, restore_fitted).state
+        with self._keeper.changing:
+            self._change(lambda whole, old: joining.updated(whole, old, newer))
+            return [example.id for example in self._state.examples[len(newer.examples) :]]
 
     def with_adapter(
         self, adapter: str, options: Mapping[str, Any] | None = None, *, progress: Progress | None = None
     ) -> "Classifier":
         """Another classifier on the same classes and examples."""
-        state = self._state
-        settings = replace(state.settings, adapter=adapter, options=check_options(adapter, options))
-        other = copy.copy(self)
-        other._keeper.fitted = Fitted(self._keeper.towers, replace(state, settings=settings, learned=None))
-        return other._fit(None, None, progress)
+        other, checked = copy.copy(self), check_options(adapter, options)
+        other._change(lambda whole, old: teaching.with_adapter(whole, old, adapter, checked, progress))
+        return other
+
+    def encode(self, images: Images, *, progress: Progress | None = None) -> Array:
+        """(n, D) features as this classifier sees them, with its crop, range and depth."""
+        return answering.encode(self._keeper.fitted, list(each_image(images)), progress)
+
+    def _rows(self, fitted: Fitted, vectors: ArrayLike) -> Array:
+        return check_vectors(vectors, fitted.whole, fitted.state.cut)
 
     @overload
     def predict(self, images: ImageLike) -> Prediction: ...  # type: ignore[overload-overlap]
     @overload
     def predict(self, images: Iterable[ImageLike]) -> list[Prediction]: ...
-    def predict(self, images: Images) -> Prediction | list[Prediction]:
-        """One image gives one prediction, and a list gives a list."""
+    @overload
+    def predict(self, images: ImageLike, *, boxes: Iterable[Sequence[float]]) -> list[Prediction]: ...
+    def predict(
+        self, images: Images, *, boxes: Iterable[Sequence[float]] | None = None
+    ) -> Prediction | list[Prediction]:
+        """One image gives one prediction, and a list gives a list.
+
+        So do one image's `boxes`, each (x, y, width, height) in fractions of the frame.
+        """
+        if boxes is not None:
+            return answering.predict_boxes(self._keeper.fitted, images, boxes)
         predictions = []
         for result in self.predict_iter(images):
             if isinstance(result, FewclipError):
@@ -232,48 +266,53 @@ class Classifier:
         A list is read a few images ahead, on all cores. An iterator, which may be a camera, is asked for an
         image only once the last answer has been taken.
         """
-        self._keeper.fitted.require_classes()
-        for item in self._keeper.towers.image.stream(each_image(images), Reading(self._state.settings.crop)):
-            yield item if isinstance(item, FewclipError) else self._keeper.fitted.predict(item.vectors)[0]
+        return answering.predict_each(lambda: self._keeper.fitted, images)
 
     def predict_embeddings(self, vectors: ArrayLike) -> Any:
-        """(n, d) vectors give a list of predictions, and one (d,) vector gives one."""
-        predictions = self._keeper.fitted.predict(check_vectors(vectors, self.encoder.dim))
+        """(n, d) vectors or (n, D) features give a list of predictions, and one row gives one."""
+        fitted = self._keeper.fitted
+        predictions = fitted.predict(self._rows(fitted, vectors))
         return predictions[0] if np.ndim(vectors) == 1 and predictions else predictions
 
-    def explain(self, image: ImageLike) -> Explanation:
-        """An image's answer, what the names and photos added to it, and its nearest examples."""
-        return explanation.explain(self._keeper.fitted, self._encode([image], [], None).vectors[0])
+    def suggest(self, images: Images, n: int = 20, *, progress: Progress | None = None) -> list[int]:
+        """The indices of the `n` images whose labels would teach the most, best first."""
+        answering.check_count(n)
+        fitted = self._keeper.fitted
+        return answering.suggest(fitted, answering.encode(fitted, list(each_image(images)), progress), n)
+
+    def suggest_embeddings(self, vectors: ArrayLike, n: int = 20) -> list[int]:
+        """As `suggest`, from (n, d) vectors or (n, D) features."""
+        fitted = self._keeper.fitted
+        return answering.suggest(fitted, self._rows(fitted, vectors), n)
+
+    def explain(self, image: ImageLike, *, resemblance: bool = False) -> Explanation:
+        """An image's answer, what the names and photos added to it, and its nearest examples.
+
+        `resemblance` adds a map of the parts that look like the nearest one.
+        """
+        fitted = self._keeper.fitted
+        picture = answering.picture_of(fitted, image) if resemblance else None
+        return explanation.explain(fitted, answering.rows_of(fitted, image)[0], picture)
 
     def tangent_map(self, vector: ArrayLike | None = None) -> tuple[MapPoint, ...]:
         """The examples, the class texts and one more vector, in two dimensions. Empty without images."""
-        query = None if vector is None else check_vectors(vector, self.encoder.dim)[0]
-        return explanation.tangent_map(self._keeper.fitted, query)
+        fitted = self._keeper.fitted
+        if vector is not None and np.shape(vector) == (fitted.towers.dim,):  # such as an explanation's
+            rows = check_vectors(vector, fitted.towers, None)
+        else:
+            rows = self._rows(fitted, [] if vector is None else vector)
+        return explanation.tangent_map(fitted, rows[0, : fitted.towers.dim] if len(rows) else None)
 
     def evaluate(
         self, images: Images | None = None, labels: Labels | None = None, *, progress: Progress | None = None
     ) -> Report:
         """Score a folder (`<label>/*`), or images and their labels. With neither, leave each example out."""
-        fitted = self._keeper.fitted
-        if images is None and labels is None:
-            return evaluation.leave_one_out(fitted)
-        found, truths = gather_images(images, labels, None)
-        for label in dict.fromkeys(truths):
-            fitted.state.index(label)
-        batch = self._encode(found, truths, progress)
-
-        def describe(i: int, picture: bool) -> tuple[str, None, bytes | None]:
-            shown = preprocess.cut(open_image(found[i]), fitted.state.settings.crop) if picture else None
-            return batch.sources[i], None, preprocess.thumbnail(shown) if shown else None
-
-        return evaluation.on_test_set(fitted, batch.vectors, truths, describe)
+        return scoring.evaluate_images(self._keeper.fitted, images, labels, progress)
 
     def evaluate_embeddings(self, vectors: ArrayLike, labels: Labels) -> Report:
-        """As `evaluate`, from (n, d) vectors."""
-        batch = gather_vectors(vectors, labels, self.encoder.dim, None)
-        return evaluation.on_test_set(
-            self._keeper.fitted, batch.vectors, batch.labels, lambda i, _: (batch.sources[i], None, None)
-        )
+        """As `evaluate`, from (n, d) vectors or (n, D) features."""
+        fitted = self._keeper.fitted
+        return scoring.evaluate_rows(fitted, self._rows(fitted, [] if vectors is None else vectors), labels)
 
     def save(self, path: PathLike, slim: bool = False, *, force: bool = False) -> None:
         """Write a bundle. Replacing examples or changes that this classifier has not seen takes `force`."""

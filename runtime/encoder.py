@@ -53,6 +53,11 @@ class Encoder:
         return self._towers.has_text
 
     @property
+    def has_patches(self) -> bool:
+        """Whether an `Inspector` can be made on it."""
+        return self._towers.has_patches
+
+    @property
     def depths(self) -> list[int]:
         """Each `depth` that a classifier may ask for; the last is the whole tower. Format 1 has none."""
         return [] if self._towers.depth is None else [*self._towers.cuts, self._towers.depth]

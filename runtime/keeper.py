@@ -67,6 +67,25 @@ def _unpickle(encoder: Encoder, stored: Stored, restore: Restore[F], origins: di
     return keeper
 
 
+def read_stored(path: PathLike, towers: Towers, restore: Restore[F], kind: str = "classifier") -> F:
+    """The model in a bundle, or in its state file alone, on towers that are open already."""
+
+    def read(manifest: Manifest) -> Stored:
+        bundle.check_kind(folder, manifest, kind)
+        return bundle.read_state(folder, manifest)
+
+    if Path(path).is_file() and not archive.is_archive(Path(path)):
+        stored = bundle.read_lone_state(Path(path))
+        if stored.kind != kind:
+            raise FewclipError(f"{path} is the state of another kind of bundle", f"give a {kind}'s")
+    else:
+        folder = archive.folder_of(Path(path))
+        stored = bundle.read_current(folder, read)
+    bundle.check_suits(towers, stored, Path(path))
+    with bundle.reading(Path(path)):
+        return restore(towers, stored)
+
+
 def load_keeper(
     path: PathLike,
     restore: Restore[F],
@@ -84,14 +103,10 @@ def load_keeper(
         chosen = given or encoder_around(
             Towers(folder, manifest, device, threads), Path(path), device, threads
         )
-        towers = towers_of(chosen)
-        if towers.manifest.space != manifest.space:
-            raise FewclipError(
-                f"{towers.files.parent} makes other vectors than those stored in {folder} (its weights, "
-                "preprocessing or --fast differ)",
-                f"use an export of {manifest.source}, or fit again from the photos",
-            )
-        keeper = Keeper(chosen, bundle.read_state(folder, manifest, lambda s: restore(towers, s)), restore)
+        stored = bundle.read_state(folder, manifest)
+        bundle.check_suits(towers_of(chosen), stored, folder)
+        with bundle.reading(bundle.state_path(folder, manifest)):
+            keeper = Keeper(chosen, restore(towers_of(chosen), stored), restore)
         keeper.origins[Path(path).resolve()] = str(manifest.state)
         return keeper
 

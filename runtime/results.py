@@ -1,6 +1,7 @@
 """What a classifier hands back."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from fewclip.base.arrays import Array
 
@@ -14,6 +15,10 @@ class Prediction:
     scores: dict[str, float]  # each label's probability, best first
     unknown: bool
     novelty: float
+
+    def as_json(self) -> dict[str, Any]:
+        """The keys of `fewclip predict --json`, but for the path."""
+        return {key: getattr(self, key) for key in ("label", "confidence", "unknown", "novelty")}
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,12 @@ def tiny():
 
 
 @pytest.fixture(scope="session")
+def tiny2():
+    """Like `tiny`, in format 2: three blocks, with pooled groups, cuts and patches. Do not change it."""
+    return Path(__file__).parent / "released" / "v2" / "encoder"
+
+
+@pytest.fixture(scope="session")
 def shots(tmp_path_factory):
     """Six photos for each of red, green and blue. Do not change them."""
     return write_photos(tmp_path_factory.mktemp("shots"), 6)

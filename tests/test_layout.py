@@ -35,7 +35,7 @@ LAYERS = {
     "adapters": "sphere faiss_library evidence trust heads model inspection choosing",
     "runtime": "results progress inputs engines towers storage learning inspection analysis encoder keeper "
     "classifier inspector sklearn jobs __init__",
-    "export": "probes background readers graphs int8 parity frozen pipeline __init__",
+    "export": "probes background readers graphs int8 parity vit_tower traced_tower frozen pipeline __init__",
     "cli": "terminal options reports commands __init__ main __main__",
 }
 SOURCES = sorted(path for folder in FOLDERS for path in (ROOT / folder).rglob("*.py"))

@@ -109,4 +109,7 @@ class Auto(Head):
         return scores
 
 
-AUTO = Adapter(lambda given: Auto(given.task, given.regression, given.novelty) if given.regression else None)
+AUTO = Adapter(
+    lambda given: Auto(given.task, given.regression, given.novelty) if given.regression else None,
+    works_without_text=True,
+)

@@ -90,10 +90,8 @@ def on_test_set(fitted: Fitted, vectors: Array, labels: Sequence[str], describe:
     """Score (n, d) vectors against their labels."""
     model = fitted.model
     places = {label: fitted.state.index(label) for label in dict.fromkeys(labels)}
-    report = _report(
-        fitted, model.head.scores, vectors, np.array([places[label] for label in labels]), describe
-    )
-    unknown = in_chunks(model.novelty.score, vectors) > fitted.threshold
+    report = _report(fitted, model.scores, vectors, np.array([places[label] for label in labels]), describe)
+    unknown = in_chunks(model.novelty.score, vectors[:, : model.task.dim]) > fitted.threshold
     needs = _needs_photos(fitted, report, np.zeros(len(fitted.labels), bool))
     return replace(report, needs_photos=needs, unknown_rate=float(unknown.mean()))
 

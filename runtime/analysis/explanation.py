@@ -1,11 +1,13 @@
 """Why an answer was given, from the same numbers that gave it."""
 
 import numpy as np
+from PIL import Image
 
 from fewclip.adapters.evidence.task import spread_sample
 from fewclip.adapters.heads.mater import tangent_bases
 from fewclip.adapters.sphere import log_map
 from fewclip.base.arrays import Array
+from fewclip.runtime.analysis.resemblance import resemblance
 from fewclip.runtime.learning.fitted import Fitted
 from fewclip.runtime.learning.state import State
 from fewclip.runtime.results import Contribution, Explanation, MapPoint, Neighbour, Query
@@ -34,10 +36,12 @@ def _queries(fitted: Fitted, vector: Array, winner: int, factor: float) -> tuple
     return tuple(sorted(queries, key=lambda query: -query.contribution))
 
 
-def explain(fitted: Fitted, vector: Array) -> Explanation:
-    """For one (d,) vector."""
-    model, prediction = fitted.model, fitted.predict(vector[None])[0]
-    parts = model.head.parts(vector[None])
+def explain(fitted: Fitted, row: Array, picture: Image.Image | None = None) -> Explanation:
+    """For one (d,) or (D,) row. With its `picture`, also where that resembles the nearest example."""
+    model, prediction = fitted.model.for_rows(row[None]), fitted.predict(row[None])[0]
+    parts, vector = model.parts(row[None]), row[: fitted.towers.dim].copy()
+    neighbours = _nearest(fitted.state, vector, _NEIGHBOURS)
+    nearest = fitted.state.thumbnail(neighbours[0].example.id) if neighbours else None
     factor = float(model.calibration.factors(np.add(*parts, dtype=np.float64))[0, 0])
     # A softmax ignores what all classes share, so each part is shown about its mean.
     names, photos = (factor * (part[0] - part.mean()) for part in parts)
@@ -49,9 +53,10 @@ def explain(fitted: Fitted, vector: Array) -> Explanation:
             Contribution(label, probability, float(names[places[label]]), float(photos[places[label]]))
             for label, probability in prediction.scores.items()
         ),
-        _nearest(fitted.state, vector, _NEIGHBOURS),
+        neighbours,
         _queries(fitted, vector, places[prediction.label], factor),
         vector,
+        resemblance(fitted.towers, picture, nearest) if picture else None,
     )
 
 

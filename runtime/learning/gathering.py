@@ -12,15 +12,17 @@ from fewclip.base.errors import FewclipError
 from fewclip.runtime.inputs.folders import expand_folders, labelled_images
 from fewclip.runtime.inputs.images import ImageLike, Images, each_image
 from fewclip.runtime.inputs.labels import clean_label
+from fewclip.runtime.learning.features import Features, cut_rows
 from fewclip.runtime.learning.state import Batch, State, check_limits
 from fewclip.runtime.progress import Progress, ticker
 from fewclip.runtime.towers.image_tower import Reading
+from fewclip.runtime.towers.preprocess import FIXED_VIEWS
 from fewclip.runtime.towers.towers import Towers
 
 Labels = str | Iterable[str]
 
 
-def _labels_for(labels: Labels | None, count: int, state: State | None) -> list[str]:
+def labels_for(labels: Labels | None, count: int, state: State | None) -> list[str]:
     """A clean label for each of `count` images. With a `state`, they have to fit beside what it holds."""
     if not count:
         raise FewclipError("no images were given", "give at least one")
@@ -50,7 +52,12 @@ def gather_images(
         found, labels = labelled_images(images)
     else:
         found = list(expand_folders(each_image(images)) if isinstance(labels, str) else each_image(images))
-    return found, _labels_for(labels, len(found), state)
+    return found, labels_for(labels, len(found), state)
+
+
+def reading_of(state: State, **how: Any) -> Reading:
+    """How this state reads every image. `how` adds fields of `Reading`."""
+    return Reading(state.settings.crop, state.levels, seed=state.settings.seed, **how)
 
 
 def encode_images(
@@ -62,43 +69,65 @@ def encode_images(
 ) -> Batch:
     """All of the images, or the first error."""
     tick = ticker(progress, "encoding images", len(images))
-    vectors = np.zeros((len(images), 1 + reading.views, towers.manifest.dim), np.float32)
+    kept = reading.pictures - reading.random_views
+    rows = np.zeros((len(images), kept, towers.width), np.float32)
+    random_views = np.zeros((len(images), reading.random_views, towers.dim), np.float32)
     sources, thumbnails = [], []
-    for row, item in zip(vectors, towers.image.stream(images, reading), strict=True):
+    for place, item in enumerate(towers.image.stream(images, reading)):
         if isinstance(item, FewclipError):
             raise item
-        row[:] = item.vectors[:, : towers.dim]
+        rows[place], random_views[place] = item.vectors[:kept], item.vectors[kept:, : towers.dim]
         sources.append(item.source)
         thumbnails.append(item.thumbnail)
         tick(1)
-    views = vectors[:, 1:] if reading.views else None
-    return Batch(labels, np.ascontiguousarray(vectors[:, 0]), sources, thumbnails, views)
+    features = Features.of_rows(rows[:, 0], towers.dim, rows[:, 1:])
+    return Batch(labels, features, sources, thumbnails, random_views if reading.random_views else None)
 
 
-def check_vectors(vectors: Any, dim: int) -> Array:
-    """A float32 copy of (n, d) or (d,) vectors, as (n, d) and of unit length."""
+def _as_rows(vectors: Any, width: int) -> Array:
     try:
         array = np.atleast_2d(np.array(vectors, np.float32, order="C"))
     except (TypeError, ValueError) as error:
         raise FewclipError(
-            f"the vectors are not numbers in rows ({error})", f"give an (n, {dim}) array"
+            f"the vectors are not numbers in rows ({error})", f"give an (n, {width}) array"
         ) from error
-    if array.shape == (1, 0):
-        return np.zeros((0, dim), np.float32)
-    if array.ndim != 2 or array.shape[1] != dim:
+    return np.zeros((0, width), np.float32) if array.shape == (1, 0) else array
+
+
+def check_vectors(vectors: Any, whole: Towers, cut: int | None) -> Array:
+    """A float32 copy of an encoder's vectors or features, as rows of the tower that is cut there.
+
+    One row may come without its first axis. The vector in each row gets unit length.
+    """
+    array, towers = _as_rows(vectors, whole.width), whole.cut(cut)
+    widths = sorted({whole.dim, whole.width} if towers is whole else {whole.width, towers.width})
+    if array.ndim != 2 or array.shape[1] not in widths:
         raise FewclipError(
-            f"the vectors have shape {array.shape}, not (n, {dim})", "make them with this encoder"
+            f"the vectors have shape {array.shape}, not {' or '.join(f'(n, {w})' for w in widths)}",
+            "make them with this encoder" + "'s encode_features, as the tower is cut" * (towers is not whole),
         )
-    lengths = np.sqrt(np.einsum("ij,ij->i", array, array))
-    if (bad := np.flatnonzero(~np.isfinite(lengths) | (lengths == 0))).size:
+    if towers is not whole and array.shape[1] == whole.width:
+        array = cut_rows(array, whole.dim, whole.widths, len(towers.widths))
+    vector, pooled = array[:, : towers.dim], array[:, towers.dim :]
+    lengths = np.sqrt(np.einsum("ij,ij->i", vector, vector))
+    storable = np.abs(pooled).max(axis=1, initial=0) <= np.finfo(np.float16).max
+    if (bad := np.flatnonzero(~np.isfinite(lengths) | (lengths == 0) | ~storable)).size:
         raise FewclipError(
             f"vector {bad[0]} holds NaN or infinity, or is all zero", "encode that image again"
         )
-    array /= lengths[:, None]
+    vector /= lengths[:, None]
     return array
 
 
-def gather_vectors(vectors: ArrayLike | None, labels: Labels | None, dim: int, state: State | None) -> Batch:
-    """A batch of vectors that the caller has encoded."""
-    array = check_vectors([] if vectors is None else vectors, dim)
-    return Batch(_labels_for(labels, len(array), state), array, [f"<vector {i}>" for i in range(len(array))])
+def gather_features(vectors: Any, whole: Towers, state: State) -> Features:
+    """The features of rows that the caller has encoded."""
+    return Features.of_rows(check_vectors(vectors, whole, state.cut), state.vectors.shape[1])
+
+
+def gather_vectors(vectors: ArrayLike | None, labels: Labels | None, whole: Towers, state: State) -> Batch:
+    """A batch of such rows. They have no pixels to mirror or crop, so each stands in for its own views."""
+    rows, views = check_vectors([] if vectors is None else vectors, whole, state.cut), None
+    if state.settings.views and rows.shape[1] == whole.cut(state.cut).width:
+        views = rows[:, None].repeat(FIXED_VIEWS, axis=1)
+    features = Features.of_rows(rows, state.vectors.shape[1], views)
+    return Batch(labels_for(labels, len(rows), state), features, [f"<vector {i}>" for i in range(len(rows))])

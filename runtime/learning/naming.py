@@ -6,7 +6,7 @@ from dataclasses import replace
 from fewclip.adapters.heads.registry import find_adapter
 from fewclip.adapters.sphere import frechet_mean
 from fewclip.base.errors import warn
-from fewclip.runtime.inputs.labels import parse_labels
+from fewclip.runtime.inputs.labels import lookalike_labels, parse_labels
 from fewclip.runtime.learning.state import Class, State
 from fewclip.runtime.progress import Progress, ticker
 from fewclip.runtime.towers.text_tower import TextTower
@@ -16,11 +16,11 @@ ClassNames = Sequence[str] | Mapping[str, str | Sequence[str]]
 
 
 def declaring(towers: Towers, state: State, labels: ClassNames | None) -> State:
-    """A slim bundle refuses new names, for which it would drop a text vector that it cannot replace."""
+    """Without a text tower new names are refused, so no text vector is dropped for good."""
     names = parse_labels(labels)
     state = state.declaring(names)
     if any(c.text is None and c.label in names for c in state.classes):
-        towers.require_text()
+        towers.require_text("a class's name")
     return state
 
 
@@ -36,13 +36,29 @@ def _warn_of_same_prompts(tower: TextTower, classes: Sequence[Class], fresh: set
                 )
 
 
+def warn_of_lookalikes(state: State, earlier: Sequence[str]) -> None:
+    """Of a class, new since the `earlier` labels, that seems to be another one spelt differently."""
+    for new, known in lookalike_labels(state.labels, earlier):
+        if known in state.labels:
+            warn(f"the new class {new!r} looks like {known!r}; if they are one, join them with `relabel`")
+
+
 def with_text(towers: Towers, state: State, progress: Progress | None) -> State:
-    """Give a text vector to each class that lacks one: the Fréchet mean of its names in all templates."""
+    """Give a text vector to each class that lacks one: the Fréchet mean of its names in all templates.
+
+    Without a text tower, such a class lives by its photos alone.
+    """
+    adapter, taught = find_adapter(state.settings.adapter), {example.label for example in state.examples}
     wanting = [c for c in state.classes if c.text is None]
-    taught = {example.label for example in state.examples}
-    needs_names = find_adapter(state.settings.adapter).needs_names
-    if not wanting or (towers.manifest.slim and not needs_names and all(c.label in taught for c in wanting)):
+    if not (towers.knows_names or adapter.works_without_text) or (wanting and adapter.needs_names):
+        towers.require_text(f"adapter {state.settings.adapter}")
+    if untaught := [c.label for c in wanting if c.label not in taught]:
+        towers.require_text(f"{untaught[0]!r}, a class without photos,")
+    if not wanting:
         return state
+    if not towers.has_text:
+        classes = (replace(c, declared=False) if c.text is None else c for c in state.classes)
+        return replace(state, classes=tuple(classes))
     tower, templates = towers.text, state.settings.templates
     _warn_of_same_prompts(tower, state.classes, {c.label for c in wanting})
     tick = ticker(progress, "encoding names", len(templates) * sum(len(c.names) for c in wanting))

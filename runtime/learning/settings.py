@@ -7,6 +7,7 @@ from typing import Any
 
 from fewclip.adapters.heads.registry import check_options
 from fewclip.base.errors import FewclipError
+from fewclip.runtime.inputs.image_depth import check_levels
 from fewclip.runtime.inputs.labels import check_templates
 from fewclip.runtime.towers.preprocess import Crop, check_crop
 
@@ -23,6 +24,9 @@ class Settings:
     reject: float | None
     seed: int
     crop: Crop | None
+    depth: int | str | None  # a block, "auto", or None for the whole tower
+    range: tuple[float, float] | None  # as it was given; `State.levels` is the one in use
+    views: bool
 
 
 def check_reject(reject: float | None) -> float | None:
@@ -42,6 +46,20 @@ def _check_seed(seed: int) -> int:
     return int(seed)
 
 
+def _check_depth(depth: int | str | None) -> int | str | None:
+    if depth is None or (isinstance(depth, str) and depth == "auto"):
+        return depth
+    if isinstance(depth, bool) or not isinstance(depth, Integral) or depth < 1:
+        raise FewclipError(f"depth is {depth!r}", "give a number of blocks, such as 6, or auto")
+    return int(depth)
+
+
+def _check_views(views: bool) -> bool:
+    if views not in (True, False):
+        raise FewclipError(f"views is {views!r}", "give True or False")
+    return bool(views)
+
+
 def check_settings(
     templates: Sequence[str] | None,
     adapter: str,
@@ -49,6 +67,9 @@ def check_settings(
     reject: float | None,
     seed: int,
     crop: Sequence[float] | None,
+    depth: int | str | None = None,
+    range: Sequence[float] | None = None,
+    views: bool = False,
 ) -> Settings:
     """Raises for the first value that is wrong."""
     return Settings(
@@ -58,4 +79,7 @@ def check_settings(
         check_reject(reject),
         _check_seed(seed),
         check_crop(crop),
+        _check_depth(depth),
+        check_levels(range),
+        _check_views(views),
     )

@@ -11,9 +11,12 @@ from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError
 from fewclip.base.limits import MAX_CLASSES, MAX_EXAMPLES
 from fewclip.runtime.inputs.labels import parse_labels
+from fewclip.runtime.learning.features import Features
 from fewclip.runtime.learning.settings import Settings
 from fewclip.runtime.results import Example
 from fewclip.runtime.storage.bundle import Thumbnails, read_thumbnail
+
+_REMEMBERED = 100_000  # ids of removed examples: how late a device may be updated, against 20 bytes each
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,10 +34,11 @@ class Batch:
     """Examples on their way in."""
 
     labels: Sequence[str]
-    vectors: Array
+    features: Features
     sources: Sequence[str]
     thumbnails: Sequence[bytes | None] = ()
-    views: Array | None = None  # (n, views, d), for an adapter that trains on them
+    random_views: Array | None = None  # (n, views, d), for an adapter that trains on them
+    ids: Sequence[str] = ()  # if they have some already
 
 
 def check_limits(classes: int, examples: int) -> None:
@@ -49,12 +53,20 @@ class State:
     """The settings, classes and examples. A change returns a new state."""
 
     settings: Settings
-    vectors: Array  # (examples, d)
-    unlabelled: Array  # (images, d)
+    features: Features  # of the examples
+    unlabelled: Features
     classes: tuple[Class, ...] = ()
     examples: tuple[Example, ...] = ()
     learned: Learned | None = None  # what the adapter's training left
     thumbnails: Thumbnails = field(default_factory=dict)
+    cut: int | None = None  # the block at which the tower stopped for these features; None is the whole
+    levels: tuple[float, float] | None = None  # black and white in a deep image; None guesses for each
+    removed: tuple[str, ...] = ()  # the ids of former examples, so that no merge or update brings them back
+
+    @property
+    def vectors(self) -> Array:
+        """(examples, d)."""
+        return self.features.vectors
 
     @property
     def labels(self) -> list[str]:
@@ -92,12 +104,12 @@ class State:
         new_classes = [
             known.get(label) or Class(label, names, declared=False) for label, names in fresh.items()
         ]
-        keys = secrets.token_bytes(8 * len(batch.labels)).hex(" ", 8).split()
+        keys = batch.ids or secrets.token_bytes(8 * len(batch.labels)).hex(" ", 8).split()
         pictures = {key: picture for key, picture in zip(keys, batch.thumbnails, strict=False) if picture}
         return replace(
             self.with_classes([*self.classes, *new_classes]),
             examples=(*self.examples, *map(Example, keys, batch.labels, batch.sources)),
-            vectors=np.concatenate([self.vectors, batch.vectors]) if self.examples else batch.vectors,
+            features=self.features.joined(batch.features),
             thumbnails={**self.thumbnails, **pictures},
         )
 
@@ -111,8 +123,13 @@ class State:
         taught = {example.label for example in examples}
         classes = [c for c in self.classes if (c.declared or c.label in taught) and c.label != dropped_label]
         pictures = {e.id: self.thumbnails[e.id] for e in examples if e.id in self.thumbnails}
+        gone = [self.examples[i].id for i in np.setdiff1d(np.arange(len(self.examples)), kept)]
         return replace(
-            self.with_classes(classes), examples=examples, vectors=self.vectors[kept], thumbnails=pictures
+            self.with_classes(classes),
+            examples=examples,
+            features=self.features.taking(kept),
+            thumbnails=pictures,
+            removed=(*self.removed, *gone)[-_REMEMBERED:],
         )
 
     def without_ids(self, ids: Collection[str]) -> "State":
@@ -134,13 +151,22 @@ class State:
         self.index(old)
         if new != old and new in self.labels:
             raise FewclipError(
-                f"there is a class {new!r} already", "choose another label, or remove that class"
+                f"there is a class {new!r} already", "choose another label, or join the two with `relabel`"
             )
         return replace(
             self,
             classes=tuple(replace(c, label=new) if c.label == old else c for c in self.classes),
             examples=tuple(replace(e, label=new) if e.label == old else e for e in self.examples),
         )
+
+    def relabelling(self, ids: Collection[str], label: str) -> "State":
+        """With these examples in another class, which may be new. A class that photos created may go."""
+        fresh = [] if label in self.labels else [Class(label, parse_labels([label])[label], declared=False)]
+        examples = tuple(replace(e, label=label) if e.id in ids else e for e in self.examples)
+        moved = replace(self.with_classes([*self.classes, *fresh]), examples=examples)
+        moved = moved.keeping(np.arange(len(examples)))
+        check_limits(len(moved.classes), 0)
+        return moved
 
     def text_matrix(self) -> Array:
         """(k, d), with zeros for a class that has no text vector."""

@@ -1,8 +1,9 @@
 """Read and write a bundle's state, and the rules for what a save may replace. See docs/format.md."""
 
+import contextlib
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import safetensors.numpy
+import xxhash
 
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError, first_line
@@ -67,21 +69,71 @@ def check_kind(folder: Path, manifest: Manifest, kind: str) -> None:
         )
 
 
-def read_state(folder: Path, manifest: Manifest, restore: Callable[[Stored], T]) -> T:
-    """What `restore` makes of the state file. It raises a `FewclipError` for a setting that it lacks."""
-    path = state_path(folder, manifest)
-    verify(path, manifest.state_fingerprint)
+def _checksum(arrays: Mapping[str, Array]) -> Array:
+    """A state file that travels alone has no manifest to vouch for it."""
+    digest = xxhash.xxh3_128()
+    for name in sorted(arrays):
+        digest.update(arrays[name].reshape(-1).view(np.uint8).data)
+    return np.frombuffer(digest.digest(), np.uint8)
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn the failure to make sense of a state file into a `FewclipError`."""
     try:
-        arrays = safetensors.numpy.load_file(path)
-        header = json.loads(arrays.pop("header").tobytes())
-        ids, pictures = set(header["ids"]), (folder.absolute() / folder_store.THUMBNAILS).glob("*.jpg")
-        return restore(Stored(header, arrays, {path.stem: path for path in pictures if path.stem in ids}))
+        yield
     except (OSError, safetensors.SafetensorError, LookupError, TypeError, ValueError) as error:
         raise damaged(path, f"{type(error).__name__}: {first_line(error)}") from error
     except FewclipError as error:
         raise FewclipError(
-            f"{folder} has settings that this fewclip lacks ({error})", "upgrade fewclip"
+            f"{path.parent} has settings that this fewclip lacks ({error})", "upgrade fewclip"
         ) from error
+
+
+def _stored(arrays: dict[str, Array], pictures: Iterable[Path]) -> Stored:
+    header = json.loads(arrays.pop("header").tobytes())
+    ids, kind, graph = set(header["ids"]), header.pop("kind", "classifier"), header.pop("graph", IMAGE_GRAPH)
+    return Stored(header, arrays, {path.stem: path for path in pictures if path.stem in ids}, kind, graph)
+
+
+def read_state(folder: Path, manifest: Manifest) -> Stored:
+    """A bundle's state. Its header holds the embedding `space`."""
+    path = state_path(folder, manifest)
+    verify(path, manifest.state_fingerprint)
+    with reading(path):
+        arrays = safetensors.numpy.load_file(path)
+        arrays.pop("checksum", None)
+        stored = _stored(arrays, (folder.absolute() / folder_store.THUMBNAILS).glob("*.jpg"))
+    return replace(stored, header=stored.header | {"space": manifest.space})
+
+
+def read_lone_state(path: Path) -> Stored:
+    """A state file that has been copied out of its bundle."""
+    remedy = "give a bundle, or the state-*.safetensors file of one that this fewclip has saved"
+    try:
+        arrays = safetensors.numpy.load_file(path)
+        checksum = arrays.pop("checksum")
+    except (OSError, safetensors.SafetensorError, KeyError, TypeError) as error:
+        raise FewclipError(f"{path} is no whole state file ({first_line(error)})", remedy) from error
+    if not np.array_equal(checksum, _checksum(arrays)):
+        raise FewclipError(f"{path} is damaged (its checksum does not match)", "copy it again")
+    with reading(path):
+        return _stored(arrays, ())
+
+
+def check_suits(towers: Towers, stored: Stored, path: Path) -> None:
+    """Raise unless these towers make the features that `path` stores."""
+    if towers.manifest.space != stored.header["space"]:
+        raise FewclipError(
+            f"{towers.files.parent} makes other vectors than those stored in {path} (its weights, "
+            "preprocessing or --fast differ)",
+            "use an export of the same model, or fit again from the photos",
+        )
+    if stored.graph not in towers.manifest.graphs:
+        raise FewclipError(
+            f"{towers.files.parent} lacks {stored.graph}, which {path} runs",
+            "use a new export of the model, and not a slim bundle",
+        )
 
 
 def read_current(folder: Path, read: Callable[[Manifest], T]) -> T:
@@ -118,7 +170,7 @@ def check_replaceable(folder: Path, force: bool, revision: str | None = None) ->
     try:
         unseen = read_current(
             folder,
-            lambda m: None if m.state in (None, revision) else read_state(folder, m, lambda s: s.header),
+            lambda m: None if m.state in (None, revision) else read_state(folder, m).header,
         )
     except FewclipError as error:
         raise FewclipError(error.problem, remedy) from error
@@ -135,8 +187,10 @@ def save_bundle(folder: Path, towers: Towers, stored: Stored, force: bool, revis
     """Returns the new revision: the state file's name, which every save changes."""
     check = partial(check_replaceable, folder, force, revision)
     check()
-    arrays = {**stored.arrays, "header": np.frombuffer(json.dumps(stored.header).encode(), np.uint8)}
-    content = safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
+    header = {**stored.header, "kind": stored.kind, "graph": stored.graph, "space": towers.manifest.space}
+    arrays = {**stored.arrays, "header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
+    arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    content = safetensors.numpy.save({**arrays, "checksum": _checksum(arrays)})
     kept = {} if towers.manifest.slim else stored.thumbnails
     thumbnails = {key: partial(read_thumbnail, kept, key) for key in kept}
     manifest = replace(towers.manifest, kind=stored.kind)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
@@ -30,9 +30,17 @@ class Reading:
     """What to take from each image."""
 
     crop: preprocess.Crop | None = None
+    levels: tuple[float, float] | None = None  # black and white, if the image is deep
+    boxes: tuple[preprocess.Crop, ...] = ()  # several regions, in place of the crop
     thumbnail: bool = False
-    views: int = 0
+    fixed_views: bool = False
+    random_views: int = 0  # they follow the fixed ones
     seed: int = 0
+
+    @property
+    def pictures(self) -> int:
+        """The rows that each image gives."""
+        return (len(self.boxes) or 1) + preprocess.FIXED_VIEWS * self.fixed_views + self.random_views
 
 
 class ImageTower(CheckedGraph):
@@ -45,18 +53,24 @@ class ImageTower(CheckedGraph):
 
     def _read(self, index: int, image: ImageLike, reading: Reading) -> Encoded | FewclipError:
         """An `Encoded` that still holds pixels in place of vectors, or the image's error."""
+        rules, crops = self.manifest.image, reading.boxes or (reading.crop,)
+        # A smaller decode moves a vector a little, so an encoder of format 1 goes without.
+        least = preprocess.size_needed(rules, crops) if self.manifest.blocks else None
         try:
-            picture = preprocess.cut(open_image(image), reading.crop)
+            frame = open_image(image, reading.levels, least)
         except FewclipError as error:
             return FewclipError(error.problem, error.remedy)  # anew, as the traceback holds the decoded image
-        views = [
-            preprocess.random_view(picture, np.random.default_rng([reading.seed, index, view]))
-            for view in range(reading.views)
-        ]
-        pixels = np.stack([preprocess.to_pixels(view, self.manifest.image) for view in (picture, *views)])
-        return Encoded(
-            source_name(image), pixels, preprocess.thumbnail(picture) if reading.thumbnail else None
+        picture = preprocess.cut(frame, crops[0])
+        seeds = ([reading.seed, index, view] for view in range(reading.random_views))
+        pictures = chain(
+            [picture],
+            (preprocess.cut(frame, crop) for crop in crops[1:]),
+            preprocess.fixed_views(picture) if reading.fixed_views else (),
+            (preprocess.random_view(picture, np.random.default_rng(seed)) for seed in seeds),
         )
+        pixels = np.stack([preprocess.to_pixels(each, rules) for each in pictures])
+        thumbnail = preprocess.thumbnail(picture) if reading.thumbnail else None
+        return Encoded(source_name(image), pixels, thumbnail)
 
     def _finish(self, batch: list[Encoded | FewclipError]) -> list[Encoded | FewclipError]:
         read = [item.vectors for item in batch if isinstance(item, Encoded)]
@@ -77,7 +91,7 @@ class ImageTower(CheckedGraph):
 
         if not isinstance(images, Sequence | np.ndarray) or len(images) == 1:
             yield from map(encode, enumerate(images))
-        elif self.device == "cpu" and len(images) * (1 + reading.views) >= _LONG_RUN * self.threads:
+        elif self.device == "cpu" and len(images) * reading.pictures >= _LONG_RUN * self.threads:
             with self.session.use(long_run=True):
                 yield from ordered_map(encode, enumerate(images), self.threads, 2 * self.threads)
         else:

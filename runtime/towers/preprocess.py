@@ -1,16 +1,27 @@
 """From a decoded image to the pixels that a tower takes."""
 
 import io
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
+from itertools import islice
 
 import numpy as np
 from PIL import Image
 
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError
+from fewclip.base.limits import MAX_BOXES
 from fewclip.runtime.towers.manifest import ImageRules
 
 Crop = tuple[float, float, float, float]
+FIXED_VIEWS = 2
+_MIDDLE = 0.8  # of each side, in the cropped view: a new scale, against losing what lies at the edge
+_DETAIL = (
+    2  # a JPEG may be decoded smaller, down to this many pixels for each of the tower's: time against drift
+)
+_SPILL = (
+    0.25  # of the frame. A box that reaches further out is more likely in pixels, or given by its corners
+)
 _THUMBNAIL = 160
 _LONGEST_STRIP = 64  # past this aspect ratio, resizing before the centre cut would take gigabytes
 
@@ -28,6 +39,35 @@ def check_crop(crop: Sequence[float] | None) -> Crop | None:
         f"the crop {crop!r} is not X,Y,W,H inside the frame",
         "give fractions from 0 to 1, as in 0.25,0.25,0.5,0.5",
     )
+
+
+def check_boxes(boxes: Iterable[Sequence[float]]) -> tuple[Crop, ...]:
+    """A detector's boxes, as crops. They often spill over the frame a little, and are clipped to it."""
+    remedy = "give a list of (x, y, width, height) in fractions of the frame, as in [(0.25, 0.25, 0.5, 0.5)]"
+    if isinstance(boxes, str | bytes) or not isinstance(boxes, Iterable):
+        raise FewclipError(f"the boxes are {boxes!r:.80}", remedy)
+    crops = []
+    for box in islice(boxes, MAX_BOXES + 1):
+        try:
+            x, y, width, height = map(float, box)
+        except (TypeError, ValueError, OverflowError):
+            raise FewclipError(f"the box {box!r:.80} is not four numbers", remedy) from None
+        left, top, right, bottom = max(x, 0), max(y, 0), min(x + width, 1), min(y + height, 1)
+        spills = (-x, -y, x + width - 1, y + height - 1)
+        if not (left < right and top < bottom and all(spill <= _SPILL for spill in spills)):
+            raise FewclipError(f"the box {(x, y, width, height)} is empty or lies outside the frame", remedy)
+        crops.append((left, top, right - left, bottom - top))
+    if len(crops) > MAX_BOXES:
+        raise FewclipError(f"the boxes are past the limit of {MAX_BOXES:,} for one image", "give fewer")
+    return tuple(crops)
+
+
+def size_needed(rules: ImageRules, crops: Iterable[Crop | None]) -> tuple[int, int]:
+    """The (width, height) of a frame in which each region still has `_DETAIL` times the tower's pixels."""
+    sides = [(1.0, 1.0) if crop is None else crop[2:] for crop in crops]
+    width, height = (rules.shortest_edge or side for side in (rules.width, rules.height))
+    narrowest, lowest = (max(min(shares), 1e-6) for shares in zip(*sides, strict=True))
+    return math.ceil(_DETAIL * width / narrowest), math.ceil(_DETAIL * height / lowest)
 
 
 def cut(image: Image.Image, crop: Crop | None) -> Image.Image:
@@ -66,6 +106,12 @@ def thumbnail(image: Image.Image) -> bytes:
     buffer = io.BytesIO()
     small.save(buffer, "JPEG", quality=85)
     return buffer.getvalue()
+
+
+def fixed_views(image: Image.Image) -> list[Image.Image]:
+    """The `FIXED_VIEWS` of an example: its mirror image, and its middle."""
+    margin = (1 - _MIDDLE) / 2
+    return [image.transpose(Image.Transpose.FLIP_LEFT_RIGHT), cut(image, (margin, margin, _MIDDLE, _MIDDLE))]
 
 
 def random_view(image: Image.Image, rng: np.random.Generator) -> Image.Image:

@@ -1,0 +1,57 @@
+"""Estimate accuracy from the examples alone, and tell whether one set of features is as good as another."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fewclip.adapters.evidence.task import Task, spread_sample
+from fewclip.adapters.model import Model, in_chunks
+from fewclip.base.arrays import Array
+
+#: Distinct photos in each class, below which a tie between two towers says too little.
+ENOUGH_PHOTOS = 8
+_TOLERANCE = 0.01  # of accuracy that a quicker tower may give up
+_MOST_TESTED = 2000  # time, against a sampling error of about a point
+_Z = 1.96  # a 95% interval
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """From leaving each example out. Every class counts alike."""
+
+    accuracy: float
+    low: float
+    high: float
+    expected: float  # the mean probability of the true class, which moves before the accuracy does
+    enough: bool  # whether each class has `ENOUGH_PHOTOS`
+
+
+def _interval(share: float, count: float) -> tuple[float, float]:
+    """Wilson's, which stays wide where a few photos are all right."""
+    middle, scale = share + _Z**2 / (2 * count), 1 + _Z**2 / count
+    half = _Z * np.sqrt(share * (1 - share) / count + _Z**2 / (4 * count**2))
+    return max(0.0, float((middle - half) / scale)), min(1.0, float((middle + half) / scale))
+
+
+def estimate(model: Model) -> Estimate | None:
+    """None if nothing can be left out."""
+    task: Task = model.task
+    if task.classes < 2 or not len(tested := spread_sample(task.testable, _MOST_TESTED)):
+        return None
+    probabilities, truths = model.probabilities(in_chunks(model.head.held_out, tested)), task.targets[tested]
+    weights: Array = task.even_weights[tested] / task.even_weights[tested].sum()
+    accuracy = min(1.0, float(weights @ (probabilities.argmax(axis=1) == truths)))
+    bursts = np.bincount(task.bursts[tested], weights)
+    return Estimate(
+        accuracy,
+        *_interval(accuracy, 1 / float(bursts @ bursts)),
+        float(weights @ probabilities[np.arange(len(tested)), truths]),
+        bool(task.distinct.min() >= ENOUGH_PHOTOS),
+    )
+
+
+def first_as_good(estimates: Sequence[Estimate]) -> int:
+    """The index of the first that is as good as the best. List them from the quickest."""
+    merits = np.array([(each.accuracy + each.expected) / 2 for each in estimates])
+    return int(np.argmax(merits >= merits.max() - _TOLERANCE))
