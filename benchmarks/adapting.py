@@ -1,31 +1,61 @@
 """fewclip's adapters on a labelled set's cached vectors."""
 
 import inspect
-from dataclasses import replace
+from dataclasses import fields, replace
+from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
 from benchmarks.datasets import cached
-from fewclip.adapters.heads import defo, prompt_training, queries
+from fewclip.adapters.heads.queries import Queries
+from fewclip.adapters.heads.registry import ADAPTERS
 from fewclip.adapters.model import Model
 from fewclip.runtime.encoder import towers_of
 
 
-def defo_model(encoder, labelled, task, seed, **options):
-    """Training takes most of a minute, so its projection is cached, until the code or the task changes."""
-    names = [label.replace("_", " ") for label in labelled.labels]
-    training = defo.DefoTraining(
-        task, towers_of(encoder).text, names, defo.DefoOptions(**options), seed, None
+def text_vectors(encoder, texts):
+    return cached(
+        (towers_of(encoder).manifest.files["text.weights"], texts), lambda: encoder.encode_text(texts)
     )
-    code = [inspect.getsource(x) for x in (prompt_training, defo, queries)]
-    key = (code, task.vectors.tobytes(), names, options, seed)
-    projection = cached(key, lambda: training.run(lambda _: None).projection)
-    return Model(task, "defo", None, queries.Queries(training.prompts, projection, training.owners, (), None))
+
+
+def head_of(task, adapter, options=None, learned=None):
+    """The head of one of the papers' methods, without the calibration and the novelty that a Model fits."""
+    chosen = ADAPTERS[adapter]
+    return chosen.fit(
+        SimpleNamespace(task=task, options=chosen.options(**options or {}), learned=learned, gpu=False)
+    )
+
+
+def training_code():
+    return [path.read_text("utf-8") for path in sorted(Path(inspect.getfile(Queries)).parent.glob("*.py"))]
+
+
+def trained(encoder, labelled, task, adapter, seed, options=None, views=None):
+    """What a training through the text tower leaves, cached until the heads' code or the task changes."""
+    chosen, options, towers = ADAPTERS[adapter], options or {}, towers_of(encoder)
+    names = [label.replace("_", " ") for label in labelled.labels]
+
+    @cache
+    def run():
+        training = chosen.trainer.start(task, towers.text, names, chosen.options(**options), seed, views)
+        queries = training.run(lambda _: None)
+        return replace(queries, words=[" ".join(words) for words in queries.words])
+
+    key = (training_code(), towers.manifest.files["text.weights"], task.vectors.tobytes(), names)
+    key += (adapter, seed, options, views is not None and views.shape)
+    parts = {f.name: cached((key, f.name), lambda f=f: getattr(run(), f.name)) for f in fields(Queries)}
+    words = tuple(tuple(phrase.split()) for phrase in parts["words"].tolist())
+    return Queries(**parts | {"words": words, "grown": bool(parts["grown"])})
 
 
 def fitted(encoder, labelled, adapter, shots, seed):
     task = labelled.task(shots, seed)
-    return defo_model(encoder, labelled, task, seed) if adapter == "defo" else Model(task, adapter)
+    return Model(
+        task, adapter, None, ADAPTERS[adapter].trainer and trained(encoder, labelled, task, adapter, seed)
+    )
 
 
 def with_classes(task, kept):

@@ -1,88 +1,137 @@
-"""The papers' own small experiments, on the default model."""
+"""MATeR's and DeFo's experiments on their own CLIP weights and on SigLIP, beside the published figures."""
 
-from dataclasses import replace
+import subprocess
+import sys
+from itertools import product
+from pathlib import Path
 
 import numpy as np
+from matplotlib.figure import Figure as Plot
 
-from benchmarks.adapting import defo_model
-from benchmarks.datasets import SEEDS, load_sets, parser
+from benchmarks import papers_defo as defo
+from benchmarks import papers_mater as mater
+from benchmarks.datasets import BUILD, SHOTS, load_sets, parser
+from benchmarks.papers_calip import calip_terms, unit_tokens
+from benchmarks.papers_figures import ENCODERS, Figure
 from benchmarks.printing import print_table
-from fewclip.adapters.heads.mater import REDUCTIONS
-from fewclip.adapters.model import Model
-from fewclip.adapters.sphere import normalise
+from fewclip.runtime.inputs.folders import labelled_images
 
-UNLABELLED, UNLABELLED_SEEDS = (1, 2, 3, 5, 10, 20, 50), 10
-
-
-def show(title, sets, measures):
-    rows = [[name, *(measure(s) for s in sets)] for name, measure in measures.items()]
-    print_table([title, "Mean", *(s.name for s in sets)], [[r[0], np.mean(r[1:]), *r[1:]] for r in rows])
-
-
-def accuracy(labelled, model):
-    return labelled.accuracy(model.head.scores(labelled.test))
-
-
-def averaging(sets):
-    show(
-        "Zero-shot, prompts joined by",
-        sets,
-        {
-            "Euclidean mean": lambda s: s.accuracy(s.test @ normalise(s.prompts.mean(axis=1)).T),
-            "Fréchet mean": lambda s: s.accuracy(s.test @ s.text.T),
-        },
-    )
+#: Each curve's adapter and options. The dashed ones are the rivals as MATeR's paper sets them.
+CURVES = {
+    "zero-shot": ("zero-shot", {}, ":"),
+    "MATeR": ("mater", {}, "-"),
+    "MATeR, label-only": ("mater-text", {}, "-"),
+    "Tip-Adapter, alpha=0.5 beta=1": ("tip-adapter", {"alpha": 0.5, "beta": 1}, "--"),
+    "Logistic regression, C=1": ("linear-probe", {"c": 1}, "--"),
+    "MATeR, alpha=auto": ("mater", {"alpha": "auto"}, "-"),
+    "tip-adapter": ("tip-adapter", {}, "-"),
+    "tip-x": ("tip-x", {}, "-"),
+    "linear-probe": ("linear-probe", {}, "-"),
+}
+GROWN = "DeFo, recipe=grow (one draw)"
+CALIP_WEIGHTS = np.linspace(0, 2, 21), np.linspace(0, 0.1, 11)  # the ranges that its authors search
 
 
-def with_unlabelled(adapter, shots, count):
-    """`count` of the training images that were not drawn, or all of them."""
-
-    def one(s, seed):
-        rest = np.delete(s.train, s.draw(shots, seed) if shots else [], axis=0)
-        task = replace(s.task(shots, seed), unlabelled=np.random.default_rng(seed).permutation(rest)[:count])
-        return accuracy(s, Model(task, adapter))
-
-    return lambda s: np.mean([one(s, seed) for seed in range(SEEDS if shots else UNLABELLED_SEEDS)])
+def load(title, data, only):
+    folder, model = ENCODERS[title]
+    if not (BUILD / folder).exists():
+        subprocess.run(
+            [sys.executable, "-m", "fewclip.cli", "export", model, "-o", BUILD / folder], check=True
+        )
+    return load_sets(data, only, folder)
 
 
-def unlabelled(sets):
-    show(
-        "mater-text, unlabelled images",
-        sets,
-        {n: with_unlabelled("mater-text", 0, n) for n in (0, *UNLABELLED)},
-    )
-    cases = {f"{k} shots, {what}": (k, n) for k in (1, 4) for what, n in (("none", 0), ("the rest", None))}
-    show(
-        "auto, unlabelled images",
-        sets,
-        {name: with_unlabelled("auto", *case) for name, case in cases.items()},
-    )
+def plot(results, path):
+    figure = Plot((4.2 * len(results), 5.2), layout="constrained")
+    panels = figure.subplots(1, len(results), sharey=True, squeeze=False)[0]
+    for panel, (title, curves) in zip(panels, results.items(), strict=True):
+        for name, curve in curves.items():
+            style = CURVES[name][2] if name in CURVES else "-"
+            panel.plot(list(curve), [x.mean for x in curve.values()], style, marker="o", ms=3.5, label=name)
+        panel.set(title=title, xscale="log", xlabel="photos a class")
+        panel.set_xticks(SHOTS, map(str, SHOTS))
+        panel.minorticks_off()
+        panel.grid(alpha=0.3)
+    panels[0].set_ylabel("mean accuracy of the sets, %")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
+    figure.savefig(path, dpi=80)
 
 
-def mater_options(sets):
-    def mater(**options):
-        return lambda s: np.mean([accuracy(s, Model(s.task(16, i), "mater", options)) for i in range(SEEDS)])
+def curves(loaded, everything, path):
+    results = {}
+    for title, (encoder, sets) in loaded.items():
+        results[title] = ours = {
+            name: {shots: mater.adapted(sets, adapter, shots, **options) for shots in SHOTS}
+            for name, (adapter, options, _) in CURVES.items()
+        }
+        trained_at = SHOTS if everything else (16,) if title == "SigLIP" else (1, 4, 16)
+        ours[GROWN] = {shots: defo.taught(encoder, sets, "defo", defo.GROW, shots) for shots in trained_at}
+        rows = [[name, *(curve.get(shots, "") for shots in SHOTS)] for name, curve in ours.items()]
+        for rival in (name for name, (_, _, style) in CURVES.items() if style != "-"):
+            rows.append(
+                [f"MATeR's gain over {rival}", *((ours["MATeR"][k] - ours[rival][k]).signed() for k in SHOTS)]
+            )
+        print_table([f"{title}, by shots", *SHOTS], rows)
+    plot(results, path)
+    print(f"saved {path}\n")
 
-    measures = {reduction: mater(reduction=reduction) for reduction in REDUCTIONS}
-    show("MATeR, 16 shots", sets, measures | {f"alpha={a}": mater(alpha=a) for a in (0.5, 1, 4, 16)})
+
+def calip_row(title, encoder, sets, data):
+    """Its two weights are the best single pair on the test photos, which favours it."""
+    sets, terms = mater.with_clips_prompts(encoder, sets), {}
+    for s in sets:
+        tokens = unit_tokens(ENCODERS[title][1], labelled_images(data / s.name / "test")[0])
+        terms[s.name] = calip_terms(tokens, s.text)
+    figures = {
+        pair: Figure.of(sets, lambda s, _, pair=pair: np.tensordot([1, *pair], terms[s.name], 1))
+        for pair in product(*CALIP_WEIGHTS)
+    }
+    plain, best = figures[0, 0], max(figures, key=lambda pair: figures[pair].mean)
+    return [
+        [f"{title}, zero-shot, int8", *mater.zero_shot(sets).by_set()],
+        [f"{title}, zero-shot, open_clip's fp32", *plain.by_set()],
+        [
+            f"{title}, CALIP's gain at {best[0]:g} and {best[1]:g}",
+            *(x.signed() for x in (figures[best] - plain).by_set()),
+        ],
+    ]
 
 
-def defo_sizes(encoder, labelled):
-    task, rows = labelled.task(16, 0), []
-    cases = [{"queries": task.classes + extra} for extra in (0, 6, 86)] + [{"length": m} for m in (1, 16)]
-    for options in [{}, *cases, {"form": "free"}, {"steps": 0}]:
-        name = " ".join(f"{key}={value}" for key, value in options.items()) or "defaults"
-        rows.append([name, accuracy(labelled, defo_model(encoder, labelled, task, 0, **options))])
-    print_table([f"DeFo, {labelled.name}, 16 shots, one draw", "Accuracy"], rows)
+def calip(loaded, data):
+    """Not on SigLIP, whose pooling head gives no patch a place in the joint space."""
+    if clips := {title: pair for title, pair in loaded.items() if title != "SigLIP"}:
+        names = [s.name for s in mater.with_clips_prompts(*next(iter(clips.values())))]
+        print_table(
+            ["", *names], [row for title, pair in clips.items() for row in calip_row(title, *pair, data)]
+        )
 
 
 def main():
-    arguments = parser(__doc__).parse_args()
-    encoder, sets = load_sets(arguments.data, arguments.sets)
-    averaging(sets)
-    unlabelled(sets)
-    mater_options(sets)
-    defo_sizes(encoder, sets[0])
+    parts = {
+        "table-3": lambda: mater.table_3(loaded),
+        "calip": lambda: calip(loaded, arguments.data),
+        "table-1": lambda: mater.table_1(loaded),
+        "label-only": lambda: mater.label_only(loaded),
+        "unlabelled": lambda: mater.fewer_than_one_shot(loaded),
+        "averaging": lambda: mater.averaging(loaded),
+        "options": lambda: mater.options(loaded),
+        "curves": lambda: curves(loaded, arguments.everything, arguments.plot),
+        "table-4": lambda: defo.table_4(loaded, arguments.everything),
+        "paper-recipe": lambda: defo.paper_recipe(loaded, arguments.epochs),
+        "words": lambda: defo.nearest_words(loaded, arguments.epochs),
+        "sizes": lambda: defo.sizes(loaded, arguments.everything),
+    }
+    options = parser(__doc__)
+    options.add_argument("--encoders", nargs="+", choices=ENCODERS, default=ENCODERS)
+    options.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    options.add_argument("--epochs", type=int, help="for DeFo's paper recipe; the paper has 50")
+    options.add_argument("--everything", action="store_true", help="also the trainings that take hours")
+    options.add_argument("--plot", type=Path, default=BUILD / "papers.png")
+    arguments = options.parse_args()
+    loaded = {title: load(title, arguments.data, arguments.sets) for title in arguments.encoders}
+    print("Accuracy in %, ± half of the 95% interval\n")
+    for part in arguments.parts:
+        parts[part]()
 
 
 if __name__ == "__main__":

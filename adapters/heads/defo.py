@@ -8,24 +8,33 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fewclip.adapters.heads.adapter import Adapter, Tower, Trainer
+from fewclip.adapters.evidence.task import Task
+from fewclip.adapters.heads.adapter import Adapter, Tick, Tower, Trainer
 from fewclip.adapters.heads.prompt_training import PromptOptions, PromptTraining, check_length
-from fewclip.adapters.heads.queries import Queries, fit_query_head
+from fewclip.adapters.heads.queries import Queries, features, fit_grown_layer, fit_query_head
+from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError
 
 _EXTRA_QUERIES = 38  # the tower is the whole cost, and the same time buys more as queries than as steps
 _LENGTH = 4  # the paper's, for few shots
+#: Where `grow` starts: colours, textures, shapes and stuffs, which only have to point in many directions.
+WORDS = """\
+red green blue yellow brown white black grey bright dark blurry shiny smooth rough striped spotted \
+grid lines curved round square thin thick large small cracked metal fur water plants buildings text"""
 
 
 @dataclass(frozen=True)
 class DefoOptions(PromptOptions):
     """In the few-shot `form`, the first queries end in the class names."""
 
+    recipe: str = field(default="quick", metadata={"choices": ("quick", "grow", "paper")})
     form: str = field(default="few-shot", metadata={"choices": ("few-shot", "free")})
     queries: int | None = field(default=None, metadata={"range": (1, 16384)})
 
     def query_count(self, classes: int) -> int:
-        """n. Raises if it is too few for these classes."""
+        """The number of prompts. Raises if it is too few for these classes."""
+        if self.recipe == "grow":
+            return self.queries or len(WORDS.split())
         count = self.queries or classes + _EXTRA_QUERIES
         if self.form == "few-shot" and count < classes:
             raise FewclipError(
@@ -50,10 +59,60 @@ class DefoTraining(PromptTraining):
         self.prompts = self.random_prompts(len(places), length)
 
 
+class GrowingTraining(PromptTraining):
+    """The `grow` recipe. Prompts start as plain words, and each step adds its queries to the earlier ones.
+
+    A pass through the tower is the whole cost, so none is thrown away. No prompt has an owner: in the
+    few-shot form, the classes' own text vectors are queries too.
+    """
+
+    options: DefoOptions
+    quick_steps, quick_rate, learns_layer = 2, 0.5, True
+
+    def lay_out(self, names: Sequence[str]) -> None:
+        count, length = self.options.query_count(len(names)), self.options.length or _LENGTH
+        self.prompts, self.owners = self.random_prompts(count, length), np.full(count, -1)
+        self.openings = self.endings = [self.tower.embed("")] * count
+        for prompt, word in zip(self.prompts, WORDS.split(), strict=False):
+            start = self.tower.embed(f"a photo of {word}")[-length:]
+            prompt[-len(start) :] = start
+
+    def _with_names(self, projection: Array) -> tuple[Array, Array]:
+        """The projection with the classes' text vectors last, and its owners."""
+        named = np.flatnonzero(self.task.named & (self.options.form == "few-shot"))
+        return np.vstack([projection, self.task.text[named]]), np.append(np.full(len(projection), -1), named)
+
+    def run(self, tick: Tick) -> Queries:
+        task, (vectors, targets) = self.task, self.all_views()
+        prompts, projections = [self.prompts.copy()], [self.project(tick)]
+        for _ in range(self.passes):
+            projection, owners = self._with_names(np.vstack(projections))
+            inputs = features(task, vectors, projection)
+            layer = fit_grown_layer(task, inputs, targets, projection, owners)
+            newest = layer[: len(projections) * len(self.prompts)][-len(self.prompts) :]
+            self.adam_step(vectors, targets, inputs @ layer, newest, 1.0, tick)
+            prompts.append(self.prompts.copy())
+            projections.append(self.project(tick))
+        learned, (projection, owners) = np.concatenate(prompts), self._with_names(np.vstack(projections))
+        layer = fit_grown_layer(task, features(task, vectors, projection), targets, projection, owners)
+        words = self.words_of(learned, projection[: len(learned)], tick) + ((),) * (
+            len(owners) - len(learned)
+        )
+        return Queries(learned, projection, owners, words, layer, grown=True)
+
+
+def _start(
+    task: Task, tower: Tower, names: Sequence[str], options: DefoOptions, seed: int, views: Array | None
+) -> PromptTraining:
+    return (GrowingTraining if options.recipe == "grow" else DefoTraining)(
+        task, tower, names, options, seed, views
+    )
+
+
 def _plan(options: DefoOptions, classes: int, tower: Tower) -> int:
     options.query_count(classes)
     check_length(options, tower, options.form == "few-shot")
     return options.view_count
 
 
-DEFO = Adapter(fit_query_head, DefoOptions, Trainer("DeFo", _plan, DefoTraining, Queries.restore))
+DEFO = Adapter(fit_query_head, DefoOptions, Trainer("DeFo", _plan, _start, Queries.restore))

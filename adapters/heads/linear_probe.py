@@ -9,7 +9,7 @@ from fewclip.adapters.evidence.task import Task
 from fewclip.adapters.heads.adapter import Adapter, from_photos
 from fewclip.adapters.heads.head import LinearHead
 from fewclip.adapters.heads.held_out import fold_scores
-from fewclip.adapters.heads.logistic import ITERATIONS, fit_logistic, name_leads
+from fewclip.adapters.heads.logistic import ITERATIONS, fit_logistic, with_named_classes
 from fewclip.base.arrays import Array
 
 _BIAS_INPUT = 100.0  # so large that the biases escape the penalty, as in scikit-learn
@@ -35,10 +35,9 @@ class LinearProbe(LinearHead):
         )
         layer = self._fit(np.ones(len(centred), bool), 5 * ITERATIONS)
         weights = (basis @ layer[:-1]).T
-        self.set_weights(
-            (name_leads(task) * (task.counts == 0)[:, None], np.zeros(task.classes)),
-            (weights, _BIAS_INPUT * layer[-1] - weights @ task.centre),
-        )
+        names = np.zeros_like(weights), np.zeros(task.classes)
+        photos = weights, _BIAS_INPUT * layer[-1] - weights @ task.centre
+        self.set_weights(*with_named_classes(task, names, photos, task.counts == 0))
 
     def _fit(self, chosen: Array, iterations: int = ITERATIONS) -> Array:
         task, start = self.task, np.zeros((self._inputs.shape[1], self.task.classes), np.float32)
@@ -57,8 +56,9 @@ class LinearProbe(LinearHead):
         return fold_scores(self.task, lambda out: self._inputs[out] @ self._fit(~out))
 
     def held_out(self, indices: Array) -> Array:
-        scores: Array = self.parts(self.task.vectors[indices])[0] + self._fold_scores[indices]
-        return scores
+        return np.where(
+            self.task.counts > 0, self._fold_scores[indices], self.scores(self.task.vectors[indices])
+        )
 
 
 LINEAR_PROBE = Adapter(from_photos(LinearProbe), ProbeOptions, works_without_text=True)

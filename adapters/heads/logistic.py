@@ -8,6 +8,9 @@ from fewclip.adapters.sphere import softmax
 from fewclip.base.arrays import Array
 
 ITERATIONS = 100  # enough for a firm penalty; a weak one needs more to reach its optimum
+_TAKEN = 0.02  # the share of examples that a class without photos may win; less, and one stray silences it
+
+Part = tuple[Array, Array]  # (k, d) weights and (k,) biases
 
 
 def loss_gradient(task: Task, logits: Array, targets: Array) -> Array:
@@ -49,11 +52,19 @@ def sharpness_of_logistic(task: Task) -> float:
     return 1 - 0.3 / (1 + float(task.distinct.mean()) / 32)
 
 
-def name_leads(task: Task) -> Array:
-    """(k, d): weights that give each name's zero-shot logit, less the mean of the classes with photos.
+def with_named_classes(task: Task, names: Part, photos: Part, unlearned: Array) -> tuple[Part, Part]:
+    """Both parts of a linear head, with rows for the `unlearned` classes, of which it knows only the names.
 
-    A layer learns nothing of a class without photos. Such a class scores as the mean class, plus this lead.
+    Such a class scores as the mean taught class, plus its name's zero-shot lead over theirs. The examples
+    are known not to belong to it, so it is held back if it would take more than a few of them.
     """
-    weights = text_weights(task)
-    leads: Array = weights - weights[task.counts > 0].mean(axis=0)
-    return leads
+    if not unlearned.any():
+        return names, photos
+    taught, text = task.counts > 0, text_weights(task)
+    for array in (*names, *photos):
+        array[unlearned] = array[taught].mean(axis=0)
+    names[0][unlearned] += text[unlearned] - text[taught].mean(axis=0)
+    scores = task.vectors @ (names[0] + photos[0]).T + names[1] + photos[1]
+    leads = scores[:, unlearned] - scores[:, taught].max(axis=1, keepdims=True)
+    photos[1][unlearned] -= np.maximum(np.quantile(leads, 1 - _TAKEN, axis=0), 0)
+    return names, photos

@@ -12,15 +12,13 @@ from fewclip.adapters.heads.adam import Adam
 from fewclip.adapters.heads.adapter import Tick, Tower
 from fewclip.adapters.heads.logistic import loss_gradient
 from fewclip.adapters.heads.queries import Queries, features, fit_layer, initial_layer
-from fewclip.adapters.sphere import normalise
+from fewclip.adapters.heads.query_words import Words, near_words, ranks_alike
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError
 
 OPENING = "a photo of a"
 _EPOCHS, _RATE, _BATCH, _MOMENTUM, _WEIGHT_DECAY = 50, 2e-3, 32, 0.9, 0.01  # DeFo's section 4.1.3
 _MEMORIES = 0.5, 0.9  # Adam's are short, for so few steps
-# In deviations of a random direction's cosine. The best of 50,000 unrelated words reaches about 4.5.
-_BEYOND_CHANCE = 6.0
 
 
 @dataclass(frozen=True)
@@ -43,20 +41,6 @@ def check_length(options: PromptOptions, tower: Tower, fixed: int) -> None:
     """Raises if a query has no room for its free embeddings beside `fixed` others."""
     if (options.length or 0) > (longest := tower.max_length - fixed):
         raise FewclipError(f"option length is {options.length}", f"give this text tower at most {longest}")
-
-
-def meaningful_words(tower: Tower, prompts: Array) -> list[tuple[str, ...]]:
-    """For each of (n, m, width) prompts, its embeddings' nearest words, where they are nearer than chance.
-
-    Far from every word, the nearest is just the one with the shortest embedding, such as "is".
-    """
-    embeddings = prompts.reshape(-1, tower.width)
-    words = np.array(tower.nearest_words(embeddings))
-    cosines = (normalise(embeddings) * normalise(np.stack([tower.embed(word)[0] for word in words]))).sum(
-        axis=1
-    )
-    near = cosines.reshape(len(prompts), -1) * math.sqrt(tower.width) > _BEYOND_CHANCE
-    return [tuple(row[kept].tolist()) for row, kept in zip(words.reshape(near.shape), near, strict=True)]
 
 
 class PromptTraining(ABC):
@@ -91,6 +75,7 @@ class PromptTraining(ABC):
         self.owners = np.arange(task.classes)
         self.lay_out(names)
         self._prompt_of = np.arange(len(self.owners)) % len(self.prompts)
+        self._adam = Adam(self.prompts, _MEMORIES)
 
     @abstractmethod
     def lay_out(self, names: Sequence[str]) -> None:
@@ -104,11 +89,19 @@ class PromptTraining(ABC):
     def work(self) -> int:
         """The sum of all the ticks that `run` gives."""
         batches = math.ceil(len(self.views) / _BATCH) if self.by_paper else 1
-        return len(self.owners) * (2 * self.passes * batches + 1)
+        return len(self.owners) * (2 * self.passes * batches + 2)
 
     def _queries(self) -> list[Array]:
         parts = zip(self.openings, self.prompts[self._prompt_of], self.endings, strict=True)
         return [np.concatenate(query) for query in parts]
+
+    def project(self, tick: Tick) -> Array:
+        """(n, d): the queries as they are now, through the tower."""
+        return self.tower.forward(self._queries(), tick)
+
+    def all_views(self) -> tuple[Array, Array]:
+        """Every view of every example as a row, and the rows' targets."""
+        return np.concatenate(list(self.views)), self.task.targets.repeat(self.views.shape[1])
 
     def _plain_layer(self, projection: Array) -> Array:
         """The identity, with the biases that undo the centring in `features`: DeFo's equation 1."""
@@ -121,27 +114,32 @@ class PromptTraining(ABC):
             return self._plain_layer(projection)
         return fit_layer(self.task, features(self.task, vectors, projection), targets, self.owners)
 
-    def _prompt_gradient(self, vectors: Array, errors: Array, layer: Array, tick: Tick) -> Array:
-        """The chain rule, from the loss's (q, k) gradient by the logits."""
+    def _prompt_gradient(self, vectors: Array, errors: Array, weights: Array, tick: Tick) -> Array:
+        """The chain rule, from the loss's (q, k) gradient by the logits and the queries' (n, k) weights."""
         centred = vectors - self.task.centre if self.learns_layer else vectors
-        cotangent = self.task.logit_scale * layer[:-1] @ errors.T @ centred
+        cotangent = self.task.logit_scale * weights @ errors.T @ centred
         gradients, total = self.tower.backward(self._queries(), cotangent, tick), np.zeros_like(self.prompts)
         for prompt, opening, gradient in zip(self._prompt_of, self.openings, gradients, strict=True):
             total[prompt] += gradient[len(opening) :][: total.shape[1]]
         return total
 
+    def adam_step(
+        self, vectors: Array, targets: Array, logits: Array, weights: Array, share: float, tick: Tick
+    ) -> None:
+        """Move the prompts, at this `share` of the rate."""
+        gradient = self._prompt_gradient(vectors, loss_gradient(self.task, logits, targets), weights, tick)
+        # Gradients shrink fast as the examples are learned, and the first would outweigh the rest.
+        gradient /= np.sqrt((gradient**2).mean(axis=(1, 2), keepdims=True)) + 1e-20
+        self.prompts -= self.rate * self.spread * share * self._adam.direction(gradient)
+
     def _quick(self, tick: Tick) -> None:
         """Full-batch Adam on the prompts. The layer is cheap, so each step solves for it."""
-        task, adam = self.task, Adam(self.prompts, _MEMORIES)
-        vectors, targets = np.concatenate(list(self.views)), task.targets.repeat(self.views.shape[1])
+        vectors, targets = self.all_views()
         for step in range(self.passes):
-            projection = self.tower.forward(self._queries(), tick)
+            projection = self.project(tick)
             layer = self._best_layer(projection, vectors, targets)
-            errors = loss_gradient(task, features(task, vectors, projection) @ layer, targets)
-            gradient = self._prompt_gradient(vectors, errors, layer, tick)
-            # Gradients shrink fast as the examples are learned, and the first would outweigh the rest.
-            gradient /= np.sqrt((gradient**2).mean(axis=(1, 2), keepdims=True)) + 1e-20
-            self.prompts -= self.rate * self.spread * (1 - step / self.passes) * adam.direction(gradient)
+            logits = features(self.task, vectors, projection) @ layer
+            self.adam_step(vectors, targets, logits, layer[:-1], 1 - step / self.passes, tick)
 
     def _paper(self, tick: Tick) -> Array:
         """SGD on the prompts and the layer together, with one of its views for each example."""
@@ -154,18 +152,41 @@ class PromptTraining(ABC):
             order = self.rng.permutation(len(self.views))
             for batch in np.split(order, range(_BATCH, len(order), _BATCH)):
                 vectors = self.views[batch, self.rng.integers(self.views.shape[1], size=len(batch))]
-                projection = self.tower.forward(self._queries(), tick)
+                projection = self.project(tick)
                 layer = layer if self.learns_layer else self._plain_layer(projection)
                 inputs = features(task, vectors, projection)
                 errors = loss_gradient(task, inputs @ layer, task.targets[batch]) / len(batch)
                 gradients = (
-                    self._prompt_gradient(vectors, errors, layer, tick) + _WEIGHT_DECAY * self.prompts,
+                    self._prompt_gradient(vectors, errors, layer[:-1], tick) + _WEIGHT_DECAY * self.prompts,
                     free * (inputs.T @ errors + _WEIGHT_DECAY * layer),
                 )
                 for values, speed, gradient in zip((self.prompts, layer), speeds, gradients, strict=True):
                     speed[:] = _MOMENTUM * speed + gradient
                     values -= self.rate * speed
         return layer
+
+    def words_of(self, prompts: Array, projection: Array, tick: Tick) -> tuple[Words, ...]:
+        """For each row of the projection, the words near its prompt, if the tower reads them as it does that.
+
+        The rows take the prompts in turn, and likewise the openings and endings.
+        """
+        near, count, centred = (
+            near_words(self.tower, prompts),
+            len(self.owners),
+            self.task.vectors - self.task.centre,
+        )
+        phrases = [(row % count, near[row % len(near)]) for row in range(len(projection))]
+        vectors: dict[tuple[int, Words], Array] = {}
+        for query in range(count):
+            if own := [phrase for phrase in dict.fromkeys(phrases[query::count]) if phrase[1]]:
+                opening, ending = self.openings[query], self.endings[query]
+                texts = [np.concatenate([opening, self.tower.embed(" ".join(w)), ending]) for _, w in own]
+                vectors.update(zip(own, self.tower.forward(texts, lambda _: None), strict=True))
+            tick(1)
+        return tuple(
+            phrase[1] if phrase in vectors and ranks_alike(centred, row, vectors[phrase]) else ()
+            for phrase, row in zip(phrases, projection, strict=True)
+        )
 
     def run(self, tick: Tick) -> Queries:
         """Train by the recipe. `tick` hears of each query's pass through the tower."""
@@ -174,8 +195,9 @@ class PromptTraining(ABC):
             layer = self._paper(tick)
         else:
             self._quick(tick)
-        projection = self.tower.forward(self._queries(), tick)
+        projection = self.project(tick)
         if layer is None or not self.learns_layer:
             layer = self._best_layer(projection, task.vectors, task.targets)
-        words = meaningful_words(self.tower, self.prompts)
-        return Queries(self.prompts, projection, self.owners, tuple(words[i] for i in self._prompt_of), layer)
+        return Queries(
+            self.prompts, projection, self.owners, self.words_of(self.prompts, projection, tick), layer
+        )

@@ -14,7 +14,8 @@ from fewclip.adapters.evidence.task import Task
 from fewclip.adapters.heads.adapter import Given
 from fewclip.adapters.heads.head import LinearHead, QueryShare
 from fewclip.adapters.heads.held_out import fold_scores
-from fewclip.adapters.heads.logistic import fit_logistic, name_leads, sharpness_of_logistic
+from fewclip.adapters.heads.logistic import fit_logistic, sharpness_of_logistic, with_named_classes
+from fewclip.adapters.heads.query_span import fit_span_layer
 from fewclip.base.arrays import Array
 
 PENALTY = 2.0  # on the layer; less fits few photos too closely, and more leaves wrong names uncorrected
@@ -27,8 +28,9 @@ class Queries:
     prompts: Array  # (n, m, width): the learned embeddings, or (1, m, width) if all queries share them
     projection: Array  # (n, d): what the text tower makes of the queries
     owners: Array  # (n,): the class that each query stands for, or -1
-    words: tuple[tuple[str, ...], ...]  # for each query, the words that its embeddings lie near
+    words: tuple[tuple[str, ...], ...]  # for each query, the words that describe it, if any do
     layer: Array | None  # (n + 1, k), biases last; None once the examples have changed
+    grown: bool = False  # whether DeFo's `grow` recipe made them, which has a layer of its own
 
     @property
     def is_current(self) -> bool:
@@ -40,15 +42,18 @@ class Queries:
 
     def stored(self) -> tuple[dict[str, Any], dict[str, Array]]:
         arrays = {"prompts": self.prompts, "projection": self.projection, "owners": self.owners}
-        return {"words": self.words}, arrays if self.layer is None else {**arrays, "layer": self.layer}
+        header = {"words": self.words, "grown": self.grown}
+        return header, arrays if self.layer is None else {**arrays, "layer": self.layer}
 
     @staticmethod
     def restore(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> "Queries | None":
         """The reverse of `stored`, or None for a bundle that was never trained."""
         if "words" not in header:
             return None
-        words = tuple(map(tuple, header["words"]))
-        return Queries(arrays["prompts"], arrays["projection"], arrays["owners"], words, arrays.get("layer"))
+        words, grown = tuple(map(tuple, header["words"])), header.get("grown", False)
+        return Queries(
+            arrays["prompts"], arrays["projection"], arrays["owners"], words, arrays.get("layer"), grown
+        )
 
 
 def features(task: Task, vectors: Array, projection: Array) -> Array:
@@ -68,6 +73,11 @@ def fit_layer(task: Task, inputs: Array, targets: Array, owners: Array) -> Array
     return fit_logistic(task, inputs, targets, *initial_layer(owners, task.classes), PENALTY)
 
 
+def fit_grown_layer(task: Task, inputs: Array, targets: Array, projection: Array, owners: Array) -> Array:
+    """`fit_layer` for the `grow` recipe."""
+    return fit_span_layer(task, inputs, targets, projection, initial_layer(owners, task.classes)[0])
+
+
 class QueryHead(LinearHead):
     """Until queries have been trained, the classes' own text vectors stand in for them."""
 
@@ -82,15 +92,18 @@ class QueryHead(LinearHead):
         if queries and queries.layer is not None:
             self.layer = queries.layer
         else:
-            self.layer = fit_layer(task, self._inputs, task.targets, self.owners)
+            self.layer = self._fit(np.ones(len(task.vectors), bool))
         identity = initial_layer(self.owners, task.classes)[0]
         #: The classes with neither a photo nor a query, such as one declared after the training.
         self._by_name = (task.counts == 0) & ~identity.any(axis=0)
         names, photos = self._fold(identity), self._fold(self.layer - identity)
-        for part in (*names, *photos):
-            part[self._by_name] = part[task.counts > 0].mean(axis=0)
-        names[0][self._by_name] += name_leads(task)[self._by_name]
-        self.set_weights(names, photos)
+        self.set_weights(*with_named_classes(task, names, photos, self._by_name))
+
+    def _fit(self, chosen: Array) -> Array:
+        inputs, targets = self._inputs[chosen], self.task.targets[chosen]
+        if self.queries and self.queries.grown:
+            return fit_grown_layer(self.task, inputs, targets, self.projection, self.owners)
+        return fit_layer(self.task, inputs, targets, self.owners)
 
     def _fold(self, layer: Array) -> tuple[Array, Array]:
         """The (k, d) weights and (k,) biases that do what the projection and this layer do."""
@@ -107,10 +120,7 @@ class QueryHead(LinearHead):
 
     @cached_property
     def _fold_scores(self) -> Array:
-        task, inputs = self.task, self._inputs
-        return fold_scores(
-            task, lambda out: inputs[out] @ fit_layer(task, inputs[~out], task.targets[~out], self.owners)
-        )
+        return fold_scores(self.task, lambda out: self._inputs[out] @ self._fit(~out))
 
     def held_out(self, indices: Array) -> Array:
         return np.where(self._by_name, self.scores(self.task.vectors[indices]), self._fold_scores[indices])

@@ -1,13 +1,18 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
 
-from benchmarks.baselines import logistic_regression
+from benchmarks.adapting import head_of
 from benchmarks.datasets import load_sets
 from fewclip.adapters.heads import queries as layers
-from fewclip.adapters.heads.defo import DefoOptions, DefoTraining
+from fewclip.adapters.heads import query_span
+from fewclip.adapters.heads.defo import DEFO, DefoOptions
+from fewclip.adapters.heads.query_words import near_words
 from fewclip.adapters.model import Model
+from fewclip.adapters.sphere import normalise, softmax
 from fewclip.runtime import Cancelled, Classifier, FewclipError, FewclipWarning
 from fewclip.runtime.classifier import keeper_of
 from tests.adapters.heads.torch_tower import TorchTower
@@ -17,7 +22,7 @@ from tests.conftest import COLOURS, picture
 
 def training(task, **options):
     names = [f"class {c}" for c in range(task.classes)]
-    return DefoTraining(task, TorchTower(), names, DefoOptions(**options), 0, None)
+    return DEFO.trainer.start(task, TorchTower(), names, DefoOptions(**options), 0, None)
 
 
 def test_the_free_layer_is_logistic_regression():
@@ -70,9 +75,57 @@ def test_training_beats_its_start_and_ticks_off_its_work(recipe, form):
     assert accuracies[1] > accuracies[0] + 0.1
 
 
-def test_a_prediction_is_the_layer_on_the_projection():
+@pytest.mark.parametrize("form", ["few-shot", "free"])
+def test_growing_keeps_every_steps_queries_and_beats_its_start(form):
+    world = World(noise=1, name_noise=9)
+    task, test, accuracies, projections = world.task(16), world.photos(60), [], []
+    for steps in (0, 5):
+        run, ticks = training(task, recipe="grow", form=form, queries=2, steps=steps), []
+        queries = run.run(ticks.append)
+        assert sum(ticks) == run.work
+        assert queries.owners.tolist() == [-1] * 2 * (steps + 1) + [0, 1, 2, 3, 4] * (form == "few-shot")
+        accuracies.append(accuracy(Model(task, "defo", None, queries), *test))
+        projections.append(queries.projection)
+    assert np.array_equal(projections[0][:2], projections[1][:2]) and accuracies[1] > accuracies[0] + 0.1
+
+
+def test_the_grown_layer_is_a_probe_in_the_queries_span_however_they_repeat(monkeypatch):
+    monkeypatch.setattr(query_span, "_WHITENING", 0)
+    task, basis = World(noise=3).task(20), np.eye(64, dtype=np.float32)[:12]
+    projection = normalise(np.vstack([basis, basis[0] + basis[1:], basis[[0] * 9]]))
+    inputs = layers.features(task, task.vectors, projection)
+    ours = layers.fit_grown_layer(task, inputs, task.targets, projection, np.full(32, -1))
+    centred = task.vectors - task.centre
+    plain = np.column_stack([centred[:, :12] / np.sqrt((centred**2).sum(axis=1).mean()), np.ones(100)])
+    theirs = LogisticRegression(C=1 / query_span._PENALTY, fit_intercept=False, tol=1e-8).fit(
+        plain, task.targets
+    )
+    assert softmax(inputs @ ours) == pytest.approx(theirs.predict_proba(plain), abs=0.01)
+
+
+def test_grown_queries_keep_good_names_where_a_probe_has_none():
+    world = World(10, noise=4, name_noise=0.1)
+    task, test = world.task(4), world.photos(60)
+    queries = training(task, recipe="grow").run(lambda _: None)
+    ours, probe = Model(task, "defo", None, queries), Model(task, "linear-probe")
+    assert accuracy(ours, *test) > accuracy(probe, *test) + 0.1
+
+
+@pytest.mark.parametrize("recipe", ["quick", "grow"])
+@pytest.mark.parametrize("form", ["few-shot", "free"])
+def test_a_class_declared_after_the_training_scores_by_its_name(recipe, form):
+    world = World(4, noise=1, name_noise=0.3)
+    task, (vectors, targets) = world.task([8, 8, 8, 0]), world.photos(50)
+    queries = training(replace(task, text=task.text[:3]), recipe=recipe, form=form).run(lambda _: None)
+    model = Model(task, "defo", None, queries.following(np.arange(3)))
+    assert accuracy(model, vectors[targets == 3], targets[targets == 3]) > 0.9
+    assert accuracy(model, vectors[targets < 3], targets[targets < 3]) > 0.9
+
+
+@pytest.mark.parametrize("recipe", ["quick", "grow"])
+def test_a_prediction_is_the_layer_on_the_projection(recipe):
     task, vectors = World().task(8), World().strangers(9)
-    queries = training(task).run(lambda _: None)
+    queries = training(task, recipe=recipe).run(lambda _: None)
     plain = 100 * (vectors - task.centre) @ queries.projection.T @ queries.layer[:-1] + queries.layer[-1]
     assert Model(task, "defo", None, queries).head.scores(vectors) == pytest.approx(plain, abs=1e-3)
 
@@ -126,19 +179,21 @@ def test_cancelling_midway_keeps_the_earlier_queries(tiny, shots, other_photos):
     assert learned(classifier) is before and len(classifier.examples) == 18
 
 
-def test_a_slim_bundle_adds_and_removes_a_class_at_once_and_keeps_its_prompts(tiny, shots, tmp_path):
-    Classifier(tiny, adapter="defo").fit(shots).save(tmp_path / "slim", slim=True)
+@pytest.mark.parametrize("recipe", ["quick", "grow"])
+def test_a_slim_bundle_adds_and_removes_a_class_at_once_and_keeps_its_prompts(tiny, shots, tmp_path, recipe):
+    Classifier(tiny, adapter="defo", options={"recipe": recipe}).fit(shots).save(tmp_path / "slim", slim=True)
     classifier, yellow = Classifier.load(tmp_path / "slim"), [picture((230, 220, 30), i) for i in range(7)]
     prompts, red = learned(classifier).prompts, picture("red", 50)
     classifier.add(yellow[:6], "yellow")
     classifier.remove(label="blue")
     assert [p.label for p in classifier.predict([yellow[6], red])] == ["yellow", "red"]
     assert np.array_equal(learned(classifier).prompts, prompts)
+    assert learned(classifier).grown == (recipe == "grow")
     assert sorted(query.label for query in classifier.explain(red).queries if query.label) == ["green", "red"]
     assert "seen every example" in classifier.evaluate().reason
 
 
-def test_each_query_has_its_nearest_words_and_its_best_examples(tiny, shots):
+def test_a_query_from_noise_has_no_words_but_its_best_examples(tiny, shots):
     classifier = Classifier(tiny, adapter="defo", options={"queries": 4}).fit(shots)
     state = keeper_of(classifier).fitted.state
     red = next(query for query in classifier.explain(picture("red", 50)).queries if query.label == "red")
@@ -150,14 +205,42 @@ def test_each_query_has_its_nearest_words_and_its_best_examples(tiny, shots):
     )
 
 
+class WordyTower(TorchTower):
+    """With a vocabulary, and wide enough for a word to be nearer than chance."""
+
+    width, vocabulary = 128, ["a", "photo", "of", "red", "green", "blue", "is"]
+
+    def __init__(self):
+        self.weights = torch.randn(128, 64, generator=torch.Generator().manual_seed(0)) / 3
+        self.table = np.random.default_rng(0).normal(0, 0.3, (7, 128)).astype(np.float32)
+        self.table[-1] /= 10  # so short that it is the nearest to any noise
+
+    def embed(self, text):
+        return self.table[[self.vocabulary.index(word) for word in text.split() if word in self.vocabulary]]
+
+    def nearest_words(self, embeddings):
+        return [self.vocabulary[np.linalg.norm(self.table - e, axis=1).argmin()] for e in embeddings]
+
+
+def test_words_are_given_only_where_they_are_near_and_read_as_the_query_does():
+    task, tower = World().task(8), WordyTower()
+    run = DEFO.trainer.start(task, tower, ["a"] * 5, DefoOptions(recipe="grow", queries=3, length=2), 0, None)
+    noise = run.random_prompts(1, 2)[0]
+    assert tower.nearest_words(noise) == ["is", "is"]
+    prompts = np.stack([tower.embed("of red") + noise / 5, noise, [tower.embed("blue")[0], 5 * noise[0]]])
+    assert near_words(tower, prompts) == [("of", "red"), (), ("blue",)]
+    projection = tower.forward(prompts, lambda _: None)
+    assert run.words_of(prompts, projection, lambda _: None) == (("of", "red"), (), ())
+
+
 @pytest.mark.real
-def test_it_is_near_a_linear_probe_on_real_vectors(data):
+def test_growing_keeps_up_with_a_linear_probe_on_real_vectors(data):
     encoder, (eurosat,) = load_sets(data, ["eurosat"])
     task, labels = eurosat.task(16, 0), np.array(eurosat.labels)
-    classifier = Classifier(encoder, adapter="defo", templates=["{}"])
+    classifier = Classifier(
+        encoder, adapter="defo", options={"recipe": "grow"}, templates=["a satellite image of {}."]
+    )
     classifier.fit_embeddings(task.vectors, labels[task.targets].tolist())
     report = classifier.evaluate_embeddings(eurosat.test, labels[eurosat.test_targets].tolist())
-    assert 100 * report.accuracy >= max(
-        82, eurosat.accuracy(logistic_regression(task, eurosat.test, 100)) - 4
-    )
+    assert 100 * report.accuracy >= eurosat.accuracy(head_of(task, "linear-probe").scores(eurosat.test)) - 1
     assert report.calibration_error <= 0.06

@@ -100,7 +100,7 @@ def test_alpha_auto_is_as_good_as_the_better_extreme(noise, name_noise):
 
 
 def test_alpha_auto_chooses_the_reduction_unless_one_is_given():
-    """One class is a ring about the other, so on average its members lie nearer to that than to each other."""
+    """One class is a ring about the other, so its members are on average nearer to that than to their own."""
     world, rng = World(12, noise=0.8), np.random.default_rng(0)
     ring = rng.permutation(world.photos(4)[0])
     middle = sphere.normalise(world.image_cone + rng.normal(0, 0.08, (48, 64))).astype(np.float32)

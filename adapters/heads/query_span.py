@@ -1,0 +1,47 @@
+"""The layer of DeFo's `grow` recipe, whose queries are too alike to be penalised one by one.
+
+A penalty on each query's weight favours whatever many queries have in common. This one is on the weights that
+the layer gives to the image vector, as a linear probe's is, so only the queries' span matters.
+"""
+
+import numpy as np
+
+from fewclip.adapters.evidence.task import Task, spread_sample
+from fewclip.adapters.heads.logistic import fit_logistic
+from fewclip.adapters.sphere import log_softmax
+from fewclip.base.arrays import Array
+
+_PENALTY = 0.005  # for vectors of unit variance; less fits few photos too closely, and more leans on the names
+_WHITENING = 50.0  # a direction that holds 1 / this of the variance is penalised twice as much
+_RIDGE = 1e-3  # a direction that the queries barely reach is damped, or its weights would be huge
+_TRUSTS, _TRUST_DEVIATION, _TRUST_SAMPLE = np.linspace(0, 2.5, 26), 0.5, 1024
+
+
+def _trust_in_names(logits: Array, targets: Array) -> float:
+    """The likeliest factor on the names' (n, k) logits, under a normal prior about 1."""
+    rows = spread_sample(np.arange(len(targets)), _TRUST_SAMPLE)
+    own = log_softmax(_TRUSTS[:, None, None] * logits[rows])[:, np.arange(len(rows)), targets[rows]]
+    return float(_TRUSTS[np.argmax(own.sum(axis=1) - ((_TRUSTS - 1) / _TRUST_DEVIATION) ** 2 / 2)])
+
+
+def _basis(task: Task, projection: Array, similarities: Array) -> Array:
+    """(n, n): it turns similarities into coordinates in the span, of unit variance and partly whitened."""
+    sizes, axes = np.linalg.eigh((projection @ projection.T).astype(np.float64))
+    basis = axes / np.sqrt(sizes + _RIDGE) / task.logit_scale
+    basis /= np.sqrt(max(1 - float(task.centre @ task.centre), 1e-6))  # the variance of unit vectors
+    coordinates = similarities @ basis
+    shares, axes = np.linalg.eigh(coordinates.T @ coordinates / len(coordinates))
+    whitened: Array = basis @ axes / np.sqrt(1 + _WHITENING * shares)
+    return whitened
+
+
+def fit_span_layer(task: Task, inputs: Array, targets: Array, projection: Array, identity: Array) -> Array:
+    """The (n + 1, k) layer for `queries.features`: a multiple of the `identity`, and a correction."""
+    names, basis = inputs @ identity, _basis(task, projection, inputs[:, :-1])
+    trust, k = _trust_in_names(names, targets), task.classes
+    columns = np.hstack([names, inputs[:, :-1] @ basis, inputs[:, -1:]], dtype=np.float32)
+    start = trust * np.eye(columns.shape[1], k, dtype=np.float32)
+    free = np.broadcast_to(np.arange(len(start))[:, None] >= k, start.shape)
+    correction = fit_logistic(task, columns, targets, start, free, _PENALTY)[k:]
+    layer: Array = trust * identity + np.vstack([basis @ correction[:-1], correction[-1:]], dtype=np.float32)
+    return layer
