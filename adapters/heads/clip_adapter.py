@@ -24,8 +24,8 @@ class ClipAdapterOptions:
     """`ratio` is the network's share of the adapted vector. `steps` and `rate` are Adam's."""
 
     ratio: float = field(default=0.2, metadata={"range": (0.0, 1.0)})
-    steps: int = field(default=100, metadata={"range": (0, 10_000)})
-    rate: float = field(default=0.01, metadata={"range": (1e-9, 100.0)})
+    steps: int = field(default=40, metadata={"range": (0, 10_000)})
+    rate: float = field(default=0.003, metadata={"range": (1e-9, 100.0)})
 
 
 class ClipAdapter(Head):

@@ -15,6 +15,7 @@ _TRIAL_SIZE = 640  # examples that settings are tried on; more choose better, an
 # A lead of this share of the scores' spread counts as 73% right. Less is noisier, and more rewards wide
 # leads over right answers.
 _SOFTNESS = 0.15
+_HEAD_START = 1.0  # in examples; more keeps a poor default for longer
 
 
 def neutral(values: Array, known: Array) -> Array:
@@ -80,5 +81,13 @@ def soft_accuracy(task: Task, examples: Array, scores: Array) -> float:
 
 
 def best_setting(task: Task, examples: Array, trials: Iterable[tuple[Setting, Array]]) -> Setting:
-    """Of settings, each with the (q, k) held-out scores that it gives these examples, the most accurate."""
-    return max(trials, key=lambda trial: soft_accuracy(task, examples, trial[1]))[0]
+    """Of settings, each with the (q, k) held-out scores that it gives these examples, the most accurate.
+
+    The first is the default, and has a head start, since among many settings one wins by chance.
+    """
+    settings, accuracies = zip(
+        *((setting, soft_accuracy(task, examples, x)) for setting, x in trials), strict=True
+    )
+    best = int(np.argmax(accuracies))
+    chosen: Setting = settings[best if accuracies[best] > accuracies[0] + _HEAD_START / len(examples) else 0]
+    return chosen

@@ -11,7 +11,7 @@ from fewclip.adapters.heads.logistic import fit_logistic
 from fewclip.adapters.sphere import log_softmax
 from fewclip.base.arrays import Array
 
-_PENALTY = 0.005  # for vectors of unit variance; less fits few photos too closely, and more leans on the names
+_PENALTY = 0.005  # at unit variance; less fits few photos too closely, and more leans on the names
 _WHITENING = 50.0  # a direction that holds 1 / this of the variance is penalised twice as much
 _RIDGE = 1e-3  # a direction that the queries barely reach is damped, or its weights would be huge
 _TRUSTS, _TRUST_DEVIATION, _TRUST_SAMPLE = np.linspace(0, 2.5, 26), 0.5, 1024
