@@ -21,11 +21,11 @@ _BATCH = 640  # examples a step, at most; it bounds the time of a fit
 
 @dataclass(frozen=True)
 class ClipAdapterOptions:
-    """`ratio` is the network's share of the adapted vector. `steps` and `rate` are Adam's."""
+    """`ratio` is the network's share of the adapted vector. Adam's rate starts at `rate` / sqrt(d)."""
 
     ratio: float = field(default=0.2, metadata={"range": (0.0, 1.0)})
     steps: int = field(default=40, metadata={"range": (0, 10_000)})
-    rate: float = field(default=0.003, metadata={"range": (1e-9, 100.0)})
+    rate: float = field(default=0.1, metadata={"range": (1e-9, 100.0)})
 
 
 class ClipAdapter(Head):
@@ -61,7 +61,7 @@ class ClipAdapter(Head):
         for step in range(steps):
             batch = examples if len(examples) <= _BATCH else rng.choice(examples, _BATCH, replace=False)
             for layer, adam, gradient in zip(layers, optimisers, self._gradients(layers, batch), strict=True):
-                layer -= self.options.rate * (1 - step / steps) * adam.direction(gradient)
+                layer -= self.options.rate / dim**0.5 * (1 - step / steps) * adam.direction(gradient)
         return layers
 
     def _logits(self, layers: list[Array], vectors: Array) -> Array:

@@ -21,6 +21,7 @@ _LENGTH = 4  # the paper's, for few shots
 WORDS = """\
 red green blue yellow brown white black grey bright dark blurry shiny smooth rough striped spotted \
 grid lines curved round square thin thick large small cracked metal fur water plants buildings text"""
+_BEFORE_WORD = "a photo of"
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class GrowingTraining(PromptTraining):
         self.prompts, self.owners = self.random_prompts(count, length), np.full(count, -1)
         self.openings = self.endings = [self.tower.embed("")] * count
         for prompt, word in zip(self.prompts, WORDS.split(), strict=False):
-            start = self.tower.embed(f"a photo of {word}")[-length:]
+            start = self.tower.embed(f"{_BEFORE_WORD} {word}")[-length:]
             prompt[-len(start) :] = start
 
     def _with_names(self, projection: Array) -> tuple[Array, Array]:
@@ -95,9 +96,8 @@ class GrowingTraining(PromptTraining):
             projections.append(self.project(tick))
         learned, (projection, owners) = np.concatenate(prompts), self._with_names(np.vstack(projections))
         layer = fit_grown_layer(task, features(task, vectors, projection), targets, projection, owners)
-        words = self.words_of(learned, projection[: len(learned)], tick) + ((),) * (
-            len(owners) - len(learned)
-        )
+        words = self.words_of(learned[:, -1:], projection[: len(learned)], tick, _BEFORE_WORD)
+        words += ((),) * (len(owners) - len(learned))
         return Queries(learned, projection, owners, words, layer, grown=True)
 
 

@@ -165,10 +165,11 @@ class PromptTraining(ABC):
                     values -= self.rate * speed
         return layer
 
-    def words_of(self, prompts: Array, projection: Array, tick: Tick) -> tuple[Words, ...]:
+    def words_of(self, prompts: Array, projection: Array, tick: Tick, before: str = "") -> tuple[Words, ...]:
         """For each row of the projection, the words near its prompt, if the tower reads them as it does that.
 
-        The rows take the prompts in turn, and likewise the openings and endings.
+        The rows take the prompts in turn, and likewise the openings and endings. `before` is read before the
+        words, and is not one of them.
         """
         near, count, centred = (
             near_words(self.tower, prompts),
@@ -180,7 +181,10 @@ class PromptTraining(ABC):
         for query in range(count):
             if own := [phrase for phrase in dict.fromkeys(phrases[query::count]) if phrase[1]]:
                 opening, ending = self.openings[query], self.endings[query]
-                texts = [np.concatenate([opening, self.tower.embed(" ".join(w)), ending]) for _, w in own]
+                texts = [
+                    np.concatenate([opening, self.tower.embed(" ".join((before, *w))), ending])
+                    for _, w in own
+                ]
                 vectors.update(zip(own, self.tower.forward(texts, lambda _: None), strict=True))
             tick(1)
         return tuple(

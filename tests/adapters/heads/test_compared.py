@@ -108,7 +108,7 @@ def test_clip_adapter_is_torchs_adam_on_a_residual_network():
         schedule.step()
     after = logits(torch.tensor(queries)).detach()
     assert (after - before).abs().max() > 0.5
-    assert Model(task, "clip-adapter", {"steps": 10, "rate": 0.01}).head.scores(queries) == pytest.approx(
+    assert Model(task, "clip-adapter", {"steps": 10, "rate": 0.08}).head.scores(queries) == pytest.approx(
         after, abs=0.01
     )
 

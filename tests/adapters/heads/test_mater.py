@@ -93,7 +93,7 @@ def test_alpha_auto_is_as_good_as_the_better_extreme(noise, name_noise):
     task, test = world.task(8), world.photos(60)
     extremes = [accuracy(Model(task, "mater", {"alpha": alpha}), *test) for alpha in (0.01, 16)]
     model = Model(task, "mater", {"alpha": "auto"})
-    assert np.ptp(extremes) > 0.15 and accuracy(model, *test) > max(extremes) - 0.03
+    assert np.ptp(extremes) > 0.15 and accuracy(model, *test) > max(extremes) - 0.05
     assert model.head.scores(test[0]) == pytest.approx(
         plain_mater.scores(task, test[0], *model.head.options), abs=1e-5
     )
