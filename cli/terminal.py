@@ -6,6 +6,7 @@ import json
 import os
 import re
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TextIO
@@ -14,7 +15,10 @@ from fewclip.base.errors import FewclipError
 
 # Control characters, line separators, and the marks that reverse the direction of what follows.
 _ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
-_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]")
+# Where a formula could start: at a cell's start, or where a spreadsheet that splits on ; or | would see one.
+_FORMULA = re.compile(r"""(?:^|(?<=[;|]))(?=[\s"]*[=+\-@＝＋－＠])""")
+_PATH_KEYS = ("path", "source", "saved", "to")
+_REPEATS = 5  # warnings about the range; a folder of frames would give one for each
 
 
 def plain(text: object) -> str:
@@ -46,12 +50,20 @@ def note(message: str) -> None:
 
 
 def show_json(value: object) -> None:
-    _write(json.dumps(value), sys.stdout)
+    """A byte of a file's name that is no text comes as a lone surrogate, which Python opens as that byte."""
+    line = json.dumps(value)
+    _write(json.dumps(json.loads(line, object_hook=_real_paths)) if r"\\udc" in line else line, sys.stdout)
+
+
+def _real_paths(record: dict[str, object]) -> dict[str, object]:
+    from fewclip.runtime.inputs.images import path_of
+
+    return {k: path_of(v) if k in _PATH_KEYS and isinstance(v, str) else v for k, v in record.items()}
 
 
 def _cell(value: object) -> object:
     """A spreadsheet shows a cell that starts with an apostrophe as text."""
-    return "'" * bool(_FORMULA.match(value)) + plain(value) if isinstance(value, str) else value
+    return plain(_FORMULA.sub("'", value)) if isinstance(value, str) else value
 
 
 def show_csv(cells: Iterable[object]) -> None:
@@ -71,12 +83,17 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def warning_printer() -> Callable[..., None]:
-    """A `warnings.showwarning` that prints one line, once."""
+    """A `warnings.showwarning` that prints one line, once, and only the first few about the range."""
     seen: set[str] = set()
+    counts: Counter[str | None] = Counter()
 
     def show_warning(message: object, *_: object) -> None:
-        if (line := f"warning: {message}") not in seen:
+        line, setting = f"warning: {message}", getattr(message, "setting", None)
+        if setting == "range" and counts[setting] >= _REPEATS:
+            line = "warning: more images have such a warning about their range"
+        if line not in seen:
             seen.add(line)
+            counts[setting] += 1
             note(line)
 
     return show_warning

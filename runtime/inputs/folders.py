@@ -9,37 +9,21 @@ from pathlib import Path
 
 from fewclip.base.errors import FewclipError, warn
 from fewclip.base.limits import MAX_CLASSES, MAX_EXAMPLES
-from fewclip.runtime.inputs.image_formats import HEADER_BYTES, image_format
 from fewclip.runtime.inputs.images import ImageLike
 from fewclip.runtime.inputs.labels import clean_label
+from fewclip.runtime.inputs.walking import above, children, hidden_with_photos, is_folder, some, walk, words
 
-
-def _words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-# Files with these extensions are listed unread, so that a damaged or unsupported one is reported.
-_PHOTO = _words(
-    "jpg jpeg jpe jfif mpo png apng heic heif hif avif webp tif tiff bmp gif jp2 j2k "
-    "pbm pgm ppm pnm pfm pam jxl tga exr qoi pcx dcm"
-)
-# These are a camera's or an editor's copy if a photo has the same name, and photos themselves if not.
-_COMPANION = _words("dng cr2 cr3 crw nef nrw arw orf rw2 raf pef srw psd")
-_THUMBNAIL = "thm"
-_SYSTEM = _words("__macosx __pycache__ @eadir #recycle $recycle.bin lost+found") | {
-    "system volume information"
-}
-_SPLITS = _words("train training test testing val valid validation dev eval")
+_SPLITS = words("train training test testing val valid validation dev eval")
 
 
 def find_images(path: str | os.PathLike[str]) -> Iterator[Path]:
     """The images under a folder, in sorted order. Any other path yields itself, for the reader to judge."""
     root = _path(path)
-    if not _is_folder(root):
+    if not is_folder(root):
         yield root
         return
     found = False
-    for image in _walk(root, _above(root)):
+    for image in walk(root, above(root)):
         found = True
         yield image
     if not found:
@@ -57,7 +41,7 @@ def labelled_images(folder: str | os.PathLike[str]) -> tuple[list[Path], list[st
     root = _path(folder)
     layout = f"put each class's photos in {root / '<label>'}"
     try:
-        folders, loose = _split(_children(root))
+        folders, loose = _split(children(root))
     except OSError as error:
         problem = (
             "does not exist"
@@ -67,11 +51,11 @@ def labelled_images(folder: str | os.PathLike[str]) -> tuple[list[Path], list[st
         raise FewclipError(f"{root} {problem}", "pass a folder that holds a folder for each class") from error
     _refuse_splits(root, folders)
 
-    outside = _above(root) | {root.resolve()}
+    outside = above(root) | {root.resolve()}
     classes: dict[str, list[Path]] = {}
     empty, count = [], 0
     for child in folders:
-        images = list(islice(_walk(child, set(outside)), MAX_EXAMPLES + 1 - count))
+        images = list(islice(walk(child, set(outside)), MAX_EXAMPLES + 1 - count))
         if not images:
             empty.append(child)
             continue
@@ -81,14 +65,16 @@ def labelled_images(folder: str | os.PathLike[str]) -> tuple[list[Path], list[st
             limit = f"{MAX_EXAMPLES:,} images" if count > MAX_EXAMPLES else f"{MAX_CLASSES:,} classes"
             raise FewclipError(f"{root} holds more than the limit of {limit}", "pass a part of it")
 
+    if hidden := hidden_with_photos(root):
+        warn(f"in {root}, left out hidden folders with photos: {some(hidden)}; for a class, take off the dot")
     if not classes:
         raise FewclipError(
             f"{root} holds {'photos but no class folders' if loose else 'no images'}", f"{layout}"
         )
     if empty:
-        warn(f"in {root}, left out folders with no images: {_some(empty)}; add photos or remove them")
+        warn(f"in {root}, left out folders with no images: {some(empty)}; add photos or remove them")
     if loose:
-        warn(f"in {root}, left out photos outside the class folders: {_some(loose)}; {layout}")
+        warn(f"in {root}, left out photos outside the class folders: {some(loose)}; {layout}")
     paths = [path for images in classes.values() for path in images]
     return paths, [label for label, images in classes.items() for _ in images]
 
@@ -119,50 +105,6 @@ def _path(path: object) -> Path:
     return Path(path)
 
 
-def _walk(top: Path, seen: set[Path]) -> Iterator[Path]:
-    """Follow links, but enter no folder twice and none in `seen`."""
-    pending = [top]
-    while pending:
-        path = pending.pop()
-        if not _is_folder(path):
-            yield path
-            continue
-        try:
-            if (real := path.resolve()) not in seen:
-                seen.add(real)
-                pending += reversed(_children(path))
-        except OSError:
-            yield path  # The reader names it and says why, and the rest go on.
-
-
-def _children(folder: Path) -> list[Path]:
-    """A folder's own folders and images, sorted by name."""
-    paths = [
-        folder / name
-        for name in sorted(os.listdir(folder))  # noqa: PTH208 (names sort faster than paths)
-        if not name.startswith(".") and name.lower() not in _SYSTEM
-    ]
-    stems = {path.stem for path in paths if _extension(path) in _PHOTO}
-    return [
-        path for path in paths if _extension(path) in _PHOTO or _is_folder(path) or _is_photo(path, stems)
-    ]
-
-
-def _is_photo(path: Path, stems: set[str]) -> bool:
-    """Judge a file without a photo's extension. `stems` are the names of the photos beside it."""
-    if _extension(path) in _COMPANION:
-        return path.stem not in stems
-    if _extension(path) == _THUMBNAIL:
-        return False
-    try:
-        if not path.is_file():  # Opening a pipe would wait for a writer.
-            return False
-        with path.open("rb") as file:
-            return image_format(file.read(HEADER_BYTES)) is not None
-    except OSError:
-        return True  # It may be one, so let the reader report it.
-
-
 def _refuse_splits(root: Path, folders: list[Path]) -> None:
     splits = [folder for folder in folders if folder.name.lower() in _SPLITS]
     # A train is also a vehicle, so one such name among other classes is a class.
@@ -171,14 +113,14 @@ def _refuse_splits(root: Path, folders: list[Path]) -> None:
     if (len(splits) > 1 and (only_splits or nested)) or (only_splits and nested):
         example = next((split for split in splits if split.name.lower().startswith("train")), splits[0])
         raise FewclipError(
-            f"{root} holds the splits of a data set ({_some(splits)}), not classes",
+            f"{root} holds the splits of a data set ({some(splits)}), not classes",
             f"pass one, such as {example}",
         )
 
 
 def _holds_only_folders(folder: Path) -> bool:
     try:
-        folders, images = _split(_children(folder))
+        folders, images = _split(children(folder))
     except OSError:
         return False
     return bool(folders) and not images
@@ -194,22 +136,4 @@ def _label(folder: Path) -> str:
 
 
 def _split(paths: list[Path]) -> tuple[list[Path], list[Path]]:
-    return [path for path in paths if _is_folder(path)], [path for path in paths if not _is_folder(path)]
-
-
-def _is_folder(path: Path) -> bool:
-    return os.path.isdir(path)  # noqa: PTH112 (Path.is_dir raises on a path that may not be searched)
-
-
-def _above(folder: Path) -> set[Path]:
-    """The folders that hold this one. A link to one is a loop, and would bring in everything beside it."""
-    return set(folder.resolve().parents)
-
-
-def _extension(path: Path) -> str:
-    return path.suffix[1:].lower()
-
-
-def _some(paths: list[Path]) -> str:
-    more = f" and {len(paths) - 5:,} more" if len(paths) > 5 else ""
-    return ", ".join(repr(path.name) for path in paths[:5]) + more
+    return [path for path in paths if is_folder(path)], [path for path in paths if not is_folder(path)]

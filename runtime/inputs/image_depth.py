@@ -120,7 +120,9 @@ def _guess(samples: Array, name: str) -> Levels:
             "range",
         )
     elif 0 < peak - low < 2**depth / 16 < low:
-        warn(f"{name} holds only {low:g} to {peak:g}, and is nearly flat as {depth}-bit; {remedy}", "range")
+        warn(
+            f"{name} is nearly flat on the {depth}-bit scale; fit from the photos, or give a --range", "range"
+        )
     # An 8-bit picture that was shifted up has its white at 255 steps, not at the last value.
     step = 2 ** (depth - 8)
     return 0, 255 * step if _all_multiples(samples, step) else 2**depth - 1

@@ -14,7 +14,9 @@ import numpy as np
 from PIL import Image, ImageFile
 
 from fewclip.base.errors import FewclipError
+from fewclip.runtime.inputs.image_damage import check_ending, check_jpeg
 from fewclip.runtime.inputs.image_depth import Deep
+from fewclip.runtime.inputs.image_hdr import differs_from_srgb, is_hdr, to_screen
 from fewclip.runtime.inputs.image_samples import (
     Decoded,
     camera_raw,
@@ -71,7 +73,10 @@ def decode(file: IO[bytes], name: str, least: Size | None = None) -> Decoded:
             f"{name} is not an image in a known format ({', '.join(_SIGNATURES)})", "convert it or remove it"
         )
     try:
-        return _jpeg(file, name, least) if kind == "JPEG" else _DECODERS[kind](file, name)
+        decoded = _jpeg(file, name, least) if kind == "JPEG" else _DECODERS[kind](file, name)
+        if kind in ("AVIF", "HEIC", "WebP", "GIF", "JPEG 2000"):
+            check_ending(_start(file), name)
+        return decoded
     except (FewclipError, MemoryError, Warning):
         raise
     except Exception as error:  # Decoders raise anything from SyntaxError to struct.error.
@@ -108,17 +113,45 @@ def _loaded(plugin: str, file: IO[bytes], name: str) -> Image.Image:
 
 def _jpeg(file: IO[bytes], name: str, least: Size | None) -> Image.Image:
     image = _opened("Jpeg", file, name)
+    codes = file.tell()  # Pillow has read the header
     if least:
         width, height = (max(1, side) for side in least)
         image.draft(None, (height, width) if orientation(image) > 4 else (width, height))
     image.load()
+    check_jpeg(_start(file), codes, image, name)
     return image
 
 
+def _on_screen(image: Image.Image, primaries: int, transfer: int) -> Image.Image:
+    """Pillow leaves the colour spaces that are named by code points as they are."""
+    if not (is_hdr(transfer) if image.info.get("icc_profile") else differs_from_srgb(primaries, transfer)):
+        return image
+    pixels = upright(np.asarray(image.convert("RGBA")), orientation(image))
+    shown = Image.fromarray(to_screen(pixels[..., :3], primaries, transfer))
+    shown.putalpha(Image.fromarray(pixels[..., 3]))
+    return shown
+
+
+def _avif(file: IO[bytes], name: str) -> Image.Image:
+    start = _start(file, 2**16)
+    # With a gain map, which the brand tmap announces, the HDR colour box is not the picture's own.
+    box = b"tmap" not in start[:HEADER_BYTES] and re.search(rb"colrnclx\0(.)\0(.)", start, re.DOTALL)
+    image = _loaded("Avif", file, name)
+    return _on_screen(image, ord(box[1]), ord(box[2])) if box else image
+
+
+def _heic(file: IO[bytes], name: str) -> Image.Image:
+    image = _loaded("Heif", file, name)
+    space = image.info.get("nclx_profile") or {}
+    return _on_screen(image, space.get("color_primaries", 1), space.get("transfer_characteristics", 1))
+
+
 def _png(file: IO[bytes], name: str) -> Decoded:
-    deep = may_be_deep(_start(file, HEADER_BYTES))
+    start = _start(file, 2**16).partition(b"IDAT")[0]
     image = _loaded("Png", file, name)
-    if not deep or image.mode not in ("RGB", "RGBA"):
+    if image.mode in ("RGB", "RGBA") and (space := re.search(rb"\0\0\0\x04cICP(.)(.)", start, re.DOTALL)):
+        return _on_screen(image, ord(space[1]), ord(space[2]))
+    if not may_be_deep(start) or image.mode not in ("RGB", "RGBA"):
         return from_loaded(image)
     if not find_spec("imagecodecs"):
         return from_top_bytes(image, name, "a PNG with 16 bits a channel")
@@ -164,8 +197,8 @@ def _netpbm(file: IO[bytes], name: str) -> Decoded:
 
 _DECODERS: dict[str, Callable[[IO[bytes], str], Decoded]] = {
     "PNG": _png,
-    "AVIF": lambda file, name: _loaded("Avif", file, name),
-    "HEIC": lambda file, name: _loaded("Heif", file, name),
+    "AVIF": _avif,
+    "HEIC": _heic,
     "WebP": lambda file, name: _loaded("WebP", file, name),
     "TIFF": _tiff,
     "BMP": lambda file, name: _loaded("Bmp", file, name),

@@ -3,6 +3,7 @@
 import io
 import math
 import os
+import re
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -83,6 +84,12 @@ def source_name(image: object) -> str:
         name = getattr(image, "name", None)  # An upload that is kept in memory carries its file's name.
         return source_name(name) if name and isinstance(name, str) else "<bytes>"
     return "<array>" if isinstance(image, np.ndarray) else f"<{type(image).__name__}>"
+
+
+def path_of(source: str) -> str:
+    """The reverse of `source_name` for a path: the string by which Python opens that file."""
+    path = re.sub(r"\\u(dc[89a-f][0-9a-f])", lambda escape: chr(int(escape[1], 16)), source)
+    return source if path == source or os.path.lexists(source) else path
 
 
 def open_image(image: ImageLike, levels: Levels | None = None, least: Size | None = None) -> Image.Image:

@@ -1,17 +1,18 @@
 """Class labels, the names that describe them, prompt templates, and the files that list them."""
 
+import csv
 import os
 import re
 import reprlib
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from fewclip.base.errors import FewclipError, warn
 from fewclip.base.limits import MAX_CLASSES, MAX_LABEL_LENGTH, MAX_LIST_FILE_BYTES, MAX_NAMES, MAX_TEMPLATES
+from fewclip.runtime.inputs.text_files import at_line, read_text
 
-_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+_MAX_LINES = MAX_CLASSES * MAX_NAMES
+_NUMBERED = re.compile(r"(\d{1,5})(?:[.):]? +|:)(\S.*)")
 # A spreadsheet puts no space after a separator. Prose does, except inside a number.
 _SEPARATOR = re.compile(r'[,;](?=[^\s\d])|(?<!\d),(?=\d)|;(?=\d)|"[,;]')
 # Excel's separator hint, and the fence around a list that was pasted from Markdown.
@@ -56,7 +57,7 @@ def lookalike_labels(new: Iterable[str], known: Iterable[str]) -> list[tuple[str
 
 
 def _numbers(label: str) -> list[int]:
-    return [int(number) for number in re.findall(r"^\d+", label)]
+    return [int(number) for number in re.findall(r"^\d{1,9}", label)]
 
 
 def _spellings(label: str) -> list[str]:
@@ -78,13 +79,17 @@ def check_templates(templates: Sequence[str]) -> tuple[str, ...]:
     return tuple(checked)
 
 
-def read_labels(path: str | os.PathLike[str]) -> dict[str, tuple[str, ...]]:
-    """Read a file with a class a line: `label`, or `label<TAB>name<TAB>name`."""
+def read_labels(path: str | os.PathLike[str], known: Collection[str] = ()) -> dict[str, tuple[str, ...]]:
+    """Read a file with a class a line: `label`, or `label<TAB>name<TAB>name`.
+
+    `known` are the labels of the photos and of the bundle, which show whether a number is part of a label.
+    """
     classes: dict[str, tuple[str, ...]] = {}
     has_names: dict[int, bool] = {}
-    for number, cells in _rows(path):
+    rows = dict(_rows(path))
+    for number, cells in zip(rows, _without_indices(list(rows.values()), known), strict=True):
         has_names[number] = len(cells) > 1
-        with _at_line(path, number):
+        with at_line(path, number):
             _refuse_ambiguous(cells, first=not classes)
             label, *names = map(_unquote, cells)
             _add_class(classes, label, [name for name in names if name])
@@ -103,7 +108,7 @@ def read_templates(path: str | os.PathLike[str]) -> tuple[str, ...]:
     """Read a file with a template a line."""
     templates: dict[str, None] = {}
     for number, cells in _rows(path):
-        with _at_line(path, number):
+        with at_line(path, number):
             if len(cells) > 1:
                 raise FewclipError(f"got {len(cells)} columns", "write one template a line, with no tabs")
             _add_template(templates, _unquote(cells[0]))
@@ -164,13 +169,36 @@ def _add_template(templates: dict[str, None], given: object) -> None:
         raise FewclipError(f"there are more than the limit of {MAX_TEMPLATES:,} templates", "drop some")
 
 
+def _without_indices(rows: list[list[str]], known: Collection[str]) -> list[list[str]]:
+    """Take the line's index off `0 cat`, `1 dog`, as Teachable Machine and Coral write them."""
+    if len(rows) > MAX_CLASSES or any(_plain(row[0]) in known for row in rows):
+        return rows
+    if all(len(row) > 1 and row[0].isdecimal() for row in rows):  # a label and its name, as in 0<TAB>zero
+        return [row[1:] for row in rows] if any(_plain(row[1]) in known for row in rows) else rows
+    lines = [found for row in rows if (found := _NUMBERED.fullmatch(row[0]))]
+    if not lines or len(lines) < len(rows):
+        return rows
+    numbers, labels = [int(line[1]) for line in lines], [line[2] for line in lines]
+    # Coral's lists skip an index here and there, and ImageNet's repeats a name. Sizes, such as 0 mm and
+    # 1 mm or 1 euro and 2 euros, repeat most of theirs.
+    counts = numbers[0] <= 1 and numbers == sorted(set(numbers)) and numbers[-1] <= 1.2 * len(numbers)
+    differ = len({label.casefold().removesuffix("s") for label in labels}) > 0.9 * len(labels)
+    if (counts and differ and len(rows) > numbers[0]) or any(_plain(label) in known for label in labels):
+        return [[label, *row[1:]] for label, row in zip(labels, rows, strict=True)]
+    return rows
+
+
+def _plain(cell: str) -> str:
+    return unicodedata.normalize("NFC", cell.strip('"'))
+
+
 def _refuse_ambiguous(cells: list[str], first: bool) -> None:
     label = cells[0]
     if first and label.lower() in _HEADINGS:
         cause, remedy = "a column heading", "remove the line"
     elif label.startswith("# "):
         cause, remedy = "a comment", "remove the line"
-    elif len(cells) == 1 and not _QUOTED.fullmatch(label) and _SEPARATOR.search(label):
+    elif len(cells) == 1 and _unquote(label) == label and _SEPARATOR.search(label):
         cause, remedy = "several columns", "put tabs between a label and its names"
     else:
         return
@@ -180,50 +208,26 @@ def _refuse_ambiguous(cells: list[str], first: bool) -> None:
 
 
 def _unquote(cell: str) -> str:
-    # Not the csv module: it would also take the quotes out of `"Big Ben" tower`.
-    quoted = _QUOTED.fullmatch(cell)
-    if cell.startswith('"') and cell.count('"') % 2:
+    """A cell is unquoted alone, as a whole line's reader would take the quotes out of `"Big Ben" tower`."""
+    if not cell.startswith('"') or len(cell) > 2 * MAX_LABEL_LENGTH + 2:  # too long even with quotes doubled
+        return cell
+    if cell.count('"') % 2:
         raise FewclipError(
             f"{cell[:80]!r} opens a quote and does not close it", "take any line break or tab out of the cell"
         )
-    return quoted[1].replace('""', '"') if quoted else cell
-
-
-@contextmanager
-def _at_line(path: str | os.PathLike[str], number: int) -> Iterator[None]:
     try:
-        yield
-    except FewclipError as error:
-        raise FewclipError(f"{path}, line {number}: {error.problem}", error.remedy) from None
+        return next(csv.reader([cell], csv.excel_tab, strict=True))[0]
+    except csv.Error:
+        return cell
 
 
 def _rows(path: str | os.PathLike[str]) -> Iterator[tuple[int, list[str]]]:
     """Each line that holds anything: its number, and its cells without the empty ones at either end."""
-    for number, line in enumerate(re.split(r"\r\n|\r|\n", _read_text(path)), 1):
+    lines = re.split(r"\r\n|\r|\n", read_text(path, MAX_LIST_FILE_BYTES), maxsplit=_MAX_LINES)
+    if len(lines) > _MAX_LINES:
+        raise FewclipError(f"{path} is past the limit of {_MAX_LINES:,} lines", "pass a shorter list")
+    for number, line in enumerate(lines, 1):
         # Files that were joined have a byte-order mark on later lines too.
         line = line.lstrip("\ufeff").replace("\xa0", " ").strip().rstrip(",; \t")
         if line and not _WRAPPING.fullmatch(line):
             yield number, [cell.strip() for cell in line.split("\t")]
-
-
-def _read_text(path: str | os.PathLike[str]) -> str:
-    from ftfy import guess_bytes
-
-    try:
-        with Path(path).open("rb") as file:
-            data = file.read(MAX_LIST_FILE_BYTES + 1)
-    except OSError as error:
-        raise FewclipError(f"{path} cannot be read ({error.strerror})", "pass a text file") from error
-    if len(data) > MAX_LIST_FILE_BYTES:
-        raise FewclipError(
-            f"{path} is past the limit of {MAX_LIST_FILE_BYTES:,} bytes", "pass a shorter list"
-        )
-    not_text = FewclipError(f"{path} is not UTF-8 text", "save it as plain text in UTF-8")
-    try:
-        text, encoding = guess_bytes(data)
-    except UnicodeError:
-        raise not_text from None
-    # Nothing says which legacy code page a file is in, and a wrong guess would rename classes in silence.
-    if "\0" in text or not encoding.startswith("utf"):
-        raise not_text
-    return text

@@ -9,7 +9,9 @@ import sys
 import unicodedata
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from tests.cli.running import data, ok, run
 from tests.conftest import fewclip
@@ -93,3 +95,29 @@ def test_a_terminal_gets_progress_bars_and_warnings_as_text_and_stdout_only_resu
             data("info", "bundle", "--examples")["examples"][-1]["id"]
         ]
     assert b"encoding images" in shown and f"warning: {SHOWN}.png is a duplicate".encode() in shown
+
+
+@pytest.mark.parametrize("name", ["x;=1+1;y", "x; +1", 'x;"=1+1"', "x|@A1", ";-1;=2"])
+@pytest.mark.parametrize("separator", ",;|")
+def test_no_cell_is_a_formula_whatever_the_spreadsheet_splits_on(name, separator):
+    ok("rename", "bundle", "red", name)
+    _, row = csv.reader(ok("predict", "bundle", "photo.png", "--csv").out.splitlines(), delimiter=separator)
+    texts = row[:2] if separator == "," else row
+    assert not any(cell.strip('" ').startswith(tuple("=+-@")) for cell in texts)
+
+
+def test_a_latin_1_name_comes_back_in_json_as_a_path_that_exists():
+    photo = shutil.copy("photo.png", os.fsdecode(b"caf\xe9.png"))
+    assert data("predict", "bundle", photo)["path"] == photo
+    ok("add", "bundle", photo, "--label", "red")
+    assert data("info", "bundle", "--examples")["examples"][-1]["source"] == photo
+    literal = shutil.copy("photo.png", r"x\udce9.png")
+    assert data("predict", "bundle", literal)["path"] == literal
+
+
+def test_a_folder_of_deep_frames_gives_a_few_warnings():
+    Path("frames").mkdir()
+    for number in range(9):
+        Image.fromarray(np.arange(4000, dtype=np.uint16).reshape(50, 80)).save(f"frames/{number}.png")
+    lines = ok("predict", "bundle", "frames").err.splitlines()
+    assert len(lines) == 6 and ".png states no bit depth" in lines[0] and "more images" in lines[-1]

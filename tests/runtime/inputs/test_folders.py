@@ -121,7 +121,7 @@ def test_an_undecodable_name_is_fine_for_a_file_and_not_for_a_class(tmp_path):
     ("names", "message"),
     [
         ([], "does not exist"),
-        ([".hidden/1.jpg"], "holds no images"),
+        ([".thumbnails/1.jpg"], "holds no images"),
         (["1.jpg"], "photos but no class folders"),
         (["train/cat/1.jpg", "test/cat/1.jpg"], "splits.*such as .*train$"),
         (["Train/1.jpg", "Val/1.jpg"], "splits.*such as .*Train$"),
@@ -176,3 +176,26 @@ def test_a_draw_depends_on_the_seed_and_not_on_other_classes():
 def test_a_draw_checks_its_arguments(shots, seed):
     with pytest.raises(FewclipError, match="whole number"):
         draw_shots(["a"], shots, seed)
+
+
+NAS = """#snapshot #recycle #Recycle @Recycle @Recently-Snapshot @eaDir @tmp @__thumb .@__thumb @Transcode
+~snapshot .snapshot .zfs .recycle .wdmc .AppleDouble .Trash-1000 trashbox RECYCLER"""
+
+
+@pytest.mark.parametrize("name", [*NAS.split(), "Network Trash Folder", "Temporary Items"])
+def test_what_a_nas_puts_in_a_share_is_passed_over(name, tmp_path):
+    make(tmp_path, "cat/1.jpg", f"{name}/cat/1.jpg", f"cat/{name}/1.jpg")
+    assert labelled(tmp_path) == [("cat/1.jpg", "cat")]
+
+
+def test_a_class_may_look_like_a_systems_folder(tmp_path):
+    classes = ["#1", ".22 calibre", "@home", "recycle", "recycler", "snapshot", "trash"]
+    make(tmp_path, *(f"{name}/1.jpg" for name in classes), ".22 calibre/.2.jpg.Xk3d9a")
+    assert labelled_images(tmp_path)[1] == classes
+
+
+def test_a_hidden_folder_of_photos_gets_a_warning(tmp_path):
+    make(tmp_path, "cat/1.jpg", ".NET logo/1.jpg")
+    make(tmp_path, ".vscode/settings.json", data=b"{}")
+    with pytest.warns(FewclipWarning, match=r"hidden folders with photos: '\.NET logo';"):
+        assert labelled_images(tmp_path)[1] == ["cat"]

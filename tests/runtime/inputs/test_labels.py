@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import tracemalloc
 
 import pytest
 from hypothesis import given
@@ -223,3 +224,39 @@ def test_one_class_spelt_in_two_ways_is_noticed(one, other):
 )
 def test_classes_that_differ_are_left_alone(one, other):
     assert lookalike_labels([one], [other]) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "known", "labels"),
+    [
+        ("0 cat\n1 sea_lion\n", [], ["cat", "sea_lion"]),
+        ("0 Class 1\r\n1 Class 2\r\n", [], ["Class 1", "Class 2"]),
+        ("0  a\n1  b\n2  c\n3  d\n5  e\n", [], list("abcde")),
+        ("0:cat\n1:dog\n", [], ["cat", "dog"]),
+        ("1. cat\n2. dog\n", [], ["cat", "dog"]),
+        ("0 cat\n", [], ["cat"]),
+        ("7 cat\n3 dog\n", ["cat"], ["cat", "dog"]),
+        ("0\tcat\n1\tdog\n", ["cat", "dog"], ["cat", "dog"]),
+        ("0\tzero\n1\tone\n", [], ["0", "1"]),
+        ("0 cat\n1 dog\n", ["0 cat", "1 dog"], ["0 cat", "1 dog"]),
+        ('"0 cat"\n"1 dog"\n', [], ["0 cat", "1 dog"]),
+        ("1 euro\n2 euros\n", [], ["1 euro", "2 euros"]),
+        ("0 defects\n1 defect\n", [], ["0 defects", "1 defect"]),
+        ("1 cent\n5 dollars\n", [], ["1 cent", "5 dollars"]),
+        ("7 up\ncola\n", [], ["7 up", "cola"]),
+    ],
+)
+def test_an_index_is_no_part_of_a_label_and_a_size_is(text, known, labels, saved):
+    assert list(read_labels(saved(text.encode()), known)) == labels
+
+
+@pytest.mark.parametrize("read", [read_labels, read_templates])
+@pytest.mark.parametrize("filling", [b"x", b'""'])
+def test_the_longest_quoted_cell_gets_the_length_refusal(read, filling, saved):
+    path = saved(b'"' + filling * ((limits.MAX_LIST_FILE_BYTES - 2) // len(filling)) + b'"')
+    tracemalloc.start()
+    with pytest.raises(FewclipError, match="characters, past the limit of 1,000"):
+        read(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10 * limits.MAX_LIST_FILE_BYTES

@@ -119,7 +119,7 @@ def test_warnings_name_the_photo(tmp_path):
     (tmp_path / "7.png").write_bytes(png16(spread(GREY, 51241, 52181)))
     with pytest.warns(FewclipWarning, match=r"7\.png lies mostly outside the range 0,4095"):
         open_image(tmp_path / "7.png", (0, 4095))
-    with pytest.warns(FewclipWarning, match=r"7\.png holds only 51241 to 52181.*--range"):
+    with pytest.warns(FewclipWarning, match=r"7\.png is nearly flat.*--range"):
         open_image(tmp_path / "7.png")
 
 

@@ -1,9 +1,12 @@
 import gc
+import io
+import os
 import sys
 import threading
 import time
 import wave
 from fractions import Fraction
+from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -23,7 +26,7 @@ def frames(source, say=pytest.fail):
 
 
 def is_blue(frame):
-    return frame.pixels()[0, 0].argmax() == 2
+    return not frame.error and frame.pixels()[0, 0].argmax() == 2
 
 
 def wait_until(condition):
@@ -104,7 +107,9 @@ def test_a_damaged_packet_is_named_and_the_rest_go_on(tmp_path):
     before, first, rest = path.read_bytes().partition(b"\x89PNG")
     path.write_bytes(before + first + rest.replace(b"\x89PNG", b"junk", 1))
     read = frames(path)
-    assert [is_blue(next(read)), is_blue(next(read))] == [False, True]
+    red, damaged, blue = next(read), next(read), next(read)
+    assert [is_blue(red), is_blue(blue), blue.number] == [False, True, 1]
+    assert damaged.decoded is None and "a.mov has a damaged frame" in str(damaged.error)
     with pytest.raises(FewclipError, match=r"a.mov has damaged packets \(1 left out\)"):
         next(read)
 
@@ -161,6 +166,7 @@ def test_a_lost_stream_is_reported_once_and_comes_back(fault, monkeypatch):
         if fault == "hangs up":
             camera.hang_up()
         wait_until(lambda: camera.authorisations.qsize() > 4)
+        assert next(frame for frame in live if frame.error).lost
         camera.image, camera.refusing = BLUE, False
         assert next(filter(is_blue, live)).number > first.number
         live.close()
@@ -178,3 +184,109 @@ def test_no_message_holds_a_password():
                     next(frames(source))
                 assert "s3cret" not in str(raised.value)
                 assert raised.value.__cause__ is None
+
+
+def test_a_title_that_is_not_utf_8_does_no_harm(tmp_path):
+    def name(stream):
+        stream.container.metadata["title"] = stream.metadata["title"] = "cafe"
+
+    path = write_video(tmp_path / "a.mkv", [BLUE], prepare=name)
+    path.write_bytes(path.read_bytes().replace(b"cafe", b"caf\xe9"))
+    assert [is_blue(frame) for frame in frames(path)] == [True]
+
+
+@pytest.fixture
+def pipe(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    return tmp_path / "pipe"
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "layout"),
+    [("a.h264", "libx264", "yuv420p"), ("a.mjpeg", "mjpeg", "yuvj420p"), ("a.mp4", "libx264", "yuv420p")],
+)
+def test_a_recording_in_a_pipe_is_read_in_full(name, codec, layout, pipe, tmp_path):
+    data = write_video(tmp_path / name, [RED] * 20 + [BLUE] * 10, codec, layout).read_bytes()
+    threading.Thread(target=pipe.write_bytes, args=[data]).start()
+    assert [time.sleep(0.002) or is_blue(frame) for frame in frames(pipe)] == [False] * 20 + [True] * 10
+
+
+@pytest.mark.slow
+def test_a_camera_in_a_pipe_gives_its_newest_frame_and_its_silence(pipe, monkeypatch):
+    monkeypatch.setattr(video, "TIMEOUT", 3)
+    seeing, said = [RED], []
+
+    def camera():
+        with pipe.open("wb", buffering=0) as output:
+            while seeing:
+                for image in filter(None, seeing[:1]):
+                    image.save(jpeg := io.BytesIO(), "JPEG")
+                    output.write(jpeg.getvalue())
+                time.sleep(0.005)
+
+    threading.Thread(target=camera, daemon=True).start()
+    live = frames(pipe, said.append)
+    first = next(live)
+    time.sleep(0.5)
+    seeing[0] = BLUE
+    before = list(iter(lambda: is_blue(frame := next(live)) or frame, True))
+    assert not before or before[-1].number - first.number > len(before)
+    seeing[0] = None
+    assert "silent for 3 s" in str(next(frame for frame in live if frame.lost).error)
+    seeing.clear()
+    assert len(list(live)) < 3 and said[0].startswith("warning: waiting: ")
+
+
+def test_what_is_no_video_in_a_pipe_is_named(pipe):
+    threading.Thread(target=pipe.write_bytes, args=[b"ERROR: no cameras available"]).start()
+    with pytest.raises(FewclipError, match="cannot read .*pipe .*pipe in H.264"):
+        list(frames(pipe))
+
+
+def as_local_camera(path, monkeypatch, sends):
+    """Camera 0 becomes this file, whose packets pass through `sends`. V4L2 cannot be had in a test."""
+    really_open = av.open
+
+    class Device:
+        def __enter__(self):
+            self.file = really_open(path)
+            packets = sends(self.file.demux(video=0))
+            return SimpleNamespace(streams=self.file.streams, demux=lambda video: packets())
+
+        def __exit__(self, *_):
+            self.file.close()
+
+    monkeypatch.setattr(av, "open", lambda *_, **__: Device())
+    return video.Source("camera", "camera 0", live=False)
+
+
+def test_an_empty_packet_does_not_end_a_camera(tmp_path, monkeypatch):
+    path = write_video(tmp_path / "a.avi", [RED, BLUE, BLUE], "mjpeg", "yuvj420p")
+    source = as_local_camera(
+        path, monkeypatch, lambda real: lambda: (p for q in real for p in (av.Packet(), q))
+    )
+    assert [is_blue(frame) for frame in video.frames(source, threading.Event(), print)] == [False, True, True]
+
+
+def test_a_stalled_camera_times_out(tmp_path, monkeypatch):
+    path = write_video(tmp_path / "a.avi", [RED], "mjpeg", "yuvj420p")
+    monkeypatch.setattr(sys, "platform", "linux")
+    with av.open(path, options=video.find_source("0").options) as container:
+        assert container.flags & av.container.Flags.non_block.value
+
+    def never_ready():
+        raise av.BlockingIOError(11, "Resource temporarily unavailable")
+
+    monkeypatch.setattr(video, "TIMEOUT", 0.05)
+    source = as_local_camera(path, monkeypatch, lambda _: never_ready)
+    with pytest.raises(FewclipError, match=r"camera 0 \(silent for 0.05 s"):
+        next(video.frames(source, threading.Event(), print))
+
+
+@pytest.mark.parametrize(("transfer", "white"), [(16, 0.5807), (18, 0.75)], ids=["PQ", "HLG"])
+def test_white_in_hdr_video_is_white(transfer, white):
+    frame = av.VideoFrame(64, 48, "yuv420p10le")
+    for plane, value in zip(frame.planes, [64 + 876 * white, 512, 512], strict=True):
+        plane.update(round(value).to_bytes(2, "little") * (plane.buffer_size // 2))
+    frame.color_trc, frame.color_primaries, frame.colorspace, frame.color_range = transfer, 9, 9, 1
+    assert video.Frame(0, 0, frame).image().min() >= 251

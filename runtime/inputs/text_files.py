@@ -1,0 +1,47 @@
+"""Read a text file of the user's, within a limit, and say on which line a fault lies."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from fewclip.base.errors import FewclipError, warn
+
+MAX_DATA_SET_BYTES = 2**28  # A table or a COCO file: a million rows of 250 bytes.
+
+
+def read_text(path: str | os.PathLike[str], limit: int, legacy: bool = False) -> str:
+    """UTF-8, or UTF-16 with its mark. With `legacy`, a Western code page is read too, with a warning."""
+    from ftfy import guess_bytes
+
+    try:
+        with Path(path).open("rb") as file:
+            # A read allots all that it is asked for. A pipe has no length.
+            length = os.fstat(file.fileno()).st_size or limit
+            data = file.read(length + 1) if length <= limit else None
+    except OSError as error:
+        raise FewclipError(f"{path} cannot be read ({error.strerror})", "pass a text file") from error
+    if data is None or len(data) > limit:
+        raise FewclipError(f"{path} is past the limit of {limit:,} bytes", "pass a shorter list")
+    not_text = FewclipError(f"{path} is not UTF-8 text", "save it as plain text in UTF-8")
+    try:
+        text, encoding = guess_bytes(data)
+    except UnicodeError:
+        raise not_text from None
+    # Nothing says which legacy code page a file is in, and a wrong guess must not rename classes in silence.
+    if "\0" in text or not (legacy or encoding.startswith("utf")):
+        raise not_text
+    if not encoding.startswith("utf"):
+        warn(
+            f"{path} is not UTF-8, and was read as {encoding.removeprefix('sloppy-')}; "
+            'if a label comes out wrong, save it as "CSV UTF-8"'
+        )
+    return text.removeprefix("\ufeff")
+
+
+@contextmanager
+def at_line(path: str | os.PathLike[str], number: int) -> Iterator[None]:
+    try:
+        yield
+    except FewclipError as error:
+        raise FewclipError(f"{path}, line {number}: {error.problem}", error.remedy) from None
