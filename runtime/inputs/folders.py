@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from numbers import Integral
@@ -9,11 +10,28 @@ from pathlib import Path
 
 from fewclip.base.errors import FewclipError, warn
 from fewclip.base.limits import MAX_CLASSES, MAX_EXAMPLES
-from fewclip.runtime.inputs.images import ImageLike
+from fewclip.runtime.inputs.coco import find_coco, read_coco
+from fewclip.runtime.inputs.data_set import Labelled
+from fewclip.runtime.inputs.images import ImageLike, Region
 from fewclip.runtime.inputs.labels import clean_label
-from fewclip.runtime.inputs.walking import above, children, hidden_with_photos, is_folder, some, walk, words
+from fewclip.runtime.inputs.tables import read_table
+from fewclip.runtime.inputs.walking import (
+    above,
+    children,
+    extension,
+    hidden_with_photos,
+    is_folder,
+    is_passed_over,
+    some,
+    walk,
+    words,
+)
+from fewclip.runtime.inputs.yolo import is_yolo, read_yolo
 
 _SPLITS = words("train training test testing val valid validation dev eval")
+_DATA_SET_FOLDER = re.compile(
+    rf"(images?|imgs?|jpegimages|data|obj(_\w+)?|{'|'.join(_SPLITS)})[\d_-]*(images)?", re.IGNORECASE
+)
 
 
 def find_images(path: str | os.PathLike[str]) -> Iterator[Path]:
@@ -36,9 +54,56 @@ def expand_folders(images: Iterable[ImageLike]) -> Iterator[ImageLike]:
         yield from find_images(image) if isinstance(image, str | os.PathLike) else [image]
 
 
-def labelled_images(folder: str | os.PathLike[str]) -> tuple[list[Path], list[str]]:
-    """The images under `folder/<label>/`, at any depth, and the label of each."""
+def labelled_images(folder: str | os.PathLike[str], testing: bool = False) -> Labelled:
+    """The images and labels of a folder of class folders, a table, or a COCO or YOLO data set.
+
+    A box comes as a `Region`. Of a data set with splits, `testing` takes the held-out one.
+    """
     root = _path(folder)
+    if is_folder(root) or not os.path.lexists(root):
+        return _data_set(root, testing) or _class_folders(root)
+    if extension(root) in ("yaml", "yml"):
+        return read_yolo(root, testing)
+    if extension(root) == "json":
+        return read_coco(root)
+    if extension(root) in ("xlsx", "xls", "ods", "numbers"):
+        raise FewclipError(f"{root} is a spreadsheet's own file", 'save it as "CSV UTF-8"')
+    if extension(root) in ("csv", "tsv", "txt", "tab"):
+        return read_table(root)
+    raise FewclipError(
+        f"{root} is not a folder, and comes without labels",
+        "pass a folder of class folders, a CSV of paths and labels, or a COCO or YOLO data set",
+    )
+
+
+def _data_set(root: Path, testing: bool) -> Labelled | None:
+    """None for a folder of class folders, whatever else lies in it."""
+    try:
+        folders = [f for f in _split(children(root))[0] if any(walk(f, above(f)))]
+        own_folders = all(_DATA_SET_FOLDER.fullmatch(folder.name) for folder in folders)
+        if not own_folders and not (is_folder(root / "images") and is_folder(root / "labels")):
+            return None
+        if is_yolo(root):
+            return read_yolo(root, testing)
+        if coco := find_coco(root, testing):
+            return read_coco(coco)
+        lists = [
+            p for kind in ("*.csv", "*.tsv") for p in sorted(root.glob(kind)) if not is_passed_over(p.name)
+        ]
+        boxes = next(root.glob("[Aa]nnotations/*"), None) or next(root.glob("labels/*"), None)
+    except OSError:
+        return None
+    if own_folders and lists and len(folders) < 2:
+        raise FewclipError(f"{root} holds no class folders", f"if {lists[0]} labels its photos, pass that")
+    if own_folders and boxes and len(folders) == 1:
+        raise FewclipError(
+            f"{root} is a data set, but {boxes.relative_to(root)} is neither COCO nor YOLO",
+            "export it as one of them",
+        )
+    return None
+
+
+def _class_folders(root: Path) -> Labelled:
     layout = f"put each class's photos in {root / '<label>'}"
     try:
         folders, loose = _split(children(root))
@@ -75,7 +140,7 @@ def labelled_images(folder: str | os.PathLike[str]) -> tuple[list[Path], list[st
         warn(f"in {root}, left out folders with no images: {some(empty)}; add photos or remove them")
     if loose:
         warn(f"in {root}, left out photos outside the class folders: {some(loose)}; {layout}")
-    paths = [path for images in classes.values() for path in images]
+    paths: list[Path | Region] = [path for images in classes.values() for path in images]
     return paths, [label for label, images in classes.items() for _ in images]
 
 

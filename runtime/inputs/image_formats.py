@@ -8,6 +8,7 @@ import importlib
 import re
 from collections.abc import Callable
 from importlib.util import find_spec
+from pathlib import Path
 from typing import IO
 
 import numpy as np
@@ -87,6 +88,16 @@ def decode(file: IO[bytes], name: str, least: Size | None = None) -> Decoded:
             f"{name} is damaged, or a kind of {kind} that cannot be read ({reason})",
             "copy it again, convert it or remove it",
         ) from error
+
+
+def stored_jpeg(path: Path) -> tuple[Size, int] | None:
+    """A JPEG's size as it is stored and its EXIF orientation, from its header. None for any other file."""
+    try:
+        with path.open("rb") as file:
+            image = _opened("Jpeg", file, "")
+            return image.size, orientation(image)
+    except Exception:  # The reader reports a damaged file.
+        return None
 
 
 def _start(file: IO[bytes], length: int = -1) -> bytes:

@@ -1,7 +1,6 @@
 """What cameras, microscopes and their software write, with and without the `codecs` extra."""
 
 import io
-import sys
 import warnings
 
 import numpy as np
