@@ -139,6 +139,7 @@ def options(loaded):
     cases = {"The paper's: alpha=2, inverse-mean": {}}
     cases |= {f"alpha={alpha}": {"alpha": alpha} for alpha in (0.5, 1, 4)}
     cases |= {reduction: {"reduction": reduction} for reduction in REDUCTIONS[1:]}
+    cases |= {"alpha=auto, text_scale=1": {"alpha": "auto", "text_scale": 1}}
     rows = [
         [name, *(adapted(sets, "mater", 16, **case) for _, sets in loaded.values())]
         for name, case in cases.items()

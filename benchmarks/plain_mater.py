@@ -32,7 +32,7 @@ REDUCTIONS = {
 }
 
 
-def scores(task, queries, alpha=2.0, reduction="inverse-mean"):
+def scores(task, queries, alpha=2.0, reduction="inverse-mean", text_scale=1.0):
     """Equation 5, with the text distances inverted. Without a `reduction`, the label-only form."""
     images, text = np.vstack([task.vectors, task.unlabelled]).astype(float), task.text.astype(float)
     centre = frechet_mean(images)
@@ -40,7 +40,7 @@ def scores(task, queries, alpha=2.0, reduction="inverse-mean"):
     classes = [examples[task.targets == c] for c in range(len(text))]
     rows = []
     for query in log_map(centre, queries.astype(float)):
-        row = softmax(alpha / np.linalg.norm(query - names, axis=1))
+        row = softmax(alpha / np.linalg.norm(query - text_scale * names, axis=1))
         if reduction:
             row += softmax(
                 np.array([REDUCTIONS[reduction](np.linalg.norm(query - z, axis=1)) for z in classes])

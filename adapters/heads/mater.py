@@ -18,15 +18,18 @@ from fewclip.base.arrays import Array
 
 _DISTANCES_AT_ONCE = 2_000_000
 REDUCTIONS = ("inverse-mean", "inverse-min", "negative-min")
-_ALPHAS = (2.0, 0.01, 0.03, 0.1, 0.2, 0.35, 0.6, 1.0, 4.0, 8.0, 16.0)  # that `auto` tries, the paper's first
+# What `auto` tries, its default first. Shrinking the texts flattens their term, so alpha is divided by that.
+_ALPHAS, _TEXT_SCALES = (2.0, 0.01, 0.03, 0.1, 0.2, 0.35, 0.6, 1.0, 4.0, 8.0, 16.0), (0.3, 1.0, 0.1)
 
 
 @dataclass(frozen=True)
 class MaterOptions:
-    """The paper's defaults. Without a `reduction`, `alpha=auto` chooses that too."""
+    """The paper's defaults. `alpha=auto` also chooses whichever of the other two is not given."""
 
     alpha: float | str = field(default=2.0, metadata=AUTO_OR_POSITIVE)
     reduction: str | None = field(default=None, metadata={"choices": REDUCTIONS})
+    #: Multiplies the texts' tangent vectors. At the paper's 1, a name near the names' mean wins too often.
+    text_scale: float | None = field(default=None, metadata={"range": (0.01, 100.0)})
 
 
 class Setting(NamedTuple):
@@ -34,6 +37,7 @@ class Setting(NamedTuple):
 
     alpha: float
     reduction: str = REDUCTIONS[0]
+    text_scale: float = 1.0
 
 
 def tangent_bases(task: Task) -> tuple[Array, Array]:
@@ -50,36 +54,45 @@ class Mater(Head):
 
     def __init__(self, task: Task, options: MaterOptions | None, gpu: bool = False) -> None:
         self.task, (self.centre, text_centre) = task, tangent_bases(task)
-        self.text = log_map(text_centre, task.text)  # equation 2
+        text = log_map(text_centre, task.text)  # equation 2
         self._held_out = HeldOutAffinity(task, self.centre)
-        self.options = self._settle(options) if options else Setting(1.0)
+        self.options = self._settle(options, text) if options else Setting(1.0)
+        self.text = self.options.text_scale * text
         # A class's mean and spread say little of its nearest example, so the minima always scan them all.
         exact = self.options.reduction != "inverse-mean"
         self.support = Support(task, self.centre, gpu, exact) if options and len(task.vectors) else None
         # Both softmaxes are nearly flat, so scores differ by about 1 / k of what goes into them.
-        self.sharpness = 10.0 * task.classes / self.options.alpha
+        self.sharpness = 10.0 * task.classes / self.options.alpha / self.options.text_scale
 
-    def _settle(self, options: MaterOptions) -> Setting:
+    def _settle(self, options: MaterOptions, text: Array) -> Setting:
         reductions = (options.reduction,) if options.reduction else REDUCTIONS
         if not isinstance(options.alpha, str):
-            return Setting(options.alpha, reductions[0])
+            return Setting(options.alpha, reductions[0], options.text_scale or 1.0)
+        scales = (options.text_scale,) if options.text_scale else _TEXT_SCALES
         if not len(examples := trial_examples(self.task)):
-            return Setting(_ALPHAS[0], reductions[0])
-        return best_setting(self.task, examples, self._trials(examples, reductions))
+            return Setting(_ALPHAS[0] / scales[0], reductions[0], scales[0])
+        return best_setting(self.task, examples, self._trials(examples, text, reductions, scales))
 
-    def _trials(self, examples: Array, reductions: tuple[str, ...]) -> Iterator[tuple[Setting, Array]]:
-        affinity = self._text_affinity(log_map(self.centre, self.task.vectors[examples]))
-        for reduction in reductions:
-            photos = self._photos_part(self._held_out.affinity(examples, reduction))
-            yield from ((Setting(alpha, reduction), softmax(alpha * affinity) + photos) for alpha in _ALPHAS)
+    def _trials(
+        self, examples: Array, text: Array, reductions: tuple[str, ...], scales: tuple[float, ...]
+    ) -> Iterator[tuple[Setting, Array]]:
+        tangents = log_map(self.centre, self.task.vectors[examples])
+        photos = {name: self._photos_part(self._held_out.affinity(examples, name)) for name in reductions}
+        for scale in scales:
+            affinity = self._text_affinity(tangents, scale * text)
+            for alpha in _ALPHAS:
+                names = softmax(alpha / scale * affinity)
+                yield from (
+                    (Setting(alpha / scale, name, scale), names + photos[name]) for name in reductions
+                )
 
     def prior(self, spread: float) -> tuple[float, float]:
         """The scores' own spread says little here. Names alone may be anything from useless to right."""
         return (2.0, 0.35) if self.support else (1.2, 0.9)
 
-    def _text_affinity(self, tangents: Array) -> Array:
+    def _text_affinity(self, tangents: Array, text: Array) -> Array:
         """Equation 4 prints plain distances, whose softmax would pick the farthest class: invert them."""
-        distances = distances_of(squared_distances(tangents, self.text).astype(np.float64))
+        distances = distances_of(squared_distances(tangents, text).astype(np.float64))
         return neutral(1 / distances, self.task.named)
 
     def _image_affinity(self, tangents: Array, support: Support) -> Array:
@@ -104,7 +117,7 @@ class Mater(Head):
         return mean
 
     def _names_part(self, tangents: Array) -> Array:
-        return softmax(self.options.alpha * self._text_affinity(tangents))
+        return softmax(self.options.alpha * self._text_affinity(tangents, self.text))
 
     def _photos_part(self, affinity: Array) -> Array:
         return softmax(neutral(affinity, self.task.counts > 0))

@@ -110,8 +110,23 @@ def test_alpha_auto_chooses_the_reduction_unless_one_is_given():
     assert Model(task, "mater", given).head.options.reduction == "inverse-mean"
 
 
-def test_alpha_auto_is_the_papers_setting_with_nothing_to_hold_out():
-    assert Model(World().task(1), "mater", {"alpha": "auto"}).head.options == (2, "inverse-mean")
+def test_with_nothing_to_hold_out_alpha_auto_only_shrinks_the_texts():
+    def chosen(**options):
+        return Model(World().task(1), "mater", {"alpha": "auto", **options}).head.options
+
+    assert chosen() == (2 / 0.3, "inverse-mean", 0.3) and chosen(text_scale=1) == (2, "inverse-mean", 1)
+
+
+def test_shrinking_the_texts_stops_a_vague_name_from_winning_everything():
+    world = World(noise=2, name_noise=0.3)
+    text = sphere.normalise(world.text_cone + world.centres * np.array([[0.1], [2], [2], [2], [2]]))
+    task, (queries, _) = replace(world.task(2), text=text.astype(np.float32)), world.photos(40)
+    wins = []
+    for scale in (1, 0.1):
+        scores = Model(task, "mater", {"alpha": 100, "text_scale": scale}).head.scores(queries)
+        assert scores == pytest.approx(plain_mater.scores(task, queries, 100, text_scale=scale), abs=1e-4)
+        wins.append(np.mean(scores.argmax(axis=1) == 0))
+    assert wins[0] > 0.3 and wins[1] < 0.2  # a fifth of the queries are its own
 
 
 @pytest.fixture(scope="module")
@@ -158,3 +173,5 @@ def test_real_vectors(data):
         assert np.mean(ours.argmax(axis=1) == plain.argmax(axis=1)) >= 0.99
     assert eurosat.accuracy(eurosat.test @ eurosat.text.T) == pytest.approx(48, abs=3)
     assert eurosat.accuracy(ours) == pytest.approx(68, abs=5)
+    chosen = Model(task, "mater", {"alpha": "auto"}).head.scores(eurosat.test)
+    assert eurosat.accuracy(chosen) > eurosat.accuracy(ours) + 5
