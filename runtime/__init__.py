@@ -3,6 +3,8 @@
 from fewclip.base.errors import Cancelled, FewclipError, FewclipWarning
 from fewclip.runtime.classifier import Classifier
 from fewclip.runtime.encoder import Encoder
+from fewclip.runtime.inspection.results import Inspection, InspectionReport
+from fewclip.runtime.inspector import Inspector
 from fewclip.runtime.results import Example, Explanation, Prediction, Report
 
 __all__ = [
@@ -13,6 +15,9 @@ __all__ = [
     "Explanation",
     "FewclipError",
     "FewclipWarning",
+    "Inspection",
+    "InspectionReport",
+    "Inspector",
     "Prediction",
     "Report",
 ]

@@ -36,7 +36,7 @@ LAYERS = {
     "runtime": "results progress inputs engines towers storage learning inspection analysis encoder keeper "
     "classifier inspector sklearn jobs __init__",
     "export": "probes background readers graphs int8 parity vit_tower traced_tower frozen pipeline __init__",
-    "cli": "terminal options reports commands __init__ main __main__",
+    "cli": "terminal options reports inspection commands __init__ main __main__",
 }
 SOURCES = sorted(path for folder in FOLDERS for path in (ROOT / folder).rglob("*.py"))
 NAMED_TUPLE = {"_replace", "_asdict"}  # public, though they start with an underscore

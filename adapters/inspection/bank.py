@@ -1,0 +1,169 @@
+"""The rows that are kept of the good photos at one scale, within a budget.
+
+A row's novelty is its distance from all the rows that came before its own shot. The most novel rows cover
+the rest, as the coreset of PatchCore does (Roth et al., CVPR 2022), and yet can be chosen a photo at a time.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from fewclip.adapters.faiss_library import load_faiss, one_thread
+from fewclip.adapters.inspection.scales import Scale, places_of, with_places
+from fewclip.base.arrays import Array
+
+#: The index holds the rows of this many photos, so an answer takes no longer after more have been taught.
+INDEX_PHOTOS = 12
+_LEAST_INDEX = 1024  # rows, which take no time to search
+#: The bank holds more than the index, to set the threshold by and to fall back on when photos are removed.
+_BANK_PHOTOS, _LEAST_BANK = 48, 12_288
+_MOST_SHARES = 4  # a budget is split between at most this many regions
+_SEEDS = (
+    2048  # the most rows of the first shot that are kept whatever comes, which leaves room beside a strip
+)
+_BLOCK = 128  # rows that are compared at once
+
+
+def _distances(points: Array, others: Array) -> Array:
+    """(n,): half the squared distance from each point to the nearest of the others."""
+    with one_thread():
+        squares: Array = load_faiss().knn(points, others, 1)[0][:, 0]
+    return np.maximum(squares, 0) / 2
+
+
+def _novelty(points: Array, earlier: Array) -> Array:
+    if len(earlier):
+        return _distances(points, earlier)
+    seeds = np.random.RandomState(0).permutation(len(points))[:_SEEDS]
+    novelty = _distances(points, points[seeds])
+    novelty[seeds] = np.inf
+    return novelty
+
+
+@dataclass(frozen=True, eq=False)
+class Bank:
+    """Immutable. Rows lie in the order of their shots, each of which is one pass of a photo."""
+
+    scale: Scale
+    regions: int  # that share the scale's budget
+    shot_rows: int  # the rows of the first shot, by which the budgets are set
+    rows: Array  # (m, width) float16
+    places: Array  # (m, 2) float16
+    shots: Array  # (m,) int32
+    novelty: Array  # (m,) float32
+
+    @classmethod
+    def empty(cls, scale: Scale, regions: int, grid: Array) -> "Bank":
+        """For (rows, columns, width) grids like this one."""
+        rows, places = np.zeros((0, grid.shape[2]), np.float16), np.zeros((0, 2), np.float16)
+        count = grid.shape[0] * grid.shape[1]
+        return cls(scale, regions, count, rows, places, np.zeros(0, np.int32), np.zeros(0, np.float32))
+
+    @property
+    def capacity(self) -> int:
+        affordable = self.scale.budget // min(self.regions, _MOST_SHARES) // (2 * self.rows.shape[1])
+        return min(affordable, max(_LEAST_BANK, _BANK_PHOTOS * self.shot_rows))
+
+    @property
+    def index_size(self) -> int:
+        return min(self.capacity, max(_LEAST_INDEX, INDEX_PHOTOS * self.shot_rows))
+
+    def points(self, chosen: Array | slice = slice(None)) -> Array:
+        return with_places(self.rows[chosen], self.places[chosen], self.scale)
+
+    @cached_property
+    def ranking(self) -> Array:
+        """(m,): the rows, the most novel first."""
+        return np.argsort(-self.novelty, kind="stable")
+
+    def _taking(self, chosen: Array) -> "Bank":
+        return replace(
+            self,
+            rows=self.rows[chosen],
+            places=self.places[chosen],
+            shots=self.shots[chosen],
+            novelty=self.novelty[chosen],
+        )
+
+    def adding(self, grid: Array, shot: int) -> "Bank":
+        """With the rows of a later shot, and thinned if it is then too large."""
+        rows, places = grid.reshape(-1, grid.shape[2]).astype(np.float16), places_of(grid).astype(np.float16)
+        novelty = _novelty(with_places(rows, places, self.scale), self.points())
+        grown = replace(
+            self,
+            rows=np.concatenate([self.rows, rows]),
+            places=np.concatenate([self.places, places]),
+            shots=np.concatenate([self.shots, np.full(len(rows), shot, np.int32)]),
+            novelty=np.concatenate([self.novelty, novelty]),
+        )
+        return grown._thinned() if len(grown.rows) > self.capacity else grown
+
+    def _thinned(self) -> "Bank":
+        """Half of the room is shared evenly, so that each shot keeps the rows that decide its own score."""
+        _, starts, counts = np.unique(self.shots, return_index=True, return_counts=True)
+        by_shot = np.lexsort((-self.novelty, self.shots))
+        ranks = np.arange(len(by_shot)) - np.repeat(starts, counts)
+        priority = self.novelty.copy()
+        priority[by_shot[ranks < self.capacity // 2 // len(counts)]] = np.inf
+        return self._taking(np.sort(np.argsort(-priority, kind="stable")[: self.capacity]))
+
+    def renumbered(self, numbers: Array) -> "Bank":
+        """Each shot takes its new number, or goes if that is negative. What they covered is novel again."""
+        kept, gone = numbers[self.shots] >= 0, np.flatnonzero(numbers < 0)
+        bank = self._taking(np.flatnonzero(kept))
+        points, novelty = bank.points(), bank.novelty.copy()
+        for shot, start, count in zip(
+            *np.unique(bank.shots, return_index=True, return_counts=True), strict=True
+        ):
+            if len(gone) and shot > gone[0]:
+                novelty[start : start + count] = _novelty(points[start : start + count], points[:start])
+        return replace(bank, shots=numbers[bank.shots].astype(np.int32), novelty=novelty)
+
+
+class Index:
+    """A bank's most novel rows, in a FAISS index. Threads may search it together."""
+
+    def __init__(self, bank: Bank) -> None:
+        self.scale, self.points = bank.scale, bank.points(bank.ranking[: bank.index_size])
+        self._index = load_faiss().IndexFlatL2(self.points.shape[1])
+        self._index.add(self.points)
+
+    def search(self, grid: Array) -> tuple[Array, Array]:
+        """For a (rows, columns, width) grid: each distance to the nearest point, and which that is."""
+        points = with_places(grid.reshape(-1, grid.shape[2]), places_of(grid), self.scale)
+        with one_thread():
+            squares, nearest = self._index.search(points, 1)
+        return np.maximum(squares, 0).reshape(grid.shape[:2]) / 2, nearest.reshape(grid.shape[:2])
+
+
+def worst_mean(distances: Array, count: int) -> float:
+    """The mean of the `count` greatest."""
+    count = min(count, distances.size)
+    return float(np.partition(distances, -count, axis=None)[-count:].mean())
+
+
+class HeldOut:
+    """Measures a bank's own shots against the index that it would have without some of them."""
+
+    def __init__(self, bank: Bank) -> None:
+        self._bank, self._points = bank, bank.points(bank.ranking)
+        self._shots, self._novelty = bank.shots[bank.ranking], bank.novelty[bank.ranking]
+        self._halves = np.einsum("ij,ij->i", self._points, self._points) / 2
+
+    def measure(self, shot: int, without: Array, worst: int | None = None) -> tuple[Array, Array]:
+        """Rows of the bank that belong to `shot`, and their distances. `without` marks the shots left out.
+
+        With `worst`, it stops once it has that many of the farthest: a row is no farther than its novelty.
+        """
+        own, others = np.flatnonzero(self._shots == shot), np.flatnonzero(~without[self._shots])
+        distances = np.zeros(0, np.float32)
+        if len(others := others[: self._bank.index_size]):
+            halves = np.full(others[-1] + 1, np.inf, np.float32)
+            halves[others] = self._halves[others]
+            for block in np.split(own, range(_BLOCK, len(own), _BLOCK)):
+                if worst and len(block) and np.count_nonzero(distances >= self._novelty[block[0]]) >= worst:
+                    break
+                nearest = (halves - self._points[block] @ self._points[: len(halves)].T).min(axis=1)
+                distances = np.concatenate([distances, np.maximum(nearest + self._halves[block], 0)])
+        return self._bank.ranking[own[: len(distances)]], distances

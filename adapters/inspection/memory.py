@@ -1,0 +1,92 @@
+"""All that is remembered of the good photos: a bank for each region and scale, and what each photo is."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+
+import numpy as np
+
+from fewclip.adapters.evidence.bursts import find_bursts
+from fewclip.adapters.inspection.bank import Bank
+from fewclip.adapters.inspection.scales import SCALES, View, fold, pooled, unit
+from fewclip.base.arrays import Array
+
+#: So many photos are taught a second time, slightly moved and in another light.
+NUDGED_PHOTOS = 4
+_BANK_ARRAYS = ("rows", "places", "shots", "novelty")
+
+
+def _signature(views: Sequence[View]) -> Array:
+    """A unit vector by which near-duplicates are found."""
+    parts = [part for view in views for part in (view.whole.ravel(), pooled(view.detail, 3, 3).ravel() / 3)]
+    return fold(np.concatenate(parts))
+
+
+@dataclass(frozen=True, eq=False)
+class Memory:
+    """Immutable. Photo i is shot 2i in the banks, and its nudged copy is shot 2i + 1."""
+
+    banks: tuple[tuple[Bank, ...], ...]  # by region, then by scale
+    signatures: Array  # (photos, width) float16
+    nudged: Array  # (photos,) bool: it has a nudged copy
+    added: Array  # (photos,) bool: it came after the fit, and so may have been picked for having failed
+
+    @classmethod
+    def empty(cls, views: Sequence[View]) -> "Memory":
+        """For photos like this one."""
+        banks = tuple(
+            tuple(Bank.empty(scale, len(views), grid) for scale, grid in zip(SCALES, view, strict=True))
+            for view in views
+        )
+        signatures = np.zeros((0, len(_signature(views))), np.float16)
+        return cls(banks, signatures, np.zeros(0, bool), np.zeros(0, bool))
+
+    def __len__(self) -> int:
+        return len(self.signatures)
+
+    def adding(self, views: Sequence[View], nudged: Sequence[View] | None, added: bool) -> "Memory":
+        """With one more photo: a view of each region, and perhaps of its nudged copy."""
+        banks = self.banks
+        for shot, seen in enumerate([views, nudged] if nudged else [views], 2 * len(self)):
+            banks = tuple(
+                tuple(bank.adding(grid, shot) for bank, grid in zip(region, view, strict=True))
+                for region, view in zip(banks, seen, strict=True)
+            )
+        signatures = np.concatenate([self.signatures, _signature(views)[None]], dtype=np.float16)
+        return Memory(banks, signatures, np.append(self.nudged, bool(nudged)), np.append(self.added, added))
+
+    def keeping(self, kept: Array) -> "Memory":
+        """Only the photos that this (photos,) mask marks."""
+        shots = np.repeat(kept, 2)
+        numbers = np.where(shots, np.cumsum(shots) - 1, -1)
+        banks = tuple(tuple(bank.renumbered(numbers) for bank in region) for region in self.banks)
+        return Memory(banks, self.signatures[kept], self.nudged[kept], self.added[kept])
+
+    @cached_property
+    def groups(self) -> Array:
+        """(photos,): for each, the first of its near-duplicates."""
+        return find_bursts(unit(self.signatures.astype(np.float32)), [np.arange(len(self))])
+
+    def arrays(self) -> dict[str, Array]:
+        """By name, for a bundle."""
+        named = {field.name: getattr(self, field.name) for field in fields(self)[1:]}
+        named["shot_rows"] = np.array(
+            [[bank.shot_rows for bank in region] for region in self.banks], np.int64
+        )
+        for r, region in enumerate(self.banks):
+            for s, bank in enumerate(region):
+                named |= {f"{name}.{r}.{s}": getattr(bank, name) for name in _BANK_ARRAYS}
+        return named
+
+    @classmethod
+    def from_arrays(cls, named: dict[str, Array]) -> "Memory":
+        """The reverse of `arrays`."""
+        counts = named["shot_rows"].tolist()
+        banks = tuple(
+            tuple(
+                Bank(scale, len(counts), region[s], *(named[f"{name}.{r}.{s}"] for name in _BANK_ARRAYS))
+                for s, scale in enumerate(SCALES)
+            )
+            for r, region in enumerate(counts)
+        )
+        return cls(banks, *(named[field.name] for field in fields(cls)[1:]))

@@ -1,0 +1,102 @@
+"""One view of a part at three scales: its patches, its layout and its whole."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from fewclip.base.arrays import Array
+
+#: This share of a frame's mean feature is taken from each patch. More forgives light and finish, and
+#: magnifies the noise of a plain surface.
+CENTRING = 0.5
+#: The layout has about this many cells along a side. More see smaller pieces, and forgive less of a shift.
+CELLS = 8
+#: Patches are folded to this width, or to twice as much from a wide tower. Less is quicker, and noisier.
+_WIDTH = 128
+TINY = 1e-12
+
+
+@dataclass(frozen=True)
+class Scale:
+    """How one scale is remembered and scored."""
+
+    place: float  # the weight of a row's place, in fractions of the frame, beside its unit vector
+    weight: float  # on its distances, as multiples of the usual
+    floor: float  # its usual distance is at least this share of the patches'
+    budget: int  # bytes of rows, for all regions together
+
+
+DETAIL = Scale(place=0, weight=1, floor=1, budget=16_000_000)
+LAYOUT = Scale(place=4, weight=0.6, floor=0.4, budget=2_000_000)
+WHOLE = Scale(place=0, weight=0.35, floor=0.15, budget=1_000_000)
+SCALES = (DETAIL, LAYOUT, WHOLE)
+
+
+class View(NamedTuple):
+    """One region of one photo. Each scale is a (rows, columns, width) grid of unit vectors."""
+
+    detail: Array
+    layout: Array
+    whole: Array
+
+
+def unit(rows: Array) -> Array:
+    """Each row, along the last axis, at unit length."""
+    scaled: Array = rows / np.sqrt(np.einsum("...i,...i->...", rows, rows) + TINY)[..., None]
+    return scaled
+
+
+@cache
+def fold_signs(width: int) -> Array:
+    """(parts, folded width): a sign for each coordinate, and zeros for padding. It never changes."""
+    folded = min(width, _WIDTH if width < 6 * _WIDTH else 2 * _WIDTH)
+    signs = np.zeros(-(-width // folded) * folded, np.float32)
+    signs[:width] = np.random.RandomState(0).choice([-1, 1], width)  # its stream is frozen for good
+    return signs.reshape(-1, folded)
+
+
+def fold(rows: Array) -> Array:
+    """Shorter unit rows with about the same cosines: a count sketch (Charikar et al., 2002)."""
+    signs = fold_signs(rows.shape[-1])
+    if padding := signs.size - rows.shape[-1]:
+        rows = np.pad(rows, [(0, 0)] * (rows.ndim - 1) + [(0, padding)])
+    return unit(np.einsum("...pd,pd->...d", rows.reshape(*rows.shape[:-1], *signs.shape), signs))
+
+
+def describe_patches(patches: Array, widths: Sequence[int]) -> Array:
+    """A tower's (rows, columns, sum of widths) patches as unit vectors, in which each layer counts alike."""
+    centred = patches - CENTRING * patches.mean(axis=(0, 1))
+    layers = np.split(centred, np.cumsum(widths)[:-1], axis=-1)
+    return fold(np.concatenate([unit(layer) for layer in layers], axis=-1))
+
+
+def cell_size(side: int) -> int:
+    """The patches along a cell of the layout, for a frame of `side` patches."""
+    return max(1, round(side / CELLS))
+
+
+def pooled(grid: Array, rows: int, columns: int) -> Array:
+    """The unit mean of each of rows x columns cells, which are as even as whole patches allow."""
+    for axis, count in enumerate((rows, columns)):
+        grid = np.add.reduceat(grid, np.arange(count) * grid.shape[axis] // count, axis)
+    return unit(grid)
+
+
+def view_of(detail: Array, vector: Array, cell: int) -> View:
+    """From described patches and the tower's whole-image vector."""
+    rows, columns = (max(1, (count + cell // 2) // cell) for count in detail.shape[:2])
+    return View(detail, pooled(detail, rows, columns), fold(vector)[None, None])
+
+
+def places_of(grid: Array) -> Array:
+    """(rows * columns, 2): each centre's y and x, in fractions of the frame."""
+    return ((np.indices(grid.shape[:2]).reshape(2, -1).T + 0.5) / grid.shape[:2]).astype(np.float32)
+
+
+def with_places(rows: Array, places: Array, scale: Scale) -> Array:
+    """float32 points, half of whose squared distance is the cosine distance plus the cost of the move."""
+    parts = [rows, scale.place * places.astype(np.float32)] if scale.place else [rows]
+    return np.concatenate(parts, axis=1, dtype=np.float32)

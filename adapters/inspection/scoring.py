@@ -1,0 +1,88 @@
+"""A view's score, its heat map, and what its defect looks like."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fewclip.adapters.inspection.bank import HeldOut, Index, worst_mean
+from fewclip.adapters.inspection.calibration import Calibration, left_out, worst_counts
+from fewclip.adapters.inspection.scales import TINY, View, unit
+from fewclip.base.arrays import Array
+
+_SHARPNESS = 4  # the power of its distance by which a patch counts in the look of a defect
+
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    """One region of one photo."""
+
+    score: float
+    heat: Array  # (rows, columns) in the score's units; its peak is the score
+    view: View
+    nearest: Array  # (rows, columns): the index's nearest point to each patch
+
+
+def stretched(grid: Array, shape: tuple[int, ...]) -> Array:
+    """A 2-D grid at another shape, by linear interpolation between the centres of its cells."""
+    for count in shape:
+        at = np.clip((np.arange(count) + 0.5) * len(grid) / count - 0.5, 0, len(grid) - 1)
+        below = at.astype(int)
+        share = (at - below).astype(np.float32)[:, None]
+        grid = (grid[below] * (1 - share) + grid[np.minimum(below + 1, len(grid) - 1)] * share).T
+    return grid
+
+
+def peaking_at(heat: Array, score: float, worst: int) -> Array:
+    """The map with its peak at the score, so that a part fails exactly where its map passes the threshold.
+
+    A score is a mean over the worst patches, so only those are lowered. Where the whole is what is wrong, all
+    of the map rises.
+    """
+    count = min(worst, heat.size)
+    peak, knee = float(heat.max()), min(float(np.partition(heat, -count, axis=None)[-count]), score)
+    lowered = knee + (heat - knee) * ((score - knee) / (peak - knee + TINY))
+    matched: Array = np.minimum(heat, lowered) + max(0.0, score - peak)
+    return matched.astype(np.float32)
+
+
+class Scorer:
+    """The indexes of all regions and scales."""
+
+    def __init__(self, calibration: Calibration, side: int) -> None:
+        self.calibration, self.worst = calibration, worst_counts(side)
+        self.indexes = [[Index(bank) for bank in region] for region in calibration.memory.banks]
+
+    def find(self, region: int, view: View) -> Finding:
+        found = [index.search(grid) for index, grid in zip(self.indexes[region], view, strict=True)]
+        maps = [
+            distances * gain
+            for (distances, _), gain in zip(found, self.calibration.gains[region], strict=True)
+        ]
+        score = max(map(worst_mean, maps, self.worst))
+        heat = np.maximum(maps[0], stretched(maps[1], maps[0].shape))
+        return Finding(score, peaking_at(heat, score, self.worst[0]), view, found[0][1])
+
+    def look(self, region: int, finding: Finding) -> Array:
+        """A unit vector of a defect: its worst patches, and how they differ from the nearest good ones."""
+        worst = np.argsort(-finding.heat, axis=None)[: 4 * self.worst[0]]
+        weights = (finding.heat.ravel()[worst] / (finding.score + TINY))[:, None] ** _SHARPNESS
+        patches = finding.view.detail.reshape(finding.heat.size, -1)[worst]
+        nearest = self.indexes[region][0].points[finding.nearest.ravel()[worst]]
+        parts = [unit((weights * rows).sum(axis=0)) for rows in (patches, patches - nearest)]
+        return unit(np.concatenate(parts))
+
+    def held_out_heat(self, region: int, photo: int, shape: tuple[int, int]) -> Array:
+        """A good photo's map against the other photos, from those of its patches that were kept."""
+        memory, heat = self.calibration.memory, np.zeros(shape, np.float32)
+        for bank, gain in zip(memory.banks[region][:2], self.calibration.gains[region], strict=False):
+            rows, distances = HeldOut(bank).measure(2 * photo, left_out(memory, 2 * photo))
+            cells = np.minimum((bank.places[rows] * shape).astype(int), np.array(shape) - 1)
+            np.maximum.at(heat, tuple(cells.T), distances * gain)
+        return heat
+
+
+def nearest_name(look: Array, looks: Array, names: list[str]) -> str:
+    """The name whose examples' mean look is nearest. `looks` has a row for each of `names`."""
+    distinct = list(dict.fromkeys(names))
+    means = unit(np.stack([looks[[name == other for other in names]].sum(axis=0) for name in distinct]))
+    return distinct[int(np.einsum("ij,j->i", means, look).argmax())]
