@@ -120,6 +120,16 @@ def _losses(
     return losses
 
 
+def _measured_loss(vit: Vit, images: torch.Tensor, merges: dict[int, int], rounded: Linear) -> float:
+    """The cosine lost by rounding one MLP's neurons, from a run with and a run without it."""
+
+    def layer_of_block(x: torch.Tensor, layer: Linear) -> torch.Tensor:
+        return dense(x + _rounding_error(x, True) if layer is rounded else x, layer)
+
+    cosines = (run_vit(vit, images, merges) * run_vit(vit, images, merges, layer_of_block)).sum(dim=1)
+    return 1 - float(cosines.mean())
+
+
 def _neurons(block: Block, chosen: Array) -> tuple[Linear, Linear]:
     """One of two MLPs whose outputs add up to the block's."""
     up, down = block.up, block.down
@@ -136,7 +146,12 @@ def quantise_vit(vit: Vit, rules: ImageRules, merges: dict[int, int]) -> Plan:
     calm = {b.down: order[b.down][: -(len(b.down.weight) // _SPARED_SHARE)] for b in blocks}
     halves = {}
     # Without the textures, which are easy and would thin out what flat images lose.
-    for layer, (whole, in_part) in _losses(vit, images[:_PROBES], merges, calm).items():
+    losses, first = _losses(vit, images[:_PROBES], merges, calm), blocks[0].down
+    if losses[first][0] <= _TOLERATED_LOSS:
+        # On a plain ground the first MLP's rounding can outweigh all that tells the tokens apart, and
+        # then costs far more than a gradient shows. Every third probe has such a ground.
+        losses[first][0] = _measured_loss(vit, images[2:_PROBES:3], merges, first) / 3
+    for layer, (whole, in_part) in losses.items():
         if whole <= _TOLERATED_LOSS:
             continue
         moment = moments.pop(layer)
