@@ -67,10 +67,9 @@ class VitGraph(Graph):
 
     def block(self, x: str, normed: str, block: Block, merged: int = 0, first_only: bool = False) -> str:
         """`merged` tokens go after the attention, or with `first_only` all but the class token."""
-        q, k, v = self.queries_keys_values(normed, block.qkv)
+        q, k, v = self.queries_keys_values(normed, block.qkv, first_only)
         if first_only:
-            x, q = (self.op("Slice", value, [0], [1], [1]) for value in (x, q))
-            self.tokens = 1
+            x, self.tokens = self.first(x), 1
         x = self.op("Add", x, self.project(self.attention(q, k, v), block.out))
         if merged and self.tokens:
             keep_first = self.vit.class_token is not None
@@ -78,10 +77,14 @@ class VitGraph(Graph):
             self.tokens -= merged
         return self.op("Add", x, self.mlp(self.normed(x), block))
 
+    def first(self, x: str) -> str:
+        """The class token, (n, 1, width)."""
+        return self.op("Slice", x, [0], [1], [1])
+
     def head(self, normed: str) -> None:
         head = self.vit.head
         if isinstance(head, Linear):
-            x, dim = self.dense(self.op("Slice", normed, [0], [1], [1]), head), len(head.bias)
+            x, dim = self.dense(self.first(normed), head), len(head.bias)
         else:
             x, dim = self.pool(normed, head), len(head.down.bias)
         self.output("vectors", self.unit(self.op("Reshape", x, [-1, dim])), ["images", dim])
@@ -90,8 +93,10 @@ class VitGraph(Graph):
         """(n, 2 * width): the mean and the standard deviation. A merged token counts for all its patches."""
 
         def mean(values: str) -> str:
-            if self.sizes is None:
+            if self.tokens is None:
                 return self.op("ReduceMean", values, axes=[1])
+            if self.sizes is None:  # a product takes a quarter of ReduceMean's time
+                return self.op("MatMul", np.full((1, self.tokens), 1 / self.tokens), values)
             total = self.op("MatMul", self.flip(self.sizes, 3), values)
             return self.op("Div", total, self.op("ReduceSum", self.sizes, [1]))
 
@@ -170,8 +175,9 @@ class VitGraph(Graph):
             scores = self.op("Add", scores, self.log_sizes([0, 1, 1, -1]))
         return self.join_heads(self.op("MatMul", self.op("Softmax", scores, axis=-1), v))
 
-    def queries_keys_values(self, normed: str, layer: Linear) -> list[str]:
-        return self.multi("Split", 3, self.dense(normed, layer), axis=2)
+    def queries_keys_values(self, normed: str, layer: Linear, first_only: bool) -> list[str]:
+        q, k, v = self.multi("Split", 3, self.dense(normed, layer), axis=2)
+        return [self.first(q) if first_only else q, k, v]
 
     def project(self, x: str, layer: Linear) -> str:
         return self.dense(x, layer)

@@ -36,20 +36,29 @@ class Int8VitGraph(VitGraph):
         return self.op("MatMul", x, self.op("Cast", weight.astype(np.float16), to=TensorProto.FLOAT))
 
     def activate(self, x: str) -> str:
+        """The tanh GELU is quicker than the erf one, and differs from it by a twentieth of a step at most."""
         if self.stack.activation == "quick":
             return self.op("QuickGelu", x, alpha=QUICK_SLOPE, domain=CONTRIB)
-        return self.op("FastGelu" if self.stack.activation == "tanh" else "Gelu", x, domain=CONTRIB)
+        return self.op("FastGelu", x, domain=CONTRIB)
 
-    def after_norm(self, x: str, layer: Linear, parts: int) -> list[str]:
-        """The product of a norm's output, at its constant scale, with each of `parts` column ranges."""
-        codes = self.op("QuantizeLinear", x, NORM_STEP, _MIDDLE)
+    def attention(self, q: str, k: str, v: str) -> str:
+        """Fused, it works in blocks that stay in the cache, and its memory grows only as the tokens do."""
+        if self.sizes:
+            return super().attention(q, k, v)
+        return self.op("MultiHeadAttention", q, k, v, num_heads=self.stack.heads, domain=CONTRIB)
+
+    def norm_codes(self, normed: str) -> str:
+        return self.op("QuantizeLinear", normed, NORM_STEP, _MIDDLE)
+
+    def after_norm(self, inputs: list[str], layer: Linear) -> list[str]:
+        """The layer's columns in equal parts, each applied to its own input of `norm_codes`."""
         held = self.quantised[layer]
-        pieces = (np.split(whole, parts, axis=-1) for whole in (held.codes, held.scales, layer.bias))
+        pieces = (np.split(whole, len(inputs), axis=-1) for whole in (held.codes, held.scales, layer.bias))
         return [
             self.op(
                 "MatMulIntegerToFloat", codes, weight, NORM_STEP, scales, _MIDDLE, "", bias, domain=CONTRIB
             )
-            for weight, scales, bias in zip(*pieces, strict=True)
+            for codes, weight, scales, bias in zip(inputs, *pieces, strict=True)
         ]
 
     def by_token(self, x: str, layer: Linear, steps: str, zero: Array) -> str:
@@ -64,8 +73,10 @@ class Int8VitGraph(VitGraph):
         product = self.op("Reshape", product, self.op("Concat", [-1], tokens, [len(layer.bias)], axis=0))
         return self.op("Add", self.op("Mul", product, steps), layer.bias)
 
-    def queries_keys_values(self, x: str, layer: Linear) -> list[str]:
-        return self.after_norm(x, layer, 3)  # three products on one quantised input: no copy to split them
+    def queries_keys_values(self, normed: str, layer: Linear, first_only: bool) -> list[str]:
+        """Three products on one quantised input, so that no copy has to split them."""
+        codes = self.norm_codes(normed)
+        return self.after_norm([self.first(codes) if first_only else codes, codes, codes], layer)
 
     def project(self, x: str, layer: Linear) -> str:
         if layer not in self.quantised:
@@ -81,8 +92,10 @@ class Int8VitGraph(VitGraph):
             "Add", *(self.contract(self.activate(self.expand(x, up)), down) for up, down in halves)
         )
 
-    def expand(self, x: str, layer: Linear) -> str:
-        return self.after_norm(x, layer, 1)[0] if layer in self.quantised else super().expand(x, layer)
+    def expand(self, normed: str, layer: Linear) -> str:
+        if layer not in self.quantised:
+            return super().expand(normed, layer)
+        return self.after_norm([self.norm_codes(normed)], layer)[0]
 
     def contract(self, x: str, layer: Linear) -> str:
         if layer not in self.quantised:
