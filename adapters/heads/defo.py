@@ -63,8 +63,8 @@ class DefoTraining(PromptTraining):
 class GrowingTraining(PromptTraining):
     """The `grow` recipe. Prompts start as plain words, and each step adds its queries to the earlier ones.
 
-    A pass through the tower is the whole cost, so none is thrown away. No prompt has an owner: in the
-    few-shot form, the classes' own text vectors are queries too.
+    A pass through the tower is the whole cost, so none is thrown away. Text vectors that are known
+    already cost nothing, and are queries too. No prompt has an owner.
     """
 
     options: DefoOptions
@@ -78,23 +78,24 @@ class GrowingTraining(PromptTraining):
             start = self.tower.embed(f"{_BEFORE_WORD} {word}")[-length:]
             prompt[-len(start) :] = start
 
-    def _with_names(self, projection: Array) -> tuple[Array, Array]:
-        """The projection with the classes' text vectors last, and its owners."""
+    def _with_known(self, projections: list[Array]) -> tuple[Array, Array]:
+        """All queries and their owners: these, the encoder's background prompts, and the classes' texts."""
+        ownerless = np.vstack([*projections, self.task.background])
         named = np.flatnonzero(self.task.named & (self.options.form == "few-shot"))
-        return np.vstack([projection, self.task.text[named]]), np.append(np.full(len(projection), -1), named)
+        return np.vstack([ownerless, self.task.text[named]]), np.append(np.full(len(ownerless), -1), named)
 
     def run(self, tick: Tick) -> Queries:
         task, (vectors, targets) = self.task, self.all_views()
         prompts, projections = [self.prompts.copy()], [self.project(tick)]
         for _ in range(self.passes):
-            projection, owners = self._with_names(np.vstack(projections))
+            projection, owners = self._with_known(projections)
             inputs = features(task, vectors, projection)
             layer = fit_grown_layer(task, inputs, targets, projection, owners)
             newest = layer[: len(projections) * len(self.prompts)][-len(self.prompts) :]
             self.adam_step(vectors, targets, inputs @ layer, newest, 1.0, tick)
             prompts.append(self.prompts.copy())
             projections.append(self.project(tick))
-        learned, (projection, owners) = np.concatenate(prompts), self._with_names(np.vstack(projections))
+        learned, (projection, owners) = np.concatenate(prompts), self._with_known(projections)
         layer = fit_grown_layer(task, features(task, vectors, projection), targets, projection, owners)
         words = self.words_of(learned[:, -1:], projection[: len(learned)], tick, _BEFORE_WORD)
         words += ((),) * (len(owners) - len(learned))

@@ -61,6 +61,7 @@ def test_the_paper_recipe_is_torchs_sgd():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", ["quick", "paper"])
 @pytest.mark.parametrize("form", ["few-shot", "free"])
 def test_training_beats_its_start_and_ticks_off_its_work(recipe, form):
@@ -79,11 +80,13 @@ def test_training_beats_its_start_and_ticks_off_its_work(recipe, form):
 def test_growing_keeps_every_steps_queries_and_beats_its_start(form):
     world = World(noise=1, name_noise=9)
     task, test, accuracies, projections = world.task(16), world.photos(60), [], []
+    task = replace(task, background=task.background[:1])
     for steps in (0, 5):
         run, ticks = training(task, recipe="grow", form=form, queries=2, steps=steps), []
         queries = run.run(ticks.append)
         assert sum(ticks) == run.work
-        assert queries.owners.tolist() == [-1] * 2 * (steps + 1) + [0, 1, 2, 3, 4] * (form == "few-shot")
+        named = [0, 1, 2, 3, 4] if form == "few-shot" else []
+        assert queries.owners.tolist() == [-1] * (2 * (steps + 1) + 1) + named
         accuracies.append(accuracy(Model(task, "defo", None, queries), *test))
         projections.append(queries.projection)
     assert np.array_equal(projections[0][:2], projections[1][:2]) and accuracies[1] > accuracies[0] + 0.1
@@ -134,6 +137,7 @@ def learned(classifier):
     return keeper_of(classifier).fitted.state.learned
 
 
+@pytest.mark.slow
 def test_the_seed_decides_and_the_free_form_needs_no_names(tiny, shots):
     def prompts(seed, names):
         labels = {colour: names.format(colour) for colour in COLOURS}
@@ -179,6 +183,7 @@ def test_cancelling_midway_keeps_the_earlier_queries(tiny, shots, other_photos):
     assert learned(classifier) is before and len(classifier.examples) == 18
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", ["quick", "grow"])
 def test_a_slim_bundle_adds_and_removes_a_class_at_once_and_keeps_its_prompts(tiny, shots, tmp_path, recipe):
     Classifier(tiny, adapter="defo", options={"recipe": recipe}).fit(shots).save(tmp_path / "slim", slim=True)

@@ -135,6 +135,7 @@ def large():
     return world.task(support.EXACT_UP_TO // 100 + 10), *world.photos(3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reduction", REDUCTIONS)
 def test_a_large_set_agrees_with_the_formula(large, reduction):
     task, queries, targets = large
