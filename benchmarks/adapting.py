@@ -1,6 +1,8 @@
 """fewclip's adapters on a labelled set's cached vectors."""
 
+import ast
 import inspect
+import re
 from dataclasses import fields, replace
 from functools import cache
 from pathlib import Path
@@ -13,6 +15,8 @@ from fewclip.adapters.heads.queries import Queries
 from fewclip.adapters.heads.registry import ADAPTERS
 from fewclip.adapters.model import Model
 from fewclip.runtime.encoder import towers_of
+
+_TRAINING_FILES = re.compile("adam|coop|defo|logistic|prompt_training|quer.*|target_optimization")
 
 
 def text_vectors(encoder, texts):
@@ -30,11 +34,13 @@ def head_of(task, adapter, options=None, learned=None):
 
 
 def training_code():
-    return [path.read_text("utf-8") for path in sorted(Path(inspect.getfile(Queries)).parent.glob("*.py"))]
+    """What a training depends on, as syntax trees, so that a comment or a blank line costs no training."""
+    paths = sorted(Path(inspect.getfile(Queries)).parent.glob("*.py"))
+    return [ast.dump(ast.parse(p.read_text("utf-8"))) for p in paths if _TRAINING_FILES.fullmatch(p.stem)]
 
 
 def trained(encoder, labelled, task, adapter, seed, options=None, views=None):
-    """What a training through the text tower leaves, cached until the heads' code or the task changes."""
+    """What a training through the text tower leaves, cached until its code or the task changes."""
     chosen, options, towers = ADAPTERS[adapter], options or {}, towers_of(encoder)
     names = [label.replace("_", " ") for label in labelled.labels]
 
