@@ -27,7 +27,8 @@ Say = Callable[[str], None]
 GraphMaker = Callable[[], TracedGraph]
 _PATCH_STRIDES = (8, 16)  # a ResNet's stages 2 and 3: earlier ones know little, and the last is too coarse
 _PATCH_SIDE = 320  # more finds smaller defects, and takes longer
-_FAITHFUL = 0.99  # the mean cosine on the probes below which int8 is not worth its speed
+_CLOSE = 0.995  # the mean cosine on the probes below which the first layers are worth their time in float32
+_FAITHFUL = 0.98  # the mean cosine on the probes below which int8 is not worth its speed
 
 
 def _run(graph: Graph, output: str, pixels: Array) -> Array:
@@ -56,22 +57,27 @@ def _int8(
     model: onnx.ModelProto, rules: ImageRules, probes: Array, theirs: Array, say: Say
 ) -> GraphMaker | None:
     """None if int8 has nothing to speed up, or moves the vectors too far."""
-    new_graph: GraphMaker
+
+    def tried(new_graph: GraphMaker) -> tuple[GraphMaker, Array]:
+        (graph := new_graph()).add_tower([])
+        return new_graph, (_run(graph, "vectors", probes) * theirs).sum(axis=1)
+
     if net := read_conv_net(model):
         say("tuning int8 on synthetic images")
-        new_graph = partial(Int8ConvGraph, model, rules, plan_conv_net(net, rules))
+        plan = plan_conv_net(net, rules)
+        for spared in net.openings():
+            new_graph, cosines = tried(partial(Int8ConvGraph, model, rules, plan, spared))
+            if cosines.mean() >= _CLOSE:
+                break
+        say(f"too sensitive for int8, kept in fp32: {f'the first {spared} layers' if spared else 'nothing'}")
     elif any(node.op_type == "MatMul" for node in model.graph.node):
-        new_graph = partial(Int8TracedGraph, model, rules)
+        new_graph, cosines = tried(partial(Int8TracedGraph, model, rules))
     else:
         say("int8 convolutions need plain ReLUs between them, so keeping fp32")
         return None
-    (graph := new_graph()).add_tower([])
-    cosines = (_run(graph, "vectors", probes) * theirs).sum(axis=1)
     if cosines.mean() >= _FAITHFUL and cosines.min() >= parity.LEAST_COSINE["int8"]:
         return new_graph
-    say(
-        f"int8 gives a mean cosine of {cosines.mean():.4f} and a worst of {cosines.min():.4f}, so keeping fp32"
-    )
+    say(f"int8 gives a mean cosine of {cosines.mean():.4f} (worst {cosines.min():.4f}), so keeping fp32")
     return None
 
 

@@ -17,7 +17,7 @@ from fewclip.runtime.towers.manifest import ImageRules
 
 OPSET = 18  # the lowest that torch's exporter writes; onnxruntime has read it since 1.14
 IMAGES, FEATURES = "images", "features"
-_FINEST_STRIDE = 4  # a map that is finer than this belongs to the stem
+FINEST_STRIDE = 4  # a map that is finer than this belongs to the stem
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def _last_modules(visual: Any) -> dict[int, str]:
     if isinstance(visual, ModifiedResNet):
         return {2 << i: f"layer{i}" for i in range(1, 5)}
     described = getattr(getattr(visual, "trunk", None), "feature_info", ())
-    return {e["reduction"]: f"trunk.{e['module']}" for e in described if e["reduction"] >= _FINEST_STRIDE}
+    return {e["reduction"]: f"trunk.{e['module']}" for e in described if e["reduction"] >= FINEST_STRIDE}
 
 
 def find_stages(visual: Any, rules: ImageRules) -> list[Stage]:

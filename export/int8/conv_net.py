@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 from torch.nn import functional
 
 from fewclip.base.arrays import Array
-from fewclip.export.graphs.traced import IMAGES
+from fewclip.export.graphs.traced import FINEST_STRIDE, IMAGES
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +27,7 @@ class Step:
     bias: Array = field(default_factory=lambda: np.zeros(0))
     floor: float = -math.inf
     ceiling: float = math.inf
+    pools: bool = False
 
     @property
     def groups(self) -> int:
@@ -57,6 +58,28 @@ class ConvNet:
     steps: list[Step]  # the first, and no other, takes `IMAGES`
     rest: list[onnx.NodeProto]  # what stays in float32: the head, and the way out for each stage
 
+    def strides(self) -> dict[str, int]:
+        """For each map, the pixels from one place to the next."""
+        strides = {IMAGES: 1}
+        for step in self.steps:
+            strides[step.output] = strides[step.inputs[0]] * step.attributes.get("strides", [1])[0]
+        return strides
+
+    def openings(self) -> list[int]:
+        """Numbers of first steps that may stay in float32: none, the stem, and the stem with the first stage.
+
+        After each of these, a single map holds all that the later steps read.
+        """
+        strides, last_reader = self.strides(), {n: i for i, s in enumerate(self.steps) for n in s.inputs}
+        ends = [
+            count
+            for count, step in enumerate(self.steps[:-1], 1)
+            if strides[step.output] == FINEST_STRIDE
+            and (strides[step.inputs[0]] < FINEST_STRIDE or any(step.output in n.input for n in self.rest))
+        ]
+        sound = [n for n in ends if all(last_reader.get(s.output, 0) < n for s in self.steps[: n - 1])]
+        return [0, *sound]
+
 
 def _step(node: onnx.NodeProto, constants: dict[str, Array], shapes: dict[str, list[int]]) -> Step | None:
     """The node as a step, if it can be one."""
@@ -68,7 +91,7 @@ def _step(node: onnx.NodeProto, constants: dict[str, Array], shapes: dict[str, l
     if attributes["pads"][:2] != attributes["pads"][2:] or len(shapes.get(inputs[0], ())) != 4:
         return None
     if node.op_type == "MaxPool":
-        return Step("MaxPool", inputs, output, attributes)
+        return Step("MaxPool", inputs, output, attributes, pools=True)
     if node.op_type == "Conv" and all(name in constants for name in inputs[1:]):
         weight = constants[inputs[1]]
         bias = constants[inputs[2]] if inputs[2:] else np.zeros(len(weight), np.float32)
@@ -81,13 +104,13 @@ def _step(node: onnx.NodeProto, constants: dict[str, Array], shapes: dict[str, l
         return None
     weight = np.full((channels, 1, *kernel), 1 / math.prod(kernel), np.float32)
     attributes = {**given, "strides": kernel, "group": channels}
-    return Step("Conv", inputs, output, attributes, weight, np.zeros(channels, np.float32))
+    return Step("Conv", inputs, output, attributes, weight, np.zeros(channels, np.float32), pools=True)
 
 
 def _clipped(step: Step, node: onnx.NodeProto, constants: dict[str, Array]) -> Step | None:
     """The step with the ReLU or ReLU6 that `node` is, if it is one."""
     limits = [float(constants.get(name, np.nan)) for name in node.input[1:]] if node.op_type == "Clip" else []
-    if step.kind == "MaxPool" or (node.op_type != "Relu" and not (len(limits) == 2 and limits[0] == 0)):
+    if step.pools or (node.op_type != "Relu" and not (len(limits) == 2 and limits[0] == 0)):
         return None
     return replace(step, output=node.output[0], floor=0.0, ceiling=min([step.ceiling, *limits[1:]]))
 

@@ -8,9 +8,13 @@ import torch
 
 from fewclip.base.arrays import Array
 from fewclip.export.graphs.traced import IMAGES
-from fewclip.export.int8.conv_net import ConvNet
+from fewclip.export.int8.conv_net import ConvNet, Step
 
-_DEVIATIONS = 6
+# Clipping one channel costs far more than rounding them all, and a probe holds no object that would
+# excite a deep channel. These trade the one error against the other.
+_DEVIATIONS = 4  # of its input, that a ReLU's range spans at least
+_LEAST_SHARE = 0.5  # of the mean range in its map, that a ReLU's range spans at least
+_HEADROOM = {16: 1.5, 32: 2.5}  # by a map's stride, how far past the probes' range a photo may go
 
 
 @dataclass(frozen=True)
@@ -22,53 +26,61 @@ class Scale:
     zero: int
 
 
+def _families(net: ConvNet) -> dict[str, list[str]]:
+    """For each map, those that must share its gains: only a convolution can change them."""
+    families = {}
+    for step in net.steps:
+        tied = [] if step.kind == "Conv" else [name for source in step.inputs for name in families[source]]
+        members = list(dict.fromkeys([step.output, *tied]))
+        families |= dict.fromkeys(members, members)
+    return families
+
+
+def _scale(name: str, family: list[str], ranges: dict[str, Array]) -> Scale:
+    spans = np.array([np.ptp(ranges[member], axis=0) for member in family])
+    gains = (spans / spans.mean(axis=1, keepdims=True)).max(axis=0).astype(np.float32)
+    bottom, top = float((ranges[name] / gains).min()), float((ranges[name] / gains).max())
+    return Scale(gains, (top - bottom) / 255, round(-255 * bottom / (top - bottom)))
+
+
 class Survey:
     """What each channel of each map does on the probes."""
 
     def __init__(self, net: ConvNet) -> None:
         self.net = net
-        self.seen: dict[str, list[Array]] = defaultdict(list)
+        self._seen: dict[Step, list[Array]] = defaultdict(list)
 
     def add(self, image: torch.Tensor) -> dict[str, torch.Tensor]:
-        """Take in one normalised image, and return its maps."""
+        """Take in one normalised (1, 3, height, width) image, and return its maps."""
         maps = {IMAGES: image}
         for step in self.net.steps:
             x = step.run(*(maps[name] for name in step.inputs))
-            maps[step.output] = x.clamp(step.floor, step.ceiling)
-            x = x[0].flatten(1)
-            self.seen[step.output].append(
+            maps[step.output], x = x.clamp(step.floor, step.ceiling), x[0].flatten(1)
+            self._seen[step].append(
                 torch.stack([x.amin(1), x.amax(1), x.mean(1), x.square().mean(1)]).numpy()
             )
         return maps
 
+    def _range(self, step: Step, stride: int) -> Array:
+        """(2, channels): from at most zero to above zero."""
+        least, most, mean, square = np.stack(self._seen[step], axis=1)
+        low, high = least.min(axis=0).clip(step.floor, 0), most.max(axis=0).clip(1e-6)
+        if step.floor == 0:
+            spread = np.sqrt((square.mean(axis=0) - mean.mean(axis=0) ** 2).clip(0))
+            high = np.maximum(high, _DEVIATIONS * spread)
+            high = np.maximum(high, _LEAST_SHARE * high.mean())
+        room = _HEADROOM.get(min(stride, max(_HEADROOM)), 1)
+        return np.minimum(room * np.stack([low, high]), step.ceiling)
+
     def scales(self) -> dict[str, Scale]:
         """For each map."""
-        low, high, family = {}, {}, {}
-        by = {step.output: step for step in self.net.steps}
+        ranges: dict[str, Array] = {}
+        strides = self.net.strides()
         for step in self.net.steps:
-            least, most, mean, square = np.stack(self.seen[step.output], axis=1)
-            lo, hi = least.min(0).clip(step.floor, 0), most.max(0).clip(1e-6, None)
-            if step.floor == 0:
-                hi = np.maximum(hi, _DEVIATIONS * np.sqrt((square.mean(0) - mean.mean(0) ** 2).clip(0)))
-                hi = np.minimum(np.maximum(hi, hi.mean()), step.ceiling)
-            if step.kind == "MaxPool" or (step.groups > 1 and np.ptp(step.weight) == 0):
-                lo, hi = low[step.inputs[0]], high[step.inputs[0]]
-            low[step.output], high[step.output] = lo, hi
+            own = self._range(step, strides[step.output])
+            ranges[step.output] = ranges[step.inputs[0]] if step.pools else own
             if step.kind == "Add" and step.floor == 0:
-                for a, b in (step.inputs, step.inputs[::-1]):
-                    if by[a].floor < 0:
-                        low[a], high[a] = np.maximum(low[a], -high[b]), np.minimum(high[a], hi - low[b])
-            family[step.output] = [step.output]
-            if step.kind != "Conv":
-                joined = list(
-                    dict.fromkeys([step.output, *(n for name in step.inputs for n in family[name])])
-                )
-                family |= dict.fromkeys(joined, joined)
-        scales = {}
-        for name, members in family.items():
-            spans = np.array([high[n] - low[n] for n in members])
-            gains = np.sqrt(np.square(spans / spans.mean(1, keepdims=True)).mean(0))
-            top, bottom = (high[name] / gains).max(), (low[name] / gains).min()
-            step_ = float(top - bottom) / 255
-            scales[name] = Scale(gains.astype(np.float32), step_, round(-bottom / step_))
-        return scales
+                for term, other in (step.inputs, step.inputs[::-1]):
+                    if ranges[term][0].any():  # past these bounds, the sum is cut off whatever the other is
+                        ranges[term] = ranges[term].clip(-ranges[other][1], own[1] - ranges[other][0])
+        return {name: _scale(name, family, ranges) for name, family in _families(self.net).items()}

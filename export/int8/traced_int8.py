@@ -1,5 +1,6 @@
 """A traced tower in int8. No scale is shared between images, so a vector never depends on its batch."""
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -47,11 +48,14 @@ class Int8TracedGraph(TracedGraph):
 
 
 class Int8ConvGraph(Int8TracedGraph):
-    """Every map is 8-bit too, in ONNX's standard quantise-dequantise form, which runtimes fuse."""
+    """Every map is 8-bit too, in ONNX's standard quantise-dequantise form, which runtimes fuse.
 
-    def __init__(self, model: onnx.ModelProto, rules: ImageRules, plan: ConvPlan) -> None:
+    The first `spared` steps stay in float32.
+    """
+
+    def __init__(self, model: onnx.ModelProto, rules: ImageRules, plan: ConvPlan, spared: int) -> None:
         super().__init__(model, rules)
-        self.plan = plan
+        self.plan, self.spared = plan, plan.net.steps[:spared]
         self.codes: dict[str, str] = {}
 
     def _bordered(self, pixels: str, rows: int, columns: int) -> str:
@@ -90,18 +94,37 @@ class Int8ConvGraph(Int8TracedGraph):
         turned = self.op("Transpose", self.codes[name], perm=TO_CHANNELS_LAST)
         return self.op("DequantizeLinear", turned, *self._scale(name))
 
-    def body(self, pixels: str) -> None:
+    def _start_from_pixels(self, pixels: str) -> None:
         """Pixels are 8-bit already, so with the normalisation in the first weights they need no rounding."""
-        net = self.plan.net
-        bordered = self._bordered(pixels, *net.steps[0].window()["padding"])
+        bordered = self._bordered(pixels, *self.plan.net.steps[0].window()["padding"])
         self.codes[IMAGES] = self.op("Transpose", bordered, perm=TO_CHANNELS_FIRST)
-        for step in net.steps:
+
+    def _start_in_float(self, pixels: str) -> None:
+        self.normalise(pixels)
+        for step in self.spared:
+            weights = (step.weight, step.bias) if step.kind == "Conv" else ()
+            y = self.op(step.kind, *step.inputs, *weights, **step.attributes)
+            y = self.op("Relu", y) if step.floor == 0 else y
+            self.define(step.output, y if math.isinf(step.ceiling) else self.op("Min", y, step.ceiling))
+        last = self.spared[-1].output
+        turned = self.op("Transpose", last, perm=TO_CHANNELS_LAST)
+        codes = self.op(
+            "QuantizeLinear", self.op("Div", turned, self.plan.scales[last].gains), *self._scale(last)
+        )
+        self.codes[last] = self.op("Transpose", codes, perm=TO_CHANNELS_FIRST)
+
+    def body(self, pixels: str) -> None:
+        """Each map is also defined in float32, for whatever reads it. The unread ones are pruned."""
+        net = self.plan.net
+        (self._start_in_float if self.spared else self._start_from_pixels)(pixels)
+        for step in net.steps[len(self.spared) :]:
             self._add_step(step)
             whole = self.op("Mul", self._channels_last(step.output), self.plan.scales[step.output].gains)
             self.define(step.output, self.op("Transpose", whole, perm=TO_CHANNELS_FIRST))
         stages = {output.name for output in self.traced.graph.output[1:]}
+        rounded = {step.output for step in net.steps[len(self.spared) :]}
         for node in net.rest:
-            if node.output[0] in stages and node.input[0] in self.codes:
+            if node.output[0] in stages and node.input[0] in rounded:
                 self.define(node.output[0], self._channels_last(node.input[0]))
                 self.gains[node.output[0]] = self.plan.scales[node.input[0]].gains
             else:
