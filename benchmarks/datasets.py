@@ -14,6 +14,7 @@ from PIL import ImageOps
 
 from fewclip.adapters.evidence.task import Task
 from fewclip.adapters.sphere import frechet_mean
+from fewclip.export import DEFAULT_MODEL
 from fewclip.runtime.encoder import Encoder, towers_of
 from fewclip.runtime.inputs.folders import draw_shots, labelled_images
 from fewclip.runtime.inputs.images import open_image
@@ -21,6 +22,13 @@ from fewclip.runtime.inputs.labels import read_templates
 
 SHOTS, SEEDS = (1, 2, 4, 8, 16), 5
 BUILD = Path(os.environ.get("FEWCLIP_BUILD", Path(__file__).parents[1] / "build"))
+TOWERS = {
+    "siglip": DEFAULT_MODEL,
+    "dinov2": "facebook/dinov2-small",
+    "b32": "timm/vit_base_patch32_clip_224.openai",
+    "rn50": "timm/resnet50_clip.openai",
+    "resnet18": "timm/resnet18.a1_in1k",
+}
 
 
 def parser(description):
@@ -32,13 +40,19 @@ def parser(description):
 
 
 def encoder_folder(kind="int8"):
-    """The default model as int8, fp32, fp16 or fast, exported on first use; or any folder's name in BUILD."""
-    if kind not in ("int8", "fp32", "fp16", "fast"):
+    """One of TOWERS, exported on first use; or any folder's name in BUILD.
+
+    A tower is NAME-int8, NAME-fp32, NAME-fp16 or NAME-fast. The default model needs no "NAME-".
+    """
+    name, _, precision = kind.rpartition("-")
+    name = name or "siglip"
+    if name not in TOWERS or precision not in ("int8", "fp32", "fp16", "fast"):
         return BUILD / kind
-    folder = BUILD / f"siglip-{kind}"
+    folder = BUILD / f"{name}-{precision}"
     if not folder.exists():
-        flags = ["--fast"] if kind == "fast" else ["--precision", kind]
-        subprocess.run([sys.executable, "-m", "fewclip.cli", "export", "-o", folder, *flags], check=True)
+        flags = ["--fast"] if precision == "fast" else ["--precision", precision]
+        command = [sys.executable, "-m", "fewclip.cli", "export", TOWERS[name], "-o", folder, *flags]
+        subprocess.run(command, check=True)
     return folder
 
 
