@@ -1,13 +1,16 @@
-"""A slim bundle's size and memory, the command's start-up, and a folder against the bare tower."""
+"""Slim bundles' size and memory, the command's start-up, and folders of small and of large JPEGs."""
 
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import nullcontext
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
+from PIL import Image
 
 from benchmarks.datasets import encoder_folder, parser
 from benchmarks.printing import cpu_description, print_table, print_targets
@@ -15,11 +18,12 @@ from benchmarks.rivals import own_process
 from benchmarks.speed import megabytes, write_jpegs
 from fewclip.runtime import Classifier
 from fewclip.runtime.encoder import towers_of
+from fewclip.runtime.inputs.folders import find_images
 from fewclip.runtime.inputs.images import open_image
 from fewclip.runtime.towers import preprocess
 
 CLASSES, SHOTS = 10, 16
-BARE_RUNS = 20
+BARE_RUNS, LARGE_FILES, SMALL = 10, 12, "resnet18-int8"
 TINY = Path(__file__).parents[1] / "tests" / "released" / "v1" / "encoder"
 FLAT = 1.05  # of the peak: paths and the allocator's slack may grow, pixels and answers may not
 
@@ -27,9 +31,8 @@ FLAT = 1.05  # of the peak: paths and the allocator's slack may grow, pixels and
 def write_bundle(encoder, path):
     """Size and speed depend on the number of examples and not on what they show, so they are seeded."""
     classifier = Classifier(encoder, templates=["{}"])
-    rng, dim = np.random.default_rng(0), classifier.encoder.dim
+    rng, dim = np.random.default_rng(0), towers_of(classifier.encoder).width
     vectors = rng.normal(size=(CLASSES, 1, dim)) + rng.normal(size=(CLASSES, SHOTS, dim))
-    vectors /= np.linalg.norm(vectors, axis=-1, keepdims=True)
     labels = [f"class {index}" for index in range(CLASSES) for _ in range(SHOTS)]
     classifier.fit_embeddings(vectors.reshape(-1, dim), labels).save(path, slim=True)
 
@@ -57,59 +60,92 @@ def bare_tower(bundle, photo, runs):
     return seconds[1:]
 
 
+def write_large_jpegs(folder, data):
+    """12 megapixels each, with a sensor's noise, which is most of what a decoder has to read."""
+    folder.mkdir()
+    rng = np.random.default_rng(0)
+    for index, photo in enumerate(find_images(data / "photos")[:LARGE_FILES]):
+        pixels = np.asarray(open_image(photo).resize((4032, 3024))) + rng.integers(
+            -4, 5, (3024, 4032, 1), "i2"
+        )
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / f"{index}.jpg", quality=90)
+
+
+def large_folder(bundle, folder, runs):
+    """Seconds an image from the files and from their full decodes, in turns, and the least cosine."""
+    classifier, paths = Classifier.load(bundle), find_images(folder)
+    dim, seconds, rows = classifier.encoder.dim, {False: [], True: []}, {}
+    for whole in [False, True] * runs:
+        with mock.patch.object(preprocess, "size_needed", lambda *_: None) if whole else nullcontext():
+            start = time.perf_counter()
+            rows[whole] = classifier.encode(paths)[:, :dim]
+            seconds[whole].append((time.perf_counter() - start) / len(paths))
+    return np.median(seconds[False]), np.median(seconds[True]), (rows[False] * rows[True]).sum(axis=1).min()
+
+
+def measure(encoder, bundle, photo, arguments, helper):
+    """A slim bundle's megabytes on disk and in memory, and its seconds: inference, start-up and a file."""
+    helper.submit(write_bundle, encoder, bundle).result()
+    predict(bundle, photo)  # the first start on a machine also checks the reference vector
+    starts, folders, bare = [], [], []
+    for _ in range(arguments.runs):
+        starts.append(predict(bundle, photo))
+        folders.append(predict(bundle, photo.parent))
+        bare += helper.submit(bare_tower, bundle, photo, BARE_RUNS).result()
+    (start, start_peak), inference = np.median(starts, axis=0), np.median(bare)
+    folder_seconds, folder_peak = np.median(folders, axis=0)
+    size = sum(path.stat().st_size for path in bundle.rglob("*") if path.is_file()) / 1e6
+    each = (folder_seconds - (start - inference)) / arguments.files
+    return size, max(start_peak, folder_peak), inference, start - inference, each
+
+
 def main():
     options = parser(__doc__)
-    options.add_argument("--encoder", type=Path, help="another encoder than the default in int8")
     options.add_argument("--runs", type=int, default=5, help="turns of each timed job")
     options.add_argument("--files", type=int, default=100, help="JPEGs in the timed folder")
     options.add_argument("--long", type=int, nargs=2, default=[300, 3000], help="JPEGs in the long folders")
-    options.add_argument(
-        "--long-encoder", type=Path, default=TINY, help="for the long folders; the tests' tiny one is quick"
-    )
     arguments = options.parse_args()
 
-    # A child's peak memory starts at its parent's, so this process never opens a model.
+    # A child's peak memory starts at its parent's, so this process never opens a model or a large photo.
     with tempfile.TemporaryDirectory() as name, own_process() as helper:
         scratch = Path(name)
-        bundle, long_bundle = scratch / "bundle", scratch / "long-bundle"
-        helper.submit(write_bundle, arguments.encoder or encoder_folder(), bundle).result()
-        helper.submit(write_bundle, arguments.long_encoder, long_bundle).result()
-        size = sum(path.stat().st_size for path in bundle.rglob("*") if path.is_file()) / 1e6
         photo = write_jpegs(scratch / "timed", arguments.data, arguments.files)[0]
-
-        starts, folders, bare = [], [], []
-        for _ in range(arguments.runs):
-            starts.append(predict(bundle, photo))
-            folders.append(predict(bundle, photo.parent))
-            bare += helper.submit(bare_tower, bundle, photo, BARE_RUNS).result()
-
+        default, small = (
+            measure(encoder_folder(kind), scratch / kind, photo, arguments, helper)
+            for kind in ("int8", SMALL)
+        )
+        helper.submit(write_large_jpegs, scratch / "large", arguments.data).result()
+        ours, whole, cosine = helper.submit(
+            large_folder, scratch / SMALL, scratch / "large", arguments.runs
+        ).result()
+        helper.submit(write_bundle, TINY, scratch / "tiny").result()
         peaks = []
         for count in arguments.long:
             write_jpegs(scratch / f"long-{count}", arguments.data, count)
-            peaks.append(predict(long_bundle, scratch / f"long-{count}")[1])
+            peaks.append(predict(scratch / "tiny", scratch / f"long-{count}")[1])
 
-    (start, start_peak), inference = np.median(starts, axis=0), np.median(bare)
-    folder_seconds, folder_peak = np.median(folders, axis=0)
-    each = (folder_seconds - (start - inference)) / arguments.files
-    print(f"{cpu_description()}; a slim bundle of {CLASSES} classes of {SHOTS}; JPEGs of 640 x 480\n")
+    print(f"{cpu_description()}; slim bundles of {CLASSES} classes of {SHOTS}; JPEGs of 640 x 480\n")
     print_table(
-        ["Run", "ms an image", "Peak memory, MB"],
+        ["Tower", "Disk, MB", "Peak memory, MB", "One inference, ms", "Start-up, ms", "In a folder, ms"],
         [
-            ["The bare tower, batch 1", 1000 * inference, ""],
-            ["`fewclip predict` on one photo, from process start", 1000 * start, start_peak],
-            [f"`fewclip predict` on {arguments.files} files, less start-up", 1000 * each, folder_peak],
-            *(
-                [f"{count} files, {'tiny' if arguments.long_encoder == TINY else 'given'} encoder", "", peak]
-                for count, peak in zip(arguments.long, peaks, strict=True)
-            ),
+            [name, *row[:2], *(1000 * x for x in row[2:])]
+            for name, row in (("Default", default), ("ResNet-18", small))
         ],
+    )
+    print_table(
+        ["12-megapixel JPEGs, ResNet-18", "ms"], [["As read", 1000 * ours], ["Decoded in full", 1000 * whole]]
     )
     print_targets(
         [
-            ("Slim bundle on disk, MB", size, "at most", 110),
-            ("Its peak memory, MB", max(start_peak, folder_peak), "at most", 350),
-            ("Process start beyond one inference, s", start - inference, "at most", 1),
-            ("A folder's time an image over the bare tower's", each / inference, "at most", 1),
+            ("The default tower on disk, MB", default[0], "at most", 110),
+            ("Its peak memory, MB", default[1], "at most", 350),
+            ("Its start-up beyond one inference, s", default[3], "at most", 0.5),
+            ("Its time an image in a folder, over the bare tower's", default[4] / default[2], "at most", 1),
+            ("ResNet-18 on disk, MB", small[0], "at most", 15),
+            ("Its peak memory, MB", small[1], "at most", 120),
+            ("Its start-up beyond one inference, s", small[3], "at most", 0.5),
+            ("Large JPEGs, times as quick as a full decode", whole / ours, "at least", 2.5),
+            ("Their least cosine to the full decode", cosine, "at least", 0.99),
             ("Peak memory of the longer folder over the shorter's", peaks[1] / peaks[0], "at most", FLAT),
         ]
     )

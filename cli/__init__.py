@@ -9,8 +9,9 @@ import typer
 
 from fewclip.base.errors import FewclipError
 from fewclip.cli import terminal
+from fewclip.cli.commands import add_remove_rename_relabel as changes
 from fewclip.cli.commands import (
-    add_remove_rename,
+    compare,
     demo,
     doctor,
     evaluate,
@@ -19,7 +20,9 @@ from fewclip.cli.commands import (
     fit,
     freeze,
     info,
+    merge_update,
     predict,
+    suggest,
     watch,
 )
 
@@ -36,9 +39,14 @@ for command in (
     predict.predict,
     evaluate.evaluate,
     explain.explain,
-    add_remove_rename.add,
-    add_remove_rename.remove,
-    add_remove_rename.rename,
+    compare.compare,
+    changes.add,
+    changes.remove,
+    changes.rename,
+    changes.relabel,
+    suggest.suggest,
+    merge_update.merge,
+    merge_update.update,
     info.info,
     demo.demo,
     doctor.doctor,

@@ -1,6 +1,7 @@
 """The arguments that several commands share, and their parsing."""
 
 import contextlib
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,8 +24,12 @@ def path_option(*flags: str, name: str, meaning: str) -> Any:
 
 Bundle = Annotated[Path, path_argument("BUNDLE", "A folder that `fewclip fit` wrote.")]
 Source = Annotated[Path, path_argument("ENCODER_OR_BUNDLE", "A folder that `fewclip export` or `fit` wrote.")]
-Photos = Annotated[Path | None, path_argument("PHOTOS", "A folder with a folder of photos for each class.")]
+Photos = Annotated[
+    Path | None,
+    path_argument("PHOTOS", "A folder of class folders, a CSV of paths and labels, or a COCO or YOLO set."),
+]
 Paths = Annotated[list[Path], path_argument("PATH", "Image files, or folders of them.")]
+Output = Annotated[Path, path_option("--output", "-o", name="BUNDLE", meaning="The bundle to write.")]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda or tensorrt.")]
 Threads = Annotated[int | None, Option(metavar="N", help="CPU threads.  [default: all that are allowed]")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
@@ -36,15 +41,17 @@ Labels = Annotated[
 Templates = Annotated[Path | None, path_option(name="FILE", meaning="A prompt a line, with {} for the name.")]
 
 
-def class_names(label: list[str] | None, file: Path | None) -> dict[str, tuple[str, ...]]:
-    """The classes of --labels and of each --label."""
+def class_names(
+    label: list[str] | None, file: Path | None, known: Collection[str] = ()
+) -> dict[str, tuple[str, ...]]:
+    """The classes of --labels and of each --label. `known` labels settle what a line such as `0 cat` means."""
     from fewclip.runtime.inputs.labels import parse_labels, read_labels
 
-    listed = read_labels(file) if file else {}
+    listed = read_labels(file, known) if file else {}
     return listed | {key: names for key, names in parse_labels(label).items() if key not in listed}
 
 
-def _value(text: str) -> object:
+def number_or_text(text: str) -> object:
     for number in (int, float):
         with contextlib.suppress(ValueError):
             return number(text)
@@ -56,4 +63,20 @@ def adapter_options(pairs: list[str]) -> dict[str, object]:
     for pair in pairs:
         if "=" not in pair:
             raise BadParameter(f"{pair!r} is not KEY=VALUE, such as alpha=2", param_hint="--option")
-    return {key.strip(): _value(value.strip()) for key, _, value in (pair.partition("=") for pair in pairs)}
+    return {
+        key.strip(): number_or_text(value.strip())
+        for key, _, value in (pair.partition("=") for pair in pairs)
+    }
+
+
+def only(values: list[str] | None, flag: str) -> str | None:
+    """The value of an option that would otherwise keep its last value in silence."""
+    if values and len(set(values)) > 1:
+        raise BadParameter(f"it is given {len(values)} times, and takes one value", param_hint=flag)
+    return values[0] if values else None
+
+
+def refuse(given: dict[str, object], reason: str) -> None:
+    """Raise if one of these flags has a value."""
+    for flag in (flag for flag, value in given.items() if value is not None):
+        raise BadParameter(reason, param_hint=flag)

@@ -51,13 +51,18 @@ def split(folder):
     return taught, draw(rest, HELD_OUT)
 
 
+def show_command(*words):
+    command = [Path(sys.executable).with_name("fewclip"), *words]
+    terminal.show("  " + shlex.join(os.path.relpath(x) if isinstance(x, Path) else x for x in command))
+
+
 def compare(encoder_folder, bundle, folder):
     taught, held_out = split(folder)
     encoder, rows = Encoder(encoder_folder), []
     terminal.note("encoding the photos and training DeFo; this takes a minute or two")
     with terminal.progress_bars() as progress:
         classifier = Classifier(encoder).fit(*zip(*taught, strict=True), progress=progress)
-        vectors, truths = encoder.encode_image([path for path, _ in held_out]), [x for _, x in held_out]
+        vectors, truths = encoder.encode_features([path for path, _ in held_out]), [x for _, x in held_out]
         for adapter in ADAPTERS:
             report = classifier.with_adapter(adapter, progress=progress).evaluate_embeddings(vectors, truths)
             rows.append((adapter, f"{report.accuracy:.1%}", f"{report.calibration_error:.3f}"))
@@ -67,9 +72,13 @@ def compare(encoder_folder, bundle, folder):
     terminal.show()
     terminal.show_table(("adapter", "accuracy", "calibration error"), rows)
     terminal.show()
-    command = [Path(sys.executable).with_name("fewclip"), "predict", bundle, held_out[0][0]]
     terminal.show(f"Saved auto as {bundle}, in place of the last run's. Try it:")
-    terminal.show("  " + shlex.join(os.path.relpath(x) if isinstance(x, Path) else x for x in command))
+    show_command("predict", bundle, held_out[0][0])
+    terminal.show(
+        "Many tasks need only part of the tower, or a smaller one. To find the quickest that will do:"
+    )
+    photos = (folder / "train" if (folder / "train").is_dir() else folder) if folder else "YOUR_PHOTOS"
+    show_command("compare", photos, encoder_folder)
 
 
 def main():

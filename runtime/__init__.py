@@ -5,6 +5,7 @@ from fewclip.runtime.classifier import Classifier
 from fewclip.runtime.encoder import Encoder
 from fewclip.runtime.inspection.results import Inspection, InspectionReport
 from fewclip.runtime.inspector import Inspector
+from fewclip.runtime.opening import edit, load
 from fewclip.runtime.results import Example, Explanation, Prediction, Report
 
 __all__ = [
@@ -20,4 +21,6 @@ __all__ = [
     "Inspector",
     "Prediction",
     "Report",
+    "edit",
+    "load",
 ]

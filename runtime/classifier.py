@@ -17,7 +17,7 @@ from fewclip.runtime.encoder import Encoder, PathLike, towers_of
 from fewclip.runtime.inputs.images import ImageLike, Images, each_image, is_image
 from fewclip.runtime.inputs.labels import clean_label
 from fewclip.runtime.keeper import Keeper, edit_keeper, load_keeper, read_stored
-from fewclip.runtime.learning import answering, joining, teaching
+from fewclip.runtime.learning import answering, joining, suggesting, teaching
 from fewclip.runtime.learning.fitted import Fitted, restore_fitted
 from fewclip.runtime.learning.gathering import Labels, check_vectors, gather_vectors
 from fewclip.runtime.learning.naming import ClassNames, declaring, warn_of_lookalikes, with_text
@@ -276,14 +276,12 @@ class Classifier:
 
     def suggest(self, images: Images, n: int = 20, *, progress: Progress | None = None) -> list[int]:
         """The indices of the `n` images whose labels would teach the most, best first."""
-        answering.check_count(n)
-        fitted = self._keeper.fitted
-        return answering.suggest(fitted, answering.encode(fitted, list(each_image(images)), progress), n)
+        return suggesting.suggest_images(self._keeper.fitted, list(each_image(images)), n, progress)
 
     def suggest_embeddings(self, vectors: ArrayLike, n: int = 20) -> list[int]:
         """As `suggest`, from (n, d) vectors or (n, D) features."""
         fitted = self._keeper.fitted
-        return answering.suggest(fitted, self._rows(fitted, vectors), n)
+        return suggesting.suggest_rows(fitted, self._rows(fitted, vectors), n)
 
     def explain(self, image: ImageLike, *, resemblance: bool = False) -> Explanation:
         """An image's answer, what the names and photos added to it, and its nearest examples.

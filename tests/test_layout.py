@@ -34,7 +34,7 @@ ALLOWED = {
 LAYERS = {
     "adapters": "sphere faiss_library evidence trust heads model inspection choosing",
     "runtime": "results progress inputs engines towers storage learning inspection analysis encoder keeper "
-    "classifier inspector sklearn jobs __init__",
+    "classifier inspector opening sklearn jobs __init__",
     "export": "probes background readers graphs int8 parity vit_tower traced_tower frozen pipeline __init__",
     "cli": "terminal options reports inspection commands __init__ main __main__",
 }

@@ -26,6 +26,11 @@ class Estimate:
     expected: float  # the mean probability of the true class, which moves before the accuracy does
     enough: bool  # whether each class has `ENOUGH_PHOTOS`
 
+    @property
+    def merit(self) -> float:
+        """What choices are ranked by. A few photos' accuracy alone ties too often."""
+        return (self.accuracy + self.expected) / 2
+
 
 def _interval(share: float, count: float) -> tuple[float, float]:
     """Wilson's, which stays wide where a few photos are all right."""
@@ -53,5 +58,5 @@ def estimate(model: Model) -> Estimate | None:
 
 def first_as_good(estimates: Sequence[Estimate]) -> int:
     """The index of the first that is as good as the best. List them from the quickest."""
-    merits = np.array([(each.accuracy + each.expected) / 2 for each in estimates])
+    merits = np.array([each.merit for each in estimates])
     return int(np.argmax(merits >= merits.max() - _TOLERANCE))

@@ -41,7 +41,7 @@ def demo(
     from fewclip.demo.visitor import Source
     from fewclip.runtime import Encoder
     from fewclip.runtime.encoder import towers_of
-    from fewclip.runtime.jobs.refitting import is_bundle
+    from fewclip.runtime.opening import is_bundle
 
     password = _read_password(password_file) if password_file else None
     encoder = Encoder(source, device, threads)

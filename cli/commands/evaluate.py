@@ -1,13 +1,11 @@
 """`fewclip evaluate`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
+from fewclip.base.errors import FewclipError
 from fewclip.cli import options, reports, terminal
 from fewclip.cli.options import Bundle, Device, Json, Threads
-
-if TYPE_CHECKING:
-    pass
 
 
 def evaluate(
@@ -22,7 +20,15 @@ def evaluate(
 ) -> None:
     """Measure accuracy on PHOTOS or, without them, by leaving each example out."""
     from fewclip.runtime import Classifier
+    from fewclip.runtime.opening import is_inspector
 
+    if page and not page.parent.is_dir():  # said now, and not after a long evaluation
+        raise FewclipError(f"cannot write {page}, as there is no folder {page.parent}", "make it first")
+    if is_inspector(bundle):
+        from fewclip.cli import inspection
+
+        inspection.evaluate(bundle, photos, as_json=as_json, page=page, device=device, threads=threads)
+        return
     classifier = Classifier.load(bundle, device=device, threads=threads)
     with terminal.progress_bars() as progress:
         report = classifier.evaluate(photos, progress=progress)

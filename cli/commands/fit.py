@@ -1,42 +1,58 @@
 """`fewclip fit`."""
 
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
-from fewclip.cli import options, terminal
+from fewclip.cli import options, reports, terminal
 from fewclip.cli.options import Device, Force, Threads, path_option
 
-if TYPE_CHECKING:
-    pass
-from fewclip.cli import reports
+_ADAPTERS = (
+    "auto (the default), zero-shot, mater, mater-text, defo, linear-probe, tip-adapter, tip-x, clip-adapter, "
+    "coop or target-optimization."
+)
 
 
 def fit(
     source: options.Source,
-    output: Annotated[Path, path_option("--output", "-o", name="BUNDLE", meaning="The bundle to write.")],
+    output: options.Output,
     photos: options.Photos = None,
     label: options.Label = None,
     labels: options.Labels = None,
     templates: options.Templates = None,
-    adapter: Annotated[
-        str | None, Option(metavar="NAME", help="auto (the default), zero-shot, mater, mater-text or defo.")
-    ] = None,
+    adapter: Annotated[str | None, Option(metavar="NAME", help=_ADAPTERS)] = None,
     option: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="An option of the adapter.")] = None,
     shots: Annotated[int | None, Option(metavar="K", help="Draw at most K photos a class.")] = None,
-    seed: Annotated[int | None, Option(metavar="N", help="Seeds --shots and DeFo.  [default: 0]")] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="Seeds --shots and training.  [default: 0]")] = None,
     unlabelled: Annotated[Path | None, path_option(name="DIR", meaning="Photos without labels.")] = None,
     reject: Annotated[
         float | None,
-        Option(metavar="RATE", help='Say "unknown", to this share of true members too. 0 is off.'),
+        Option(
+            metavar="RATE", help='The false-reject rate: true members called "unknown", or good parts failed.'
+        ),
     ] = None,
     crop: Annotated[
-        str | None, Option(metavar="X,Y,W,H", help="Read only this region, in fractions of the frame.")
+        list[str] | None, Option(metavar="X,Y,W,H", help="Read only this region, in fractions of the frame.")
     ] = None,
-    slim: Annotated[bool, Option("--slim", help="Leave out the text tower and the thumbnails.")] = False,
+    levels: Annotated[
+        list[str] | None,
+        Option("--range", metavar="LOW,HIGH", help="Black and white in 16-bit images.  [default: auto]"),
+    ] = None,
+    depth: Annotated[str | None, Option(metavar="N|auto", help="Stop the tower after N blocks.")] = None,
+    views: Annotated[
+        bool | None, Option("--views/--no-views", help="Also learn each photo mirrored and cropped.")
+    ] = None,
+    inspect: Annotated[bool, Option("--inspect", help="Find defects, from photos of good parts.")] = False,
+    region: Annotated[
+        list[str] | None, Option(metavar="NAME=X,Y,W,H", help="With --inspect: look only here. Repeatable.")
+    ] = None,
+    size: Annotated[int | None, Option(metavar="PIXELS", help="With --inspect: the working size.")] = None,
+    slim: Annotated[bool, Option("--slim", help="Keep only the tower that runs, and no thumbnails.")] = False,
     encoder: Annotated[
-        Path | None, path_option(name="DIR", meaning="Move a bundle to another export of its model.")
+        Path | None,
+        path_option(name="DIR", meaning="Move a bundle to another export or, with PHOTOS, model."),
     ] = None,
     force: Force = False,
     device: Device = "auto",
@@ -45,22 +61,43 @@ def fit(
     """Teach from class names and photos. A bundle keeps its settings and, without PHOTOS, its examples."""
     from fewclip.runtime.inputs.labels import read_templates
     from fewclip.runtime.jobs.refitting import fit_bundle, turn_to_write
+    from fewclip.runtime.opening import is_inspector
 
+    span, one_crop = options.only(levels, "--range"), options.only(crop, "--crop")
+    if inspect or is_inspector(source):
+        from fewclip.cli import inspection
+
+        naming = {"--label": label, "--labels": labels, "--templates": templates, "--unlabelled": unlabelled}
+        method = {"--adapter": adapter, "--option": option, "--depth": depth, "--views": views}
+        options.refuse(
+            {**naming, **method, "--shots": shots, "--seed": seed}, "an inspector has no use for it"
+        )
+        options.refuse({"--crop": crop}, "an inspector takes --region NAME=X,Y,W,H instead")
+        inspection.fit(
+            source, photos, output, reject=reject, regions=region, size=size, levels=span,
+            encoder=encoder, slim=slim, force=force, device=device, threads=threads,
+        )  # fmt: skip
+        return
+    options.refuse({"--region": region, "--size": size}, "it needs --inspect")
     given = {
         "templates": templates and read_templates(templates),
         "adapter": adapter,
         "options": options.adapter_options(option or []),
         "reject": reject,
         "seed": seed,
-        "crop": None if crop is None else crop.split(","),
+        "crop": None if one_crop is None else one_crop.split(","),
+        "range": span,
+        "depth": None if depth is None else options.number_or_text(depth),
+        "views": views,
     }
+    changes = {key: value for key, value in given.items() if value is not None}
     with turn_to_write(source, output), terminal.progress_bars() as progress:
         classifier = fit_bundle(
             source,
             photos,
             output,
-            changes={key: value for key, value in given.items() if value is not None},
-            labels=options.class_names(label, labels),
+            changes=changes | ({"range": None} if span == "auto" else {}),
+            labels=partial(options.class_names, label, labels),
             shots=shots,
             unlabelled=unlabelled,
             encoder=encoder,
@@ -70,4 +107,8 @@ def fit(
             threads=threads,
             progress=progress,
         )
+    if classifier.settings["depth"] is not None:
+        terminal.note(f"the tower stops after block {classifier.depth}")
+    if (in_use := classifier.settings["range"]) and photos and span in (None, "auto"):
+        terminal.note(f"deep images are read with --range {in_use[0]:g},{in_use[1]:g}")
     reports.note_saved(output, classifier)

@@ -32,7 +32,7 @@ def info(
     """Describe an encoder or a bundle."""
     from fewclip.runtime import Classifier, Encoder
     from fewclip.runtime.classifier import keeper_of
-    from fewclip.runtime.jobs.refitting import is_bundle
+    from fewclip.runtime.opening import is_bundle
 
     taught = is_bundle(bundle)
     classifier = Classifier.load(bundle, device="cpu") if taught else Classifier(Encoder(bundle, "cpu"))

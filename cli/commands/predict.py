@@ -36,7 +36,7 @@ def _answer(path: Path, result: "Prediction | FewclipError") -> dict[str, Any]:
 
     if isinstance(result, FewclipError):
         return {"path": source_name(path), "error": str(result)}
-    return {"path": source_name(path), **{key: getattr(result, key) for key in _COLUMNS[1:-1]}}
+    return {"path": source_name(path), **result.as_json()}
 
 
 def predict(
@@ -44,19 +44,34 @@ def predict(
     paths: options.Paths,
     as_json: Json = False,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
+    heatmaps: Annotated[
+        Path | None,
+        options.path_option(name="DIR", meaning="For an inspector: draw each photo's heat map here."),
+    ] = None,
     label: options.Label = None,
     labels: options.Labels = None,
     templates: options.Templates = None,
     device: Device = "auto",
     threads: Threads = None,
 ) -> None:
-    """Classify images, a line each. A bad file is named, and the rest go on."""
+    """Classify or inspect images, a line each. A bad file is named, and the rest go on."""
     from fewclip.runtime import Classifier, Encoder
     from fewclip.runtime.inputs.labels import read_templates
-    from fewclip.runtime.jobs.refitting import is_bundle
+    from fewclip.runtime.opening import is_bundle, is_inspector
 
     if as_json and as_csv:
         raise BadParameter("give either --json or --csv")
+    if is_inspector(bundle):
+        from fewclip.cli import inspection
+
+        options.refuse(
+            {"--label": label, "--labels": labels, "--templates": templates}, "an inspector has no classes"
+        )
+        how = {"as_json": as_json, "as_csv": as_csv}
+        raise Exit(
+            int(inspection.predict(bundle, paths, **how, heatmaps=heatmaps, device=device, threads=threads))
+        )
+    options.refuse({"--heatmaps": heatmaps}, "it needs an inspector, which `fewclip fit --inspect` makes")
     if not (label or labels or templates):
         classifier = Classifier.load(bundle, device=device, threads=threads)
     elif is_bundle(bundle):

@@ -9,10 +9,10 @@ from google.protobuf.message import DecodeError
 
 from fewclip.base.errors import FewclipError
 from fewclip.export.frozen.head_graph import HeadGraph
-from fewclip.runtime.classifier import Classifier, keeper_of
+from fewclip.runtime import classifier
 from fewclip.runtime.learning.fitted import Fitted
+from fewclip.runtime.opening import load
 from fewclip.runtime.storage import folder_store
-from fewclip.runtime.towers.manifest import IMAGE_GRAPH, IMAGE_WEIGHTS
 
 _PRODUCER = "fewclip freeze"
 _LARGEST = 2**31 - 2**24  # protobuf's limit, less room for the nodes
@@ -31,6 +31,7 @@ def _metadata(fitted: Fitted) -> dict[str, str]:
     values = {
         "labels": fitted.labels,
         "crop": settings.crop,
+        "range": fitted.state.levels,
         "resize": {
             "width": rules.width,
             "height": rules.height,
@@ -47,11 +48,13 @@ def _metadata(fitted: Fitted) -> dict[str, str]:
 
 
 def _join(fitted: Fitted) -> onnx.ModelProto:
-    folder = fitted.towers.checked(IMAGE_GRAPH, IMAGE_WEIGHTS)
-    model = onnx.load(folder / IMAGE_GRAPH, load_external_data=False)
+    names = fitted.towers.graph, *fitted.towers.manifest.graphs[fitted.towers.graph]
+    folder = fitted.towers.checked(*names)
+    model = onnx.load(folder / fitted.towers.graph, load_external_data=False)
     opset = next(entry.version for entry in model.opset_import if not entry.domain)
-    head = HeadGraph(fitted.model, model.graph.output.pop().name, opset)
-    size = sum((folder / name).stat().st_size for name in (IMAGE_GRAPH, IMAGE_WEIGHTS))
+    del model.graph.output[:]
+    head = HeadGraph(fitted.model, "vectors", "pooled" if fitted.model.task.pooled else None, opset)
+    size = fitted.towers.manifest.size_of(fitted.towers.graph)
     if (size := size + sum(array.nbytes for array in head.constants.values())) > _LARGEST:
         raise FewclipError(
             f"the frozen file would take {size / 1e9:.1f} GB, past ONNX's limit of 2 GB",
@@ -65,7 +68,6 @@ def _join(fitted: Fitted) -> onnx.ModelProto:
     if any(node.op_type == "DynamicQuantizeLinear" for node in model.graph.node):
         # Its scale is shared by a batch, so an answer would depend on the other images.
         model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 1
-    model.producer_name = _PRODUCER
     onnx.helper.set_model_props(model, _metadata(fitted))
     return model
 
@@ -76,7 +78,13 @@ def write_frozen(bundle: Path, output: Path, force: bool) -> None:
             raise FewclipError(
                 f"{output} exists and is no frozen classifier", "choose another name, or use --force"
             )
-    content = _join(keeper_of(Classifier.load(bundle, device="cpu")).fitted).SerializeToString()
+    taught = load(bundle, device="cpu")
+    if isinstance(taught, classifier.Classifier):
+        model = _join(classifier.keeper_of(taught).fitted)
+    else:
+        raise FewclipError(f"{bundle} is an inspector", "only a classifier can be frozen")
+    model.producer_name = _PRODUCER
+    content = model.SerializeToString()
     with folder_store.writing(output):
         output.parent.mkdir(parents=True, exist_ok=True)
     folder_store.write_file(output, content)

@@ -1,15 +1,12 @@
 """Ask a fitted state about images."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from numbers import Integral
 
 import numpy as np
 from PIL import Image
 
-from fewclip.adapters.choosing import suggestions
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError
-from fewclip.base.limits import MAX_SUGGESTIONS
 from fewclip.runtime.inputs.images import ImageLike, Images, each_image, is_image, open_image
 from fewclip.runtime.learning.fitted import Fitted
 from fewclip.runtime.learning.gathering import reading_of
@@ -43,22 +40,6 @@ def encode(fitted: Fitted, images: Sequence[ImageLike], progress: Progress | Non
         row[:] = item.vectors[0]
         tick(1)
     return rows
-
-
-def check_count(count: int) -> None:
-    """Of the photos to suggest."""
-    if isinstance(count, bool) or not isinstance(count, Integral) or not 1 <= count <= MAX_SUGGESTIONS:
-        raise FewclipError(f"n is {count!r}", f"ask for 1 to {MAX_SUGGESTIONS:,} photos")
-
-
-def suggest(fitted: Fitted, rows: Array, count: int) -> list[int]:
-    """See `Classifier.suggest`."""
-    check_count(count)
-    towers, examples = fitted.towers, fitted.state.features
-    wide = rows.shape[1] == towers.width and examples.all_wide
-    widths = [towers.dim, *(towers.widths if wide else ())]
-    known = examples.rows()[:, : sum(widths)] if len(examples) else rows[:0, : sum(widths)]
-    return suggestions.suggest(rows[:, : sum(widths)], known, widths, count)
 
 
 def predict_boxes(fitted: Fitted, image: Images, boxes: Iterable[Sequence[float]]) -> list[Prediction]:

@@ -44,12 +44,12 @@ def labels_for(labels: Labels | None, count: int, state: State | None) -> list[s
 def gather_images(
     images: Images | None, labels: Labels | None, state: State | None
 ) -> tuple[Sequence[ImageLike], list[str]]:
-    """Images with a label each, from a folder of class folders or from both lists."""
+    """Images with a label each, from a labelled set or from both lists. Without a `state` they are a test."""
     found: Sequence[ImageLike]
     if images is None:
         found = []
     elif labels is None and isinstance(images, str | os.PathLike):
-        found, labels = labelled_images(images)
+        found, labels = labelled_images(images, testing=state is None)
     else:
         found = list(expand_folders(each_image(images)) if isinstance(labels, str) else each_image(images))
     return found, labels_for(labels, len(found), state)

@@ -5,11 +5,14 @@ commits them, and only then are the old ones removed. Readers therefore need no 
 """
 
 import contextlib
+import errno
 import glob
 import os
 import re
 import secrets
 import shutil
+import sys
+import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -33,6 +36,12 @@ _LOCK, _PARTIAL = ".lock", ".partial"
 _SCRATCH = ".fewclip-"
 _UNFINISHED = ".unfinished"  # tells a first write that was cut short from a bundle that lost its manifest
 _THUMBNAIL_NAME = re.compile(r"[0-9a-f]+\.jpg")
+_REMEDIES: dict[int | None, str] = {
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "free some space or choose another disk"),
+    **dict.fromkeys((errno.ENOENT, errno.ENOTDIR), "check the path, and make its folder first"),
+    errno.ENAMETOOLONG: "choose a shorter name",
+}
+_READER_SECONDS = 5.0  # to wait for another program to close a file, on Windows
 
 Thumbnails = Mapping[str, Callable[[], bytes | None]]
 
@@ -43,9 +52,8 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise FewclipError(
-            f"cannot write {path} ({error.strerror or error})", "free some space or choose a writable place"
-        ) from error
+        remedy = _REMEDIES.get(error.errno, "choose a writable place")
+        raise FewclipError(f"cannot write {path} ({error.strerror or error})", remedy) from error
 
 
 @contextlib.contextmanager
@@ -115,6 +123,17 @@ def _sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
+def _replace(new: Path, path: Path) -> None:
+    """Windows refuses to replace a file while a reader, or a virus scanner, has it open. That is brief."""
+    deadline = time.monotonic() + _READER_SECONDS
+    while sys.platform == "win32" and time.monotonic() < deadline:
+        with contextlib.suppress(PermissionError):
+            new.replace(path)
+            return
+        time.sleep(0.01)
+    new.replace(path)
+
+
 @contextlib.contextmanager
 def _replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is whole and synced."""
@@ -124,7 +143,7 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        _replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)
     _sync_folder(path.parent)

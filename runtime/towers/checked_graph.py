@@ -8,10 +8,12 @@ import numpy as np
 
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError
-from fewclip.runtime.engines import sessions
+from fewclip.runtime.engines import passed_checks, sessions
 from fewclip.runtime.engines.shared_session import SharedSession
 from fewclip.runtime.towers import preprocess
 from fewclip.runtime.towers.manifest import Manifest
+
+_WORTH_NOTING = 5_000_000  # bytes. A smaller graph is quick enough to check at every start
 
 
 class CheckedGraph:
@@ -38,10 +40,18 @@ class CheckedGraph:
             size, half = (manifest.image.height, manifest.image.width), manifest.precision == "fp16"
             tensorrt = sessions.tensorrt_options(manifest.model, size, half)
         session, self.device = sessions.open_session(graph, self.device, threads, tensorrt=tensorrt)
-        if not self._verified:
+        check = (manifest.files[self.name], manifest.model, manifest.reference_of(self.name))
+        if not (self._verified or (self.device == "cpu" and passed_checks.has_passed(check))):
             self._check(session)
-            self._verified = True
+            if self.device == "cpu" and manifest.size_of(self.name) > _WORTH_NOTING:
+                passed_checks.note_pass(check)
+        self._verified = True
         return session
+
+    def check(self) -> None:
+        """Check it now, even if it has passed before."""
+        with self.session.use() as session:
+            self._check(session)
 
     def _check(self, session: Any) -> None:
         pixels = preprocess.reference_pixels(self.manifest.image)[None]

@@ -117,6 +117,10 @@ class Manifest:
             return [widths[cuts.index(graph)], *widths[: cuts.index(graph)]]
         return [self.dim, *widths]
 
+    def size_of(self, graph: str) -> int:
+        """The bytes of an image graph and its weights."""
+        return sum(int(self.files[name].partition(":")[0]) for name in (graph, *self.graphs[graph]))
+
     def reference_of(self, graph: str) -> list[float]:
         """The vector that this graph has to give for the reference image."""
         others = {cut_graph(group.block): group.reference for group in self.groups}
