@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fewclip.adapters.evidence.task import Task, spread_sample
-from fewclip.adapters.model import Model, in_chunks
+from fewclip.adapters.evidence.task import Task
+from fewclip.adapters.model import Model
 from fewclip.base.arrays import Array
 
 #: Distinct photos in each class, below which a tie between two towers says too little.
@@ -42,10 +42,11 @@ def _interval(share: float, count: float) -> tuple[float, float]:
 def estimate(model: Model) -> Estimate | None:
     """None if nothing can be left out."""
     task: Task = model.task
-    if task.classes < 2 or not len(tested := spread_sample(task.testable, _MOST_TESTED)):
+    if task.classes < 2 or not len(tested := task.even_sample(task.testable, _MOST_TESTED)):
         return None
-    probabilities, truths = model.probabilities(in_chunks(model.head.held_out, tested)), task.targets[tested]
-    weights: Array = task.even_weights[tested] / task.even_weights[tested].sum()
+    probabilities, truths = model.probabilities(model.held_out(tested)), task.targets[tested]
+    weights: Array = task.weights_within(tested)
+    weights /= weights.sum()
     accuracy = min(1.0, float(weights @ (probabilities.argmax(axis=1) == truths)))
     bursts = np.bincount(task.bursts[tested], weights)
     return Estimate(

@@ -1,5 +1,7 @@
 """Find near-duplicates. Left in, they vote for each other, and every estimate reads 100%."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from fewclip.base.arrays import Array
@@ -9,8 +11,11 @@ _SAME = 1e-3  # what sensor noise and compression make of a still scene
 _NEAR = 0.3  # of the distance between two photos of a class
 # A class may be one burst, so its own spread is no yardstick below this share of that of all the examples.
 _LEAST_SPREAD = 0.5
-_WIDE = 0.4  # classes that lie farther apart than this do not make a burst any wider
+# A class may have several looks, so its spread is no yardstick above this, which is about that of one look.
+# More finds shakier bursts, and takes a tight look for one.
+_WIDEST = 0.2
 _GAP = 1.6  # a burst lies this much farther from the rest of its class than its frames from each other
+_STEP = 0.15  # or it is a trail, such as a video's, whose mean step is this share of its spread
 _WINDOW = 1024  # examples of a class that are compared with each other
 
 
@@ -23,47 +28,76 @@ def _spread(vectors: Array) -> float:
 def _walk(squares: Array) -> tuple[Array, Array]:
     """Prim's order of the points, and the link that reaches each. A single-link cluster is a slice of it."""
     order, links = np.zeros(len(squares), int), np.zeros(len(squares))
-    reach = np.full(len(squares), np.inf, squares.dtype)
+    reach, done = np.full(len(squares), np.inf, squares.dtype), np.zeros(len(squares), squares.dtype)
+    last = 0
     for place in range(1, len(squares)):
-        squares[:, order[place - 1]] = reach[order[place - 1]] = np.inf
-        order[place] = np.minimum(reach, squares[order[place - 1]], out=reach).argmin()
-        links[place] = reach[order[place]]
+        done[last] = reach[last] = np.inf
+        order[place] = last = int(np.minimum(reach, squares[last] + done, out=reach).argmin())
+        links[place] = reach[last]
     return order, links
 
 
-def _firsts(vectors: Array, near: float) -> Array:
-    """Near frames are a burst if they came one after the other, or if they stand apart from all the rest.
+def _bursts_among(vectors: Array, near: float) -> Iterator[Array]:
+    """Near frames are a burst if they stand apart from all the rest, or form a trail.
 
     Nearness alone would chain a large class of distinct photos into one.
     """
-    firsts, squares = np.arange(len(vectors)), 2 - 2 * vectors @ vectors.T
-    run = np.flatnonzero(np.diagonal(squares, 1) < near)
-    squares[run, run + 1] = squares[run + 1, run] = 0
-    if np.count_nonzero(squares < near) <= len(vectors):
-        return firsts
-    order, links = _walk(squares)
+    squares = vectors @ vectors.T
+    squares *= -2
+    squares += 2
+    np.fill_diagonal(squares, np.inf)
+    is_close = squares.min(axis=1) <= near
+    if not len(close := np.flatnonzero(is_close)):
+        return
+    order, links = _walk(squares[close][:, close])
+    order = close[order]
+    to_the_rest = squares[~is_close].min(axis=0, initial=np.inf)[order]
     clusters = [(0, len(order), np.inf)]
     while clusters:
         start, end, apart = clusters.pop()
-        if end - start > 1:
-            weakest = start + 1 + int(links[start + 1 : end].argmax())
-            if links[weakest] <= max(_SAME, min(near, apart / _GAP)):
-                firsts[order[start:end]] = order[start:end].min()
-            else:
-                clusters += [(start, weakest, links[weakest]), (weakest, end, links[weakest])]
-    return firsts
+        steps = links[start + 1 : end]
+        weakest = start + 1 + int(steps.argmax())
+        link = links[weakest]
+        if link <= _SAME or (
+            link <= near
+            and (
+                _GAP * link <= min(apart, to_the_rest[start:end].min())
+                or steps.mean() <= _STEP * squares[order[start], order[start + 1 : end]].mean()
+            )
+        ):
+            yield order[start:end]
+        else:
+            clusters += [(a, b, link) for a, b in ((start, weakest), (weakest, end)) if b - a > 1]
 
 
-def find_bursts(vectors: Array, members: list[Array]) -> Array:
-    """(n,): for each vector, the first of its burst. `members` lists the indices of each class, in order."""
-    firsts = np.arange(len(vectors))
-    least = _LEAST_SPREAD * min(_spread(vectors), _WIDE) if len(vectors) else 0
+def _windows(vectors: Array, indices: Array) -> Iterator[Array]:
+    """A large class in parts of alike photos, each around one of its first examples."""
+    if len(indices) <= _WINDOW:
+        yield indices
+        return
+    hubs = vectors[indices[: min(4 * len(indices) // _WINDOW, 64)]]
+    hubs = hubs - hubs.mean(axis=0)
+    parts = np.array_split(indices, len(indices) // 4096 + 1)
+    lean = (hubs @ vectors[indices[:_WINDOW]].mean(axis=0))[None]
+    nearest = np.concatenate([(vectors[part] @ hubs.T - lean).argmax(axis=1) for part in parts])
+    if np.bincount(nearest).max() > 0.9 * len(indices):  # nearly all are the same
+        nearest = np.arange(len(indices)) // _WINDOW
+    for hub in np.unique(nearest):
+        yield from _windows(vectors, indices[nearest == hub])
+
+
+def find_bursts(vectors: Array, members: list[Array], lots: Array) -> Array:
+    """(n,): for each vector, the one of its burst with the least lot. `members` lists each class's."""
+    leaders = np.arange(len(vectors))
+    least = _LEAST_SPREAD * _spread(vectors) if len(vectors) else 0
     for indices in members:
         if len(indices) > 1:
-            near = max(_SAME, _NEAR * max(_spread(vectors[indices]), least))
-            for part in np.array_split(indices, len(indices) // _WINDOW + 1):
-                firsts[part] = part[_firsts(vectors[part], near)]
-    return firsts
+            indices = indices[np.argsort(lots[indices], kind="stable")]
+            near = max(_SAME, _NEAR * min(max(_spread(vectors[indices[:256]]), least), _WIDEST))
+            for window in _windows(vectors, indices):
+                for burst in _bursts_among(vectors[window], near):
+                    leaders[window[burst]] = window[burst.min()]
+    return leaders
 
 
 def find_copies(vectors: Array) -> list[tuple[int, int]]:

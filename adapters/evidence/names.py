@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from fewclip.adapters.evidence.task import Task, spread_sample
+from fewclip.adapters.evidence.task import Task
 from fewclip.adapters.sphere import softmax
 from fewclip.base.arrays import Array
+
+SAMPLE = 512  # examples that the names are judged on
 
 
 def text_weights(task: Task) -> Array:
@@ -16,7 +18,7 @@ def text_weights(task: Task) -> Array:
 
 def name_accuracy(task: Task) -> float:
     """The mean probability that the names give to an example's label, drawn towards a half."""
-    sample = spread_sample(np.arange(len(task.vectors)), 1024)
+    sample = task.even_sample(np.arange(len(task.vectors)), SAMPLE)
     own = softmax(task.vectors[sample] @ text_weights(task).T)[np.arange(len(sample)), task.targets[sample]]
-    weights = task.even_weights[sample]
+    weights = task.weights_within(sample)
     return float((weights @ own + 1) / (weights.sum() + 2))

@@ -1,165 +1,151 @@
 """What the photos alone say of an image: a vote for each class, and how far it lies from all of them."""
 
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from fewclip.adapters.evidence.kernel import Landmarks
+from fewclip.adapters.evidence.metric import Metric
 from fewclip.adapters.evidence.task import Task
-from fewclip.adapters.sphere import squared_distances, squared_lengths
 from fewclip.base.arrays import Array
 
-EXACT_UP_TO = 2500  # examples; the kernel's matrix grows with their square, and its inverse with their cube
-DECAY, NOISE = 0.15, 0.006  # of the kernel, in units of the examples' own spread
-_GUESS_NOISE = 0.1  # of a label that was guessed
-_EVEN_VARIANCE = 1.5  # how far each coordinate's variance is drawn towards the mean of all
-_USUAL_SPREAD = 0.15  # of one class of photos; stands in where one photo shows none
-_SHRINKAGE, _BETWEEN, _FOLDS = 0.3, 0.05, 8
+GUESS_NOISE = 0.1  # of a label that was guessed
+# How far a photo's variance is judged by the smallest classes. More favours them in the evening.
+SMALLEST = 0.7
+_PROBES = 2000  # examples whose held-out evidence is kept; the least `reject` that they can set is 1 / this
 
 
 class Evidence(NamedTuple):
     """What the regression on the photos says of some queries."""
 
     votes: Array  # (q, k): about 1 for a class's own photos and 0 for those of other classes
-    distance: Array  # (q,): a logarithm
+    variance: Array  # (q,): the process's, from about 0 on an example to about 1 far from all
 
 
-def whitener(matrix: Array) -> Array:
-    """The inverse of a Cholesky factor. By halves it is all matrix products, several times numpy's speed."""
-    if len(matrix) <= 64:
-        return np.linalg.inv(np.linalg.cholesky(matrix))
-    half = len(matrix) // 2
-    result = np.zeros_like(matrix)
-    result[:half, :half] = top = whitener(matrix[:half, :half])
-    corner = matrix[half:, :half] @ top.T
-    result[half:, half:] = bottom = whitener(matrix[half:, half:] - corner @ corner.T)
-    result[half:, :half] = -bottom @ (corner @ top)
-    return result
+class Fit(NamedTuple):
+    """A regression on one-hot labels, before the classes are evened."""
+
+    landmarks: Landmarks
+    coefficients: Array  # (m, k): a query's kernel times these gives its raw votes
+    overlaps: Array  # (k, k): Y' K^-1 Y, for the landmarks' one-hot labels Y and kernel matrix K
+    counts: Array  # (k,): the distinct photos that stand behind each class
 
 
-def _stretch(task: Task) -> Array:
-    """(d,): evens out the coordinates, and puts the examples at a mean square of 1 from their centre."""
-    variances = np.zeros(len(task.centre), np.float32)
-    if task.distinct.sum() > 1:
-        for part in np.array_split(task.vectors, len(task.vectors) // 4096 + 1):
-            variances += ((part - task.centre) ** 2).sum(axis=0) / (len(task.vectors) - 1)
-    if variances.sum() < 1e-6:
-        variances[:] = _USUAL_SPREAD / len(variances)
-    squares = 1 / (variances + _EVEN_VARIANCE * variances.mean())
-    stretch: Array = np.sqrt(squares / (squares @ variances))
-    return stretch
+@dataclass(frozen=True, eq=False)
+class Voter:
+    """A query's votes are its kernel against `landmarks`, times `weights`, plus `prior`."""
 
+    landmarks: Landmarks
+    weights: Array  # (m, k)
+    prior: Array  # (k,): the same for each class that has photos
 
-class KernelRegression:
-    """A Gaussian process on one-hot labels. `guesses` are more vectors, and targets that may be wrong."""
-
-    def __init__(self, task: Task, guesses: tuple[Array, Array] | None = None) -> None:
-        self.task, self.stretch = task, _stretch(task)
-        vectors, targets = task.vectors, task.targets
-        if guesses:
-            vectors, targets = np.concatenate([vectors, guesses[0]]), np.concatenate([targets, guesses[1]])
-        self.points = (vectors - task.centre) * self.stretch
-        self._lengths = squared_lengths(self.points)
-        self.prior = ((task.counts > 0) / np.count_nonzero(task.counts)).astype(np.float32)
-        kernel = self._kernel(self.points)
-        np.fill_diagonal(
-            kernel, np.where(np.arange(len(kernel)) < len(task.vectors), 1 + NOISE, 1 + _GUESS_NOISE)
-        )
-        self.whitener = whitener(kernel)
-        labels = (targets[:, None] == np.arange(task.classes)) - self.prior
-        self.weights = self.whitener.T @ (self.whitener @ labels)
-
-    def _kernel(self, points: Array) -> Array:
-        kernel = squared_distances(points, self.points, self._lengths)
-        kernel *= -DECAY
-        return np.exp(kernel, out=kernel)
-
-    def votes(self, queries: Array) -> Array:
-        votes: Array = self._kernel((queries - self.task.centre) * self.stretch) @ self.weights + self.prior
+    def votes(self, kernel: Array) -> Array:
+        votes: Array = kernel @ self.weights + self.prior
         return votes
 
-    def evidence(self, queries: Array) -> Evidence:
-        kernel = self._kernel((queries - self.task.centre) * self.stretch)
-        variances = 1 + NOISE - ((kernel @ self.whitener.T) ** 2).sum(axis=1)
-        return Evidence(kernel @ self.weights + self.prior, np.log(np.maximum(variances, NOISE)))
 
-    def held_out(self, indices: Array) -> Evidence:
-        return Evidence(*(part[indices] for part in self._held_out))
+def one_hot(targets: Array, classes: int) -> Array:
+    """(n,) to (n, k)."""
+    labels: Array = (targets[:, None] == np.arange(classes)).astype(np.float32)
+    return labels
+
+
+def class_sums(rows: Array, targets: Array, classes: int) -> Array:
+    """(n, w) to (k, w), without an (n, k) array."""
+    order, sums = np.argsort(targets, kind="stable"), np.zeros((classes, rows.shape[1]), np.float32)
+    present, starts = np.unique(targets[order], return_index=True)
+    for c, part in zip(present, np.split(order, starts[1:]), strict=True):
+        sums[c] = rows[part].sum(axis=0)
+    return sums
+
+
+def _evening(fit: Fit, variance: float) -> Array | None:
+    """The (k, k) matrix that evens raw votes, or None where the counts are even already.
+
+    n photos place a class's mean to within `variance` / n, and a process trusts the better placed class
+    more. Adding the missing variance to each class's block of K makes all as unsure as the smallest.
+    """
+    taught = fit.counts > 0
+    missing = variance * (1 / fit.counts[taught].min() - 1 / np.maximum(fit.counts, 1)) * taught
+    if not missing.any():
+        return None
+    mix = np.linalg.inv(np.eye(len(missing)) + missing[:, None] * fit.overlaps)
+    # That shrinks every vote, so their scale is put back, apart from what all classes share.
+    contrasts = fit.overlaps - fit.overlaps[taught].mean(axis=0) * taught[:, None]
+    gain = np.trace(contrasts) / max((contrasts * mix.T).sum(), 1e-12)
+    evening: Array = (gain * mix).astype(np.float32)
+    return evening
+
+
+class Regression(ABC):
+    """A Gaussian process on one-hot labels. A subclass fits it, and leaves examples out of it."""
+
+    def __init__(self, task: Task, metric: Metric, fit: Fit) -> None:
+        self.task, self.metric, self.fit = task, metric, fit
+        self.prior = ((task.counts > 0) / np.count_nonzero(task.counts)).astype(np.float32)
+        #: Testable examples, one for each burst, that stand for true members.
+        self.probes = task.even_sample(np.intersect1d(task.testable, task.bursts), _PROBES)
+        self._probed = self._leave_out(self.probes)
+        self._variance = self._photo_variance() if len(self.probes) else 0.0
+        self._evening = _evening(fit, self._variance)
+        self.voter = Voter(fit.landmarks, self._evened(fit.coefficients, self._evening), self.prior)
+
+    @abstractmethod
+    def _leave_out(self, indices: Array) -> Evidence:
+        """Raw votes and variances of these examples, each without its burst and their views."""
+
+    @abstractmethod
+    def _fit_guesses(self, points: Array, targets: Array) -> Fit:
+        """The fit with more whitened rows, whose targets may be wrong."""
+
+    def _photo_variance(self) -> float:
+        """Of one photo about its class. A large class explains its own best, so the smallest count too."""
+        distinct, logs = self.task.distinct, np.log(self._probed.variance)
+        least = distinct[distinct > 0].min()
+        if least == 1:  # all that the other classes leave unexplained, which includes the class's own look
+            of_smallest = -np.log(np.diagonal(self.fit.overlaps)[distinct == 1].clip(1e-6))
+        else:
+            of_smallest = logs[distinct[self.task.targets[self.probes]] == least]
+        typical = np.median(logs)
+        return float(
+            np.exp(typical + SMALLEST * (of_smallest.mean() - typical) if len(of_smallest) else typical)
+        )
+
+    def _evened(self, raw: Array, evening: Array | None) -> Array:
+        """Each row then sums to 0."""
+        mixed = raw if evening is None else raw @ evening
+        centred: Array = mixed - mixed.sum(axis=1, keepdims=True) * self.prior
+        return centred
+
+    def with_guesses(self, rows: Array, targets: Array) -> Voter:
+        """The voter that also learns from (g, D) rows whose targets were guessed."""
+        fit = self._fit_guesses(self.metric.whiten(rows), targets)
+        return Voter(fit.landmarks, self._evened(fit.coefficients, _evening(fit, self._variance)), self.prior)
+
+    def votes(self, rows: Array, voter: Voter) -> Array:
+        """(q, D) to (q, k)."""
+        return voter.votes(voter.landmarks.kernel(self.metric.whiten(rows)))
+
+    def evidence(self, rows: Array) -> Evidence:
+        """Of (q, D) rows."""
+        landmarks = self.fit.landmarks
+        kernel = landmarks.kernel(self.metric.whiten(rows))
+        return Evidence(self.voter.votes(kernel), landmarks.variances(landmarks.explain(kernel)))
 
     @cached_property
-    def _held_out(self) -> Evidence:
-        """Of each example without its burst, from the blocks of the kernel's inverse. Nothing is refitted."""
-        task = self.task
-        errors, variances = np.zeros_like(self.weights), np.zeros(len(self.weights), np.float32)
-        order, transposed = np.argsort(task.bursts, kind="stable"), np.ascontiguousarray(self.whitener.T)
-        for size in np.unique(task.burst_sizes):
-            bursts = order[task.burst_sizes[order] == size].reshape(-1, size)
-            columns = transposed[bursts]
-            covariances = np.linalg.inv(columns @ columns.transpose(0, 2, 1))
-            errors[bursts] = covariances @ self.weights[bursts]
-            variances[bursts] = np.diagonal(covariances, axis1=1, axis2=2)
-        return Evidence((task.targets[:, None] == np.arange(task.classes)) - errors, np.log(variances))
-
-
-class Discriminant:
-    """For large sets: Gaussian classes with one shrunk covariance. No array grows with examples squared."""
-
-    def __init__(self, task: Task) -> None:
-        self.task, self.stretch = task, _stretch(task)
-        self._folds = task.folds(_FOLDS)
-        dim = len(task.centre)
-        self._products = np.zeros((_FOLDS + 1, dim, dim), np.float32)  # the last: what is never left out
-        self._sums = np.zeros((_FOLDS + 1, task.classes, dim), np.float32)
-        for fold in np.unique(self._folds):
-            chosen = np.flatnonzero(self._folds == fold)
-            for part in np.array_split(chosen, len(chosen) // 8192 + 1):
-                points = (task.vectors[part] - task.centre) * self.stretch
-                self._products[fold] += points.T @ points
-                np.add.at(self._sums[fold], task.targets[part], points)
-        self.whitener, self.means = self._fit(None)
-        # Scaled so that a class's mean gives its nearest rival a vote of about 0.
-        some = self.means[task.counts > 0][:256]
-        rivals = np.sort(squared_distances(some, self.means[task.counts > 0]), axis=1)[:, :2]
-        self.gap = max(float(np.median(rivals[:, -1])), 1.0)
-
-    def _fit(self, left_out: int | None) -> tuple[Array, Array]:
-        kept = np.arange(_FOLDS + 1) != left_out
-        counts = np.bincount(self.task.targets[kept[self._folds]], minlength=self.task.classes)
-        sums = self._sums[kept].sum(axis=0)
-        means = sums / np.maximum(counts, 1).astype(np.float32)[:, None]
-        scatter = self._products[kept].sum(axis=0) - (1 - _BETWEEN) * means.T @ sums
-        spread = max(np.trace(scatter) / counts.sum(), 1e-4)
-        scatter[np.diag_indices_from(scatter)] += spread * (_SHRINKAGE + 1e-4 * counts.sum())
-        white = whitener(scatter / int(counts.sum()))
-        return white, means @ white.T
-
-    def _evidence(self, queries: Array, white: Array, means: Array) -> Evidence:
-        squares = squared_distances((queries - self.task.centre) * self.stretch @ white.T, means)
-        nearest = squares[:, self.task.counts > 0].min(axis=1, keepdims=True)
-        votes = (1 - (squares - nearest) / self.gap) * (self.task.counts > 0)
-        return Evidence(votes, np.log(np.maximum(nearest[:, 0], 1e-6)))
-
-    def votes(self, queries: Array) -> Array:
-        return self.evidence(queries).votes
-
-    def evidence(self, queries: Array) -> Evidence:
-        return self._evidence(queries, self.whitener, self.means)
-
-    @cached_property
-    def _fold_fits(self) -> dict[int, tuple[Array, Array]]:
-        return {fold: self._fit(fold) for fold in np.unique(self._folds[self.task.testable]).tolist()}
+    def _places(self) -> Array:
+        """(n,): where each example is among the probes, or -1."""
+        places = np.full(len(self.task.vectors), -1)
+        places[self.probes] = np.arange(len(self.probes))
+        return places
 
     def held_out(self, indices: Array) -> Evidence:
-        """Each example without its fold, which holds its whole burst."""
-        votes, distance = np.zeros((len(indices), self.task.classes), np.float32), np.zeros(len(indices))
-        for fold, fit in self._fold_fits.items():
-            chosen = self._folds[indices] == fold
-            votes[chosen], distance[chosen] = self._evidence(self.task.vectors[indices[chosen]], *fit)
-        return Evidence(votes, distance)
-
-
-Regression = KernelRegression | Discriminant
-
-
-def fit_regression(task: Task) -> Regression:
-    return KernelRegression(task) if len(task.vectors) <= EXACT_UP_TO else Discriminant(task)
+        """Of these testable examples, each as if its burst had never been shown. Nothing is refitted."""
+        places = self._places[indices]
+        raw, variance = (part[places] for part in self._probed)
+        if (places < 0).any():
+            raw[places < 0], variance[places < 0] = self._leave_out(indices[places < 0])
+        return Evidence(self._evened(raw, self._evening) + self.prior, variance)

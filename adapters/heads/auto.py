@@ -5,20 +5,24 @@ docs/methods.md gives the formulas, and how the constants were chosen.
 
 import numpy as np
 
-from fewclip.adapters.evidence.names import name_accuracy, text_weights
-from fewclip.adapters.evidence.regression import EXACT_UP_TO, Evidence, KernelRegression, Regression
-from fewclip.adapters.evidence.task import Task, spread_sample
+from fewclip.adapters.evidence import names
+from fewclip.adapters.evidence.regression import Evidence, Regression
+from fewclip.adapters.evidence.task import Task, draw_lots, side_by_side
 from fewclip.adapters.heads.adapter import Adapter
 from fewclip.adapters.heads.head import Head
 from fewclip.adapters.sphere import softmax
-from fewclip.adapters.trust.novelty import EDGE, Novelty
+from fewclip.adapters.trust.novelty import Novelty
 from fewclip.base.arrays import Array
 
-_NAMES, _CENTRING, _BALANCING = 1.15, 0.3, 1.5
-_PHOTOS_IF_NAMES_RIGHT, _PHOTOS_IF_NAMES_WRONG, _GROWTH = 4.5, 13.5, 0.2
-_HALF_COVER = 8  # this many photos win about half of the vote that their class could
-STRANGER_VOTE = 0.1  # for each unit of novelty, to a class without photos
-_GUESSES = 32  # for each class, at most
+# The names' weight, and how much is taken from a name for its mean logit and for how often it wins.
+NAMES, CENTRING, BALANCING = 1.15, 0.3, 1.5
+# The votes' weight against the names, and its power of the number of photos.
+PHOTOS_IF_NAMES_RIGHT, PHOTOS_IF_NAMES_WRONG, GROWTH = 5.0, 18.0, 0.2
+# A class without photos gains this vote for each unit of novelty, and draws level at `STRANGER_EDGE`.
+STRANGER_VOTE, STRANGER_EDGE = 0.1, 0.65
+# The scores' factor before any example is held out, and the power of the shots that it falls with.
+SHARPNESS, SHARPNESS_FADE = 0.85, 0.13
+_GUESSES, _ALL_GUESSES, _UNLABELLED = 32, 1024, 4096  # at most: for a class, in all, and images looked at
 
 
 def _trust(logits: Array, targets: Array, weights: Array) -> float:
@@ -33,79 +37,72 @@ def _trust(logits: Array, targets: Array, weights: Array) -> float:
 
 def _fit_names(task: Task) -> tuple[Array, Array]:
     """Weights and biases. Some names fit every image of a domain; the biases take that advantage away."""
-    sample = spread_sample(np.argsort(task.targets, kind="stable"), 1024)
-    text, taught, weights = text_weights(task), task.counts > 0, task.even_weights[sample]
+    sample = task.even_sample(np.arange(len(task.vectors)), max(names.SAMPLE, task.classes))
+    text, taught, weights = names.text_weights(task), task.counts > 0, task.weights_within(sample)
     logits, shares = task.vectors[sample] @ text.T, weights / weights.sum()
-    lean = _CENTRING * (shares @ logits)
+    lean = CENTRING * (shares @ logits)
     lean = (lean - lean[taught].mean()) * taught
     factor = _trust(logits - lean, task.targets[sample], weights)
     popularity = np.log(shares @ softmax(factor * (logits - lean)[:, taught]) + 0.2 / taught.sum())
-    bias = -_NAMES * factor * lean
-    bias[taught] -= _BALANCING * (popularity - popularity.mean())
-    return _NAMES * factor * text, bias
+    bias = -NAMES * factor * lean
+    bias[taught] -= BALANCING * (popularity - popularity.mean())
+    return NAMES * factor * text, bias
 
 
 class Auto(Head):
+    reads_pooled = True
+
     def __init__(self, task: Task, regression: Regression, novelty: Novelty) -> None:
         self.task, self.regression, self.novelty = task, regression, novelty
         self.text, self.bias = _fit_names(task)
-        weight = np.interp(name_accuracy(task), (0, 1), (_PHOTOS_IF_NAMES_WRONG, _PHOTOS_IF_NAMES_RIGHT))
-        self.shots = min(float(task.distinct[task.counts > 0].mean()), 64)
-        self.weight = float(weight * self.shots**_GROWTH)
+        weight = np.interp(names.name_accuracy(task), (0, 1), (PHOTOS_IF_NAMES_WRONG, PHOTOS_IF_NAMES_RIGHT))
+        self.shots = min(float(np.exp(np.log(task.distinct[task.counts > 0]).mean())), 64)
+        self.weight = float(weight * self.shots**GROWTH)
         # The estimates and the novelty never use the guesses, through which an example could vote for itself.
-        self.voters, self.counts = regression, task.distinct
-        if len(task.unlabelled) and (guesses := self._guesses()):
-            self.voters = KernelRegression(task, guesses)
-            self.counts = task.distinct + np.bincount(guesses[1], minlength=task.classes) / 2
+        self.voter = regression.voter
+        if len(task.unlabelled) and len((guesses := self._guesses())[1]):
+            self.voter = regression.with_guesses(*guesses)
 
     def prior(self, spread: float) -> tuple[float, float]:
-        return 0.85 * spread / self.shots**0.13, 0.3
+        return SHARPNESS * spread / self.shots**SHARPNESS_FADE, 0.3
 
-    def _guesses(self) -> tuple[Array, Array] | None:
+    def _guesses(self) -> tuple[Array, Array]:
         """Self-training: the surer half of the unlabelled images that each taught class wins."""
-        task = self.task
-        most = min(_GUESSES, (EXACT_UP_TO - len(task.vectors)) // task.classes)
-        if most < 1:
-            return None
-        vectors = task.unlabelled[spread_sample(np.arange(len(task.unlabelled)), 4096)]
-        probabilities = softmax(self.scores(vectors))
+        task, taught = self.task, np.flatnonzero(self.task.counts)
+        looked_at = np.argsort(draw_lots(task.unlabelled), kind="stable")[:_UNLABELLED]
+        rows = side_by_side(task.unlabelled, task.unlabelled_pooled, looked_at)
+        probabilities = softmax(self.scores(rows))
         order, answers = np.argsort(-probabilities.max(axis=1), kind="stable"), probabilities.argmax(axis=1)
-        won = [order[answers[order] == c] for c in np.flatnonzero(task.counts)]
+        most = int(np.clip(_ALL_GUESSES // len(taught), 1, _GUESSES))
+        won = [order[answers[order] == c] for c in taught]
         chosen = np.concatenate([indices[: min(len(indices) // 2, most)] for indices in won])
-        return vectors[chosen], answers[chosen]
+        return rows[chosen], answers[chosen]
 
-    def gains(self, counts: Array) -> Array:
-        """Few photos cover little of their class and win small votes, so these are scaled up."""
+    def _parts(self, vectors: Array, votes: Array, known: Evidence | None) -> tuple[Array, Array]:
         taught = self.task.counts > 0
-        if not isinstance(self.voters, KernelRegression):
-            return np.ones(counts.shape)
-        gains = np.log1p(_HALF_COVER / np.maximum(counts, 1))
-        scaled: Array = np.exp(gains - gains[..., taught].mean(axis=-1, keepdims=True))
-        return scaled
-
-    def _parts(
-        self, queries: Array, votes: Array, counts: Array, known: Evidence | None
-    ) -> tuple[Array, Array]:
-        votes, taught = votes * self.gains(counts), self.task.counts > 0
         if known is not None and not taught.all():
             # A class without photos gains as the image looks less like all that have some.
-            stranger = votes[:, taught].max(axis=1) + STRANGER_VOTE * (self.novelty.by_photos(known) - EDGE)
-            votes = np.where(taught, votes, stranger[:, None])
-        return queries @ self.text.T + self.bias, self.weight * votes
+            gain = STRANGER_VOTE * (self.novelty.by_photos(known) - STRANGER_EDGE)
+            votes = np.where(taught, votes, (votes[:, taught].max(axis=1) + gain)[:, None])
+        return vectors @ self.text.T + self.bias, self.weight * votes
+
+    def _parts_given(self, rows: Array, known: Evidence | None) -> tuple[Array, Array]:
+        at_hand = known is not None and self.voter is self.regression.voter
+        votes = known.votes if known and at_hand else self.regression.votes(rows, self.voter)
+        return self._parts(rows[:, : self.task.dim], votes, known)
 
     def parts(self, queries: Array) -> tuple[Array, Array]:
-        known = None if self.task.counts.all() else self.regression.evidence(queries)
-        return self._parts(queries, self.voters.votes(queries), self.counts, known)
+        return self._parts_given(
+            queries, None if self.task.counts.all() else self.regression.evidence(queries)
+        )
 
     def scores_given(self, queries: Array, known: Evidence | None) -> Array:
-        votes = known.votes if known and self.voters is self.regression else self.voters.votes(queries)
-        scores: Array = np.add(*self._parts(queries, votes, self.counts, known))
+        scores: Array = np.add(*self._parts_given(queries, known))
         return scores
 
     def held_out(self, indices: Array) -> Array:
-        task, known = self.task, self.regression.held_out(indices)
-        counts = task.distinct - (task.targets[indices, None] == np.arange(task.classes))
-        scores: Array = np.add(*self._parts(task.vectors[indices], known.votes, counts, known))
+        known = self.regression.held_out(indices)
+        scores: Array = np.add(*self._parts(self.task.vectors[indices], known.votes, known))
         return scores
 
 

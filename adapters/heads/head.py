@@ -23,6 +23,8 @@ class Head(ABC):
     """A fitted adapter. Scores are (queries, classes); the greatest wins."""
 
     task: Task
+    #: Whether its queries are whole rows, (q, D). Otherwise they are the vectors alone, (q, d).
+    reads_pooled: bool = False
     sharpness: float = 1.0  # multiplies scores into logits until examples say better
     #: Whether some images score widely on every class, so that a wide spread is no sign of being right.
     spread_misleads: bool = False
@@ -42,7 +44,7 @@ class Head(ABC):
         return self.sharpness * spread, 0.7
 
     def scores(self, queries: Array) -> Array:
-        """(q, d) to (q, k)."""
+        """(q, k)."""
         names, photos = self.parts(queries)
         total: Array = names + photos
         return total

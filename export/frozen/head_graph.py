@@ -1,4 +1,4 @@
-"""A fitted model's arithmetic as ONNX nodes: unit vectors in, probabilities and novelty out.
+"""A fitted model's arithmetic as ONNX nodes: features in, probabilities and novelty out.
 
 Each method follows the code in `fewclip.adapters` that it is named after.
 """
@@ -7,29 +7,39 @@ from functools import cached_property
 
 import numpy as np
 
-from fewclip.adapters.evidence import regression
+from fewclip.adapters.evidence import kernel
+from fewclip.adapters.evidence.regression import Regression, Voter
 from fewclip.adapters.heads import auto, mater
 from fewclip.adapters.heads.head import LinearHead
 from fewclip.adapters.model import Model
 from fewclip.adapters.sphere import log_map
 from fewclip.adapters.trust import novelty
 from fewclip.base.arrays import Array
+from fewclip.base.errors import FewclipError
 from fewclip.export.graphs.graph import Graph, Operand
 
 
 class HeadGraph(Graph):
+    """`vectors` and `pooled` name the tower's outputs. A model of vectors alone does not read `pooled`."""
+
     def __init__(self, model: Model, vectors: str, pooled: str | None, opset: int) -> None:
-        super().__init__("head/")
-        self.task, self.vectors, self.fitted, self.opset = model.task, vectors, model, opset
+        super().__init__("head/", opset)
+        if pooled is None:
+            model = model.for_rows(model.task.vectors[:0])
+        self.task, self.vectors, self.pooled, self.fitted = model.task, vectors, pooled, model
         self.taught = self.task.counts > 0
         head = model.head
         if isinstance(head, LinearHead):
             scores = self.linear(*head.frozen())
         elif isinstance(head, mater.Mater):
             scores = self.mater(head)
-        else:
-            assert isinstance(head, auto.Auto)
+        elif isinstance(head, auto.Auto):
             scores = self.auto(head)
+        else:
+            raise FewclipError(
+                f"the adapter {model.adapter} cannot be frozen",
+                "fit with the adapter auto, mater, linear-probe or defo",
+            )
         self.output("probabilities", self.probabilities(scores), ["batch", self.task.classes])
         self.output("novelty", self.op("Reshape", self.novelty(), [-1]), ["batch"])
 
@@ -84,41 +94,47 @@ class HeadGraph(Graph):
         affinity = self.op("Gather", affinity, np.cumsum(self.taught) - 1, axis=1)
         return self.op("Add", names, self.op("Softmax", self.neutral(affinity, self.taught)))
 
-    def stretched(self, fit: regression.Regression) -> str:
-        return self.op("Mul", self.op("Sub", self.vectors, self.task.centre), fit.stretch)
+    def kernel(self, fit: Regression, landmarks: kernel.Landmarks) -> str:
+        rows = self.vectors
+        if self.pooled and self.task.pooled:
+            rows = self.op("Concat", rows, self.pooled, axis=1)
+        whitened = self.op("Mul", self.op("Sub", rows, fit.metric.centre), fit.metric.stretch)
+        squares = self.squared_distances(whitened, np.concatenate(landmarks.blocks))
+        return self.op("Exp", self.op("Mul", squares, -kernel.DECAY))
 
-    def kernel_votes(self, fit: regression.KernelRegression) -> tuple[str, str]:
-        squares = self.squared_distances(self.stretched(fit), fit.points)
-        kernel = self.op("Exp", self.op("Mul", squares, -regression.DECAY))
-        return self.op("Add", self.op("MatMul", kernel, fit.weights), fit.prior), kernel
+    def votes(self, voter: Voter, kernels: str) -> str:
+        """The first landmarks of a voter with guesses are the regression's own, so it serves for both."""
+        if len(voter.landmarks) < len(self.widest.landmarks):
+            kernels = self.first(kernels, len(voter.landmarks))
+        return self.op("Add", self.op("MatMul", kernels, voter.weights), voter.prior)
+
+    def first(self, x: str, columns: int) -> str:
+        return self.op("Slice", x, [0], [columns], [1])
+
+    @cached_property
+    def widest(self) -> Voter:
+        head, fit = self.fitted.head, self.fitted.regression
+        assert fit is not None
+        return head.voter if isinstance(head, auto.Auto) else fit.voter
 
     @cached_property
     def evidence(self) -> tuple[str, str]:
-        """The photos' votes, and their part of the novelty."""
-        fit = self.fitted.novelty.regression
-        if isinstance(fit, regression.KernelRegression):
-            votes, kernel = self.kernel_votes(fit)
-            explained = self.reduce("SumSquare", self.op("MatMul", kernel, fit.whitener.T))
-            distance = self.op("Max", self.op("Sub", 1 + regression.NOISE, explained), regression.NOISE)
-        else:
-            assert fit is not None
-            whitened = self.op("MatMul", self.stretched(fit), fit.whitener.T)
-            squares = self.squared_distances(whitened, fit.means)
-            nearest = self.reduce("Min", squares, self.taught)
-            votes = self.op("Sub", 1.0, self.op("Div", self.op("Sub", squares, nearest), fit.gap))
-            votes, distance = self.op("Where", self.taught, votes, 0.0), self.op("Max", nearest, 1e-6)
-        support = self.op("Mul", self.reduce("Max", votes), novelty.VOTE)
-        support = self.op("Add", support, self.fitted.novelty.usual)
-        return votes, self.op("Sub", self.op("Log", distance), support)
+        """The kernel against the widest voter's landmarks, and the photos' part of the novelty."""
+        fit, trust = self.fitted.regression, self.fitted.novelty
+        assert fit is not None
+        kernels, landmarks = self.kernel(fit, self.widest.landmarks), fit.voter.landmarks
+        coordinates = self.op("MatMul", self.first(kernels, len(landmarks)), landmarks.whitener.T)
+        explained = self.op("Min", self.reduce("SumSquare", coordinates), 1.0)
+        share = self.op("Max", self.op("Div", explained, 1 + kernel.NOISE), kernel.LEAST_EXPLAINED)
+        distance = self.op("Log", self.op("Neg", self.op("Log", share)))
+        support = self.op("Mul", self.reduce("Max", self.votes(fit.voter, kernels)), trust.vote)
+        return kernels, self.op("Sub", distance, self.op("Add", support, trust.usual))
 
     def auto(self, head: auto.Auto) -> str:
-        votes, strangeness = self.evidence
-        if head.voters is not head.regression:
-            assert isinstance(head.voters, regression.KernelRegression)
-            votes = self.kernel_votes(head.voters)[0]
-        votes = self.op("Mul", votes, head.gains(head.counts))
+        kernels, strangeness = self.evidence
+        votes = self.votes(head.voter, kernels)
         if not self.taught.all():
-            bonus = self.op("Mul", self.op("Sub", strangeness, novelty.EDGE), auto.STRANGER_VOTE)
+            bonus = self.op("Mul", self.op("Sub", strangeness, auto.STRANGER_EDGE), auto.STRANGER_VOTE)
             stranger = self.op("Add", self.reduce("Max", votes, self.taught), bonus)
             votes = self.op("Where", self.taught, votes, stranger)
         return self.op("Add", self.linear(head.text, head.bias), self.op("Mul", votes, head.weight))
@@ -126,13 +142,20 @@ class HeadGraph(Graph):
     def novelty(self) -> str:
         fit, candidates = self.fitted.novelty, []
         logits = self.linear(fit.text)
+
+        def lead_past(lead: float, among: Array | None = None) -> str:
+            others = self.reduce("Max", self.linear(fit.others, -fit.handicaps - lead))
+            return self.op("Sub", others, self.reduce("Max", logits, among))
+
         if fit.regression is not None:
-            gain = self.op(
-                "Mul", self.op("Sub", self.reduce("Max", logits), fit.usual_logit), fit.name_weight
-            )
-            candidates.append(self.op("Sub", self.evidence[1], gain))
+            shared = self.op("Mul", self.reduce("Mean", logits), novelty.SHARED)
+            support = self.op("Sub", self.reduce("Max", logits), self.op("Add", shared, fit.usual_name))
+            seen = self.op("Sub", self.evidence[1], self.op("Mul", support, fit.name_weight))
+            if fit.lead is not None:
+                disowned = self.op("Mul", self.op("Relu", lead_past(fit.lead)), novelty.DISOWNED)
+                seen = self.op("Add", seen, disowned)
+            candidates.append(seen)
         if fit.by_name.any():
-            others = self.reduce("Max", self.linear(fit.others))
-            margin = self.op("Sub", others, self.reduce("Max", logits, fit.by_name))
-            candidates.append(self.op("Add", self.op("Mul", margin, novelty.MARGIN), novelty.EDGE))
-        return self.op("Min", *candidates or [self.linear(np.zeros_like(fit.text[:1]), novelty.EDGE)])
+            margin = self.op("Mul", lead_past(novelty.LEAD, fit.by_name), novelty.MARGIN)
+            candidates.append(self.op("Add", margin, fit.edge))
+        return self.op("Min", *candidates or [self.linear(np.zeros_like(fit.text[:1]))])

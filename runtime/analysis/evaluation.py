@@ -87,11 +87,11 @@ def _needs_photos(fitted: Fitted, report: Report, few: Array) -> tuple[str, ...]
 
 
 def on_test_set(fitted: Fitted, vectors: Array, labels: Sequence[str], describe: Describe) -> Report:
-    """Score (n, d) vectors against their labels."""
-    model = fitted.model
+    """Score (n, d) or (n, D) rows against their labels."""
+    model = fitted.model.for_rows(vectors)
     places = {label: fitted.state.index(label) for label in dict.fromkeys(labels)}
     report = _report(fitted, model.scores, vectors, np.array([places[label] for label in labels]), describe)
-    unknown = in_chunks(model.novelty.score, vectors[:, : model.task.dim]) > fitted.threshold
+    unknown = model.novelty_of(vectors) > fitted.threshold_of(model)
     needs = _needs_photos(fitted, report, np.zeros(len(fitted.labels), bool))
     return replace(report, needs_photos=needs, unknown_rate=float(unknown.mean()))
 

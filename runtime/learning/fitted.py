@@ -1,6 +1,5 @@
 """A state with the model fitted to it. Being immutable, it can answer while its successor is built."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -91,23 +90,11 @@ class Fitted:
 
     def ready(self) -> "Fitted":
         """Fit now, so that no prediction waits and a failure changes nothing."""
-        if self.labels and math.isfinite(self.threshold) and (reject := self.state.settings.reject):
-            self._warn_of_weak_threshold(reject)
+        reject = self.state.settings.reject
+        model = self.model if self.labels else None
+        if model and reject and (caveat := model.threshold_caveat(reject)):
+            warn(caveat, setting="reject")
         return self
-
-    def _warn_of_weak_threshold(self, reject: float) -> None:
-        count, needed = len(self.model.member_novelties), math.ceil(1 / reject - 1 - 1e-9)
-        if count < needed:
-            effect = (
-                f"about {1 / (count + 1):.0%} will be turned away"
-                if count
-                else "the threshold is a rough guess"
-            )
-            warn(
-                f"too few examples for reject={reject:g}: it needs {needed} distinct photos, "
-                f"in classes of two or more, and has {count}, so {effect}; add photos",
-                setting="reject",
-            )
 
     def predict(self, rows: Array) -> list[Prediction]:
         """A prediction for each of (n, d) or (n, D) rows."""

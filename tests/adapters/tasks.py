@@ -1,6 +1,6 @@
 """Seeded tasks shaped like CLIP's: each modality in a narrow cone of its own, with a gap between them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -58,6 +58,17 @@ class World:
     def task(self, counts):
         return self.task_of(*self.photos(counts))
 
+    def rows(self, counts):
+        """Like `photos`, with two groups of 24 pooled features, which tell the classes apart on their own."""
+        vectors, targets = self.photos(counts)
+        looks = np.random.default_rng([self.seed, 1]).normal(5, 0.4, (self.classes, 48))
+        pooled = (looks[targets] + self.rng.standard_normal((len(targets), 48))) * np.repeat([1, 30], 24)
+        return np.hstack([vectors, pooled], dtype=np.float32), targets
+
+    def wide_task_of(self, rows, targets):
+        vectors, *groups = np.split(rows, [self.dim, self.dim + 24], axis=1)
+        return replace(self.task_of(vectors, targets), pooled=tuple(groups))
+
 
 def accuracy(model, vectors, targets):
-    return float(np.mean(model.head.scores(vectors).argmax(axis=1) == targets))
+    return float(np.mean(model.scores(vectors).argmax(axis=1) == targets))

@@ -2,34 +2,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from sklearn.gaussian_process import GaussianProcessRegressor
-from sklearn.gaussian_process.kernels import RBF, WhiteKernel
 
 from benchmarks.baselines import names_and_ridge
 from benchmarks.datasets import SEEDS, load_sets
-from fewclip.adapters.evidence import regression
 from fewclip.adapters.model import Model
 from tests.adapters.tasks import World, accuracy
-
-
-def reference_process(fit, kept):
-    kernel = RBF((2 * regression.DECAY) ** -0.5) + WhiteKernel(regression.NOISE)
-    labels = np.eye(fit.task.classes)[fit.task.targets] - fit.prior
-    return GaussianProcessRegressor(kernel, optimizer=None).fit(fit.points[kept].astype(float), labels[kept])
-
-
-def test_votes_and_variances_are_a_gaussian_process_with_and_without_a_burst():
-    world = World()
-    task = world.task_of(*world.frames(*world.photos(6), 3))
-    fit, queries = regression.KernelRegression(task), world.strangers(9)
-    cases = [
-        (fit.evidence(queries), slice(None), (queries - task.centre) * fit.stretch),
-        (fit.held_out(np.arange(3)), slice(3, None), fit.points[:3]),
-    ]
-    for ours, kept, points in cases:
-        votes, deviations = reference_process(fit, kept).predict(points, return_std=True)
-        assert ours.votes == pytest.approx(votes + fit.prior, abs=2e-3)
-        assert ours.distance == pytest.approx(2 * np.log(deviations[:, 0]), abs=2e-2)
 
 
 def test_useless_names_fade_and_good_ones_help():
@@ -61,25 +38,12 @@ def test_unlabelled_images_help_and_stay_out_of_the_estimate():
     assert np.array_equal(helped.head.held_out(task.testable), alone.head.held_out(task.testable))
 
 
-def test_the_large_path_is_level_with_the_exact_one(monkeypatch):
-    world = World(20, noise=4, name_noise=3)
-    task, test = world.task(100), world.photos(100)
-    exact = Model(task)
-    monkeypatch.setattr(regression, "EXACT_UP_TO", 0)
-    large = Model(task)
-    assert isinstance(large.head.regression, regression.Discriminant)
-    assert accuracy(exact, *test) - 0.01 <= accuracy(large, *test) < 0.9
-    estimate = np.mean(large.head.held_out(task.testable).argmax(axis=1) == task.targets[task.testable])
-    assert estimate == pytest.approx(accuracy(large, *test), abs=0.04)
-    assert np.mean(large.novelty.score(test[0]) > large.threshold(0.05)) == pytest.approx(0.05, abs=0.025)
-
-
 @pytest.mark.real
 @pytest.mark.parametrize("shots", [1, 16])
 def test_it_is_level_with_its_plain_form_and_far_past_zero_shot_on_real_vectors(data, shots):
     _, (eurosat,) = load_sets(data, ["eurosat"])
     tasks = [eurosat.task(shots, seed) for seed in range(SEEDS)]
-    ours = np.mean([eurosat.accuracy(Model(task).head.scores(eurosat.test)) for task in tasks])
+    ours = np.mean([eurosat.accuracy(Model(task).scores(eurosat.test)) for task in tasks])
     assert (
         ours >= np.mean([eurosat.accuracy(names_and_ridge(task, eurosat.test, None)) for task in tasks]) - 0.3
     )

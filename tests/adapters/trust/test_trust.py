@@ -78,7 +78,7 @@ def test_jittered_copies_of_real_photos_flatter_neither_the_estimate_nor_the_thr
     frames = [jittered(open_image(eurosat.train_paths[i]), rng) for i in drawn for _ in range(4)]
     plain = eurosat.task(3, 0)
     task = replace(plain, vectors=encoder.encode_image(frames), targets=plain.targets.repeat(4))
-    model = Model(task)
+    model = Model(task.narrowed())
     estimate = np.mean(model.head.held_out(task.testable).argmax(axis=1) == task.targets[task.testable])
     assert estimate < 0.9
     assert np.mean(model.novelty.score(eurosat.test) > model.threshold(0.05)) < 0.2

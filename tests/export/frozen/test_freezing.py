@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from benchmarks.datasets import BUILD, load_sets
-from fewclip.adapters.evidence import regression
+from fewclip.adapters.evidence import sparse
 from fewclip.adapters.heads.mater import REDUCTIONS
 from fewclip.adapters.heads.registry import ADAPTERS
 from fewclip.export import freeze
@@ -83,7 +83,7 @@ def test_one_class(tiny, shots, tmp_path):
 
 
 def test_the_large_path(tiny, shots, tmp_path, monkeypatch):
-    monkeypatch.setattr(regression, "EXACT_UP_TO", 0)
+    monkeypatch.setattr(sparse, "EXACT_UP_TO", 8)
     check(Classifier(tiny, ["dog"]).fit(shots), tmp_path)
 
 
