@@ -64,7 +64,7 @@ def write_large_jpegs(folder, data):
     """12 megapixels each, with a sensor's noise, which is most of what a decoder has to read."""
     folder.mkdir()
     rng = np.random.default_rng(0)
-    for index, photo in enumerate(find_images(data / "photos")[:LARGE_FILES]):
+    for index, photo in enumerate(list(find_images(data / "photos"))[:LARGE_FILES]):
         pixels = np.asarray(open_image(photo).resize((4032, 3024))) + rng.integers(
             -4, 5, (3024, 4032, 1), "i2"
         )
@@ -73,7 +73,7 @@ def write_large_jpegs(folder, data):
 
 def large_folder(bundle, folder, runs):
     """Seconds an image from the files and from their full decodes, in turns, and the least cosine."""
-    classifier, paths = Classifier.load(bundle), find_images(folder)
+    classifier, paths = Classifier.load(bundle), list(find_images(folder))
     dim, seconds, rows = classifier.encoder.dim, {False: [], True: []}, {}
     for whole in [False, True] * runs:
         with mock.patch.object(preprocess, "size_needed", lambda *_: None) if whole else nullcontext():

@@ -44,7 +44,7 @@ Templates = Annotated[Path | None, path_option(name="FILE", meaning="A prompt a 
 def class_names(
     label: list[str] | None, file: Path | None, known: Collection[str] = ()
 ) -> dict[str, tuple[str, ...]]:
-    """The classes of --labels and of each --label. `known` labels settle what a line such as `0 cat` means."""
+    """The classes of --labels and of each --label. `known` labels settle what a line like `0 cat` means."""
     from fewclip.runtime.inputs.labels import parse_labels, read_labels
 
     listed = read_labels(file, known) if file else {}

@@ -27,7 +27,7 @@ def suggest(
         classifier = Classifier.load(source, device=device, threads=threads)
     else:
         classifier = Classifier(Encoder(source, device, threads))
-    photos = find_images(folder)
+    photos = list(find_images(folder))
     with terminal.progress_bars() as progress:
         picks = classifier.suggest(photos, count, progress=progress)
     for pick in picks:

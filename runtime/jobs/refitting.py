@@ -89,7 +89,8 @@ def _warn_of_title(declared: list[str], taught: set[str]) -> None:
     """Where only the first of several names has no photos, it is most likely a file's heading."""
     if len(declared) > 2 and declared[0] not in taught and taught.issuperset(declared[1:]):
         warn(
-            f"{declared[0]!r} is the only class without photos; if it is a title line, delete it from the labels"
+            f"{declared[0]!r} is the only class without photos; "
+            "if it is a title line, delete it from the labels"
         )
 
 
