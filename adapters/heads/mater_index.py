@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from fewclip.adapters.evidence.task import Task
-from fewclip.adapters.faiss_library import load_faiss, one_thread
+from fewclip.adapters.faiss_library import gpu_works, load_faiss, one_thread
 from fewclip.adapters.sphere import log_map, squared_distances
 from fewclip.base.arrays import Array
-from fewclip.base.errors import FewclipError, first_line
+from fewclip.base.errors import FewclipError
 from fewclip.base.forks import Lock
+from fewclip.base.libraries import native_cause
 
 FLOOR = 1e-3  # on distances, since a query can equal an example
 EXACT_UP_TO = 10_000  # examples; a scan of this many takes a few milliseconds
@@ -51,7 +52,9 @@ def _on_gpu() -> Iterator[None]:
         try:
             yield
         except RuntimeError as error:
-            raise FewclipError(f"FAISS failed on the GPU ({first_line(error)})", "use device cpu") from error
+            raise FewclipError(
+                f"FAISS failed on the GPU ({native_cause(error)})", "use device cpu"
+            ) from error
 
 
 class Support:
@@ -60,9 +63,7 @@ class Support:
     def __init__(self, task: Task, centre: Array, gpu: bool, exact: bool) -> None:
         faiss, dim = load_faiss(), task.vectors.shape[1]
         self.exact = exact or len(task.vectors) <= EXACT_UP_TO
-        self.gpu = bool(
-            gpu and not self.exact and hasattr(faiss, "StandardGpuResources") and faiss.get_num_gpus()
-        )
+        self.gpu = gpu and not self.exact and gpu_works()
         if self.exact:
             self.index = faiss.IndexFlatL2(dim)
             self.index.add(log_map(centre, task.vectors))

@@ -1,17 +1,20 @@
 """onnxruntime sessions: how many threads, which device, and proof that the device was really had."""
 
 import contextlib
-import math
+import io
 import os
 import sys
-from collections.abc import Mapping
-from importlib import metadata
+from collections.abc import Iterator, Mapping
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 from fewclip.base.arrays import Array
-from fewclip.base.errors import FewclipError, first_line, needs, warn
+from fewclip.base.errors import FewclipError, warn
+from fewclip.base.forks import Lock
+from fewclip.base.libraries import native_cause, needs_runtime
+from fewclip.runtime.engines.cpus import allowed_cpus as allowed_cpus
+from fewclip.runtime.engines.tensorrt import load_tensorrt, provider_options
 
 # onnxruntime reads this once, when it is first imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -21,9 +24,13 @@ PROVIDERS = {
     "cuda": "CUDAExecutionProvider",
     "tensorrt": "TensorrtExecutionProvider",
 }
+USE_GPU = (
+    'uninstall onnxruntime and faiss-cpu, and install the "gpu" extra '
+    "(on a Jetson, NVIDIA's onnxruntime-gpu)"
+)
 MAX_THREADS = 256
 GPU_BATCH = 16
-_CGROUP = Path("/sys/fs/cgroup")
+_STDOUT = Lock()  # Redirections that overlap would not be undone.
 
 
 class DeviceError(FewclipError):
@@ -31,19 +38,9 @@ class DeviceError(FewclipError):
 
 
 def onnxruntime() -> Any:
-    with needs("cpu"):
+    with needs_runtime():
         import onnxruntime
     return onnxruntime
-
-
-def allowed_cpus() -> int:
-    """onnxruntime counts the machine's cores, which starves a pinned process or a container with a quota."""
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # cgroup v2, and v1
-        with contextlib.suppress(OSError, ValueError):  # no such file, or "max" for no quota
-            quota, period = (int(word) for name in names for word in (_CGROUP / name).read_text().split())
-            count = min(count, math.ceil(quota / period)) if quota > 0 else count
-    return count
 
 
 def check_threads(threads: int | None) -> int:
@@ -71,8 +68,7 @@ def check_device(device: str, precision: str) -> str:
     if PROVIDERS[device] not in available:
         raise FewclipError(
             f"device {device} is not in this onnxruntime, which has {', '.join(available)}",
-            "install the "
-            '"gpu" extra in place of "cpu" (on a Jetson, the vendor\'s onnxruntime), or use device cpu',
+            f"{USE_GPU}, or use device cpu",
         )
     if precision == "int8":
         raise FewclipError(
@@ -83,29 +79,19 @@ def check_device(device: str, precision: str) -> str:
 
 
 def tensorrt_options(model: str, size: tuple[int, int], half: bool) -> dict[str, Any]:
-    """An engine holds for one model, onnxruntime, TensorRT and GPU; onnxruntime's file names add the GPU."""
-    versions = [onnxruntime().__version__]
-    for package in ("tensorrt", "tensorrt-cu12", "tensorrt-cu13"):
-        with contextlib.suppress(metadata.PackageNotFoundError):
-            versions.append(metadata.version(package))
-    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    cache = root / "fewclip" / "tensorrt" / "-".join([model, *versions])
+    """For an image graph of this (height, width)."""
+    return provider_options(f"{model}-{onnxruntime().__version__}", size, half, GPU_BATCH)
+
+
+@contextlib.contextmanager
+def _off_stdout(complaints: io.StringIO) -> Iterator[None]:
+    """onnxruntime prints a GPU's faults where results go, and some versions their own fallback too."""
     try:
-        cache.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise FewclipError(
-            f"cannot make the engine cache {cache} ({error.strerror})",
-            "set XDG_CACHE_HOME to a writable folder",
-        ) from error
-    batches = {"min": 1, "opt": 1, "max": GPU_BATCH}  # without a range, each new batch size builds an engine
-    shape = f"{size[0]}x{size[1]}x3"
-    return {
-        "trt_fp16_enable": half,  # TensorRT refuses a graph with float16 layers without it
-        "trt_layer_norm_fp32_fallback": half,
-        "trt_engine_cache_enable": True,
-        "trt_engine_cache_path": str(cache),
-        **{f"trt_profile_{bound}_shapes": f"pixels:{n}x{shape}" for bound, n in batches.items()},
-    }
+        with _STDOUT, contextlib.redirect_stdout(complaints):
+            yield
+    finally:
+        if sys.stderr:
+            sys.stderr.write(complaints.getvalue())
 
 
 def session_options(threads: int) -> Any:
@@ -143,25 +129,26 @@ def open_session(
         options.add_initializer(name, value)
     providers: list[Any] = [PROVIDERS["cpu"]]
     if device != "cpu":
-        if hasattr(ort, "preload_dlls"):  # finds the CUDA libraries that pip installed; new in 1.21
-            with contextlib.redirect_stdout(sys.stderr):  # it prints its complaints, where results go
-                ort.preload_dlls()
         providers.insert(0, PROVIDERS["cuda"])
     if device == "tensorrt":
         providers.insert(0, (PROVIDERS["tensorrt"], tensorrt or {}))
-    remedy = "run `fewclip doctor`"
+    remedy, complaints = "run `fewclip doctor`", io.StringIO()
     try:
-        session = ort.InferenceSession(str(graph), options, providers=providers, enable_fallback=0)
+        with contextlib.nullcontext() if device == "cpu" else _off_stdout(complaints):
+            if device != "cpu" and hasattr(ort, "preload_dlls"):  # finds pip's CUDA libraries; new in 1.21
+                ort.preload_dlls()
+            if device == "tensorrt":
+                load_tensorrt()
+            session = ort.InferenceSession(str(graph), options, providers=providers, enable_fallback=0)
     except Exception as error:  # onnxruntime's errors share no base class
         raise DeviceError(
-            f"cannot load {graph} on device {device} ({first_line(error)})", f"{remedy}"
+            f"cannot load {graph} on device {device} ({native_cause(error)})", remedy
         ) from error
     session.disable_fallback()
     session.lent_weights = weights, lent  # onnxruntime keeps only their addresses
     if PROVIDERS[device] not in session.get_providers():
-        raise DeviceError(
-            f"device {device} did not load, most likely for a missing driver or library", f"{remedy}"
-        )
+        cause = native_cause(complaints.getvalue() or "most likely a driver or a library is missing")
+        raise DeviceError(f"device {device} did not load ({cause})", remedy)
     return session, device
 
 
@@ -175,4 +162,4 @@ def run_all(session: Any, outputs: list[str] | None, **inputs: Any) -> Any:
     try:
         return session.run(outputs, inputs)
     except Exception as error:
-        raise DeviceError(f"onnxruntime failed ({first_line(error)})", "run `fewclip doctor`") from error
+        raise DeviceError(f"onnxruntime failed ({native_cause(error)})", "run `fewclip doctor`") from error

@@ -12,7 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fewclip.base.errors import FewclipError, first_line
+from fewclip.base.errors import FewclipError
+from fewclip.base.libraries import install_advice, native_cause, wheels_of
 from fewclip.runtime.classifier import Classifier
 from fewclip.runtime.encoder import Encoder, towers_of
 from fewclip.runtime.engines import sessions
@@ -25,11 +26,10 @@ _CPU_INFO = Path("/proc/cpuinfo")
 _DOT_PRODUCTS = ("avx_vnni", "avx512_vnni", "amx_int8", "asimddp", "i8mm")
 _FEATURES = ("avx2", "avx512f", "asimd", *_DOT_PRODUCTS)
 _TIMED_RUNS, _TIMED_SECONDS = 10, 3.0
-_INSTALL = 'in the fewclip checkout, run: pip install ".[cpu]" (or ".[gpu]"; see docs/deploy.md for a Jetson)'
 _DEVICE_REMEDIES = {
-    "cpu": 'reinstall onnxruntime: pip install --force-reinstall ".[cpu]"',
+    "cpu": "uninstall onnxruntime, and install it again",
     "cuda": "install the NVIDIA driver, and the CUDA and cuDNN that this onnxruntime was built for",
-    "tensorrt": "install the TensorRT that this onnxruntime was built for, or use device cuda",
+    "tensorrt": 'install the "tensorrt" extra (on a Jetson, JetPack\'s TensorRT), or use device cuda',
 }
 
 
@@ -62,22 +62,28 @@ def _cpu() -> Finding:
 
 def _library(module: str) -> Finding:
     """The CPU and GPU wheels of onnxruntime, and of FAISS, write the same files."""
-    wheels = {
-        wheel.name: wheel.version
-        for wheel in metadata.distributions()
-        if (wheel.metadata["Name"] or "").lower().startswith(module)
-        and f"{module}/__init__.py" in (wheel.read_text("RECORD") or "")
-    }
+    wheels = wheels_of(module)
     listed = " and ".join(f"{name} {version}" for name, version in sorted(wheels.items()))
     if len(wheels) > 1:
-        remedy = f"run: pip uninstall {' '.join(sorted(wheels))}; then, {_INSTALL}"
+        remedy = f"run: pip uninstall {' '.join(sorted(wheels))}; then, {install_advice()}"
         return Finding(module, f"{listed} overwrite each other", remedy, True)
     try:
         version = import_module(module).__version__
     except Exception as error:  # a half-removed wheel, or one for another numpy, fails in many ways
-        remedy = f"run: pip uninstall {' '.join(wheels)}; then, {_INSTALL}" if wheels else _INSTALL
-        return Finding(module, f"it does not load ({first_line(error)})", remedy, True)
+        # NVIDIA's wheel for a Jetson cannot be had again from the extras, so it is never removed.
+        stale = [name for name in wheels if name != "onnxruntime-gpu" or platform.machine() != "aarch64"]
+        remedy = f"run: pip uninstall {' '.join(stale)}; then, " * bool(stale) + install_advice()
+        return Finding(module, f"it does not load ({native_cause(error)})", remedy, True)
     return Finding(module, listed or version)
+
+
+def _cudnn() -> Iterator[Finding]:
+    """torch for CUDA 13 brings a cuDNN whose files take the place of the one for CUDA 12."""
+    names = {wheel.metadata["Name"] or "" for wheel in metadata.distributions()}
+    found = sorted(name for name in names if re.fullmatch(r"nvidia.cudnn.cu\d+", name))
+    if len(found) > 1:
+        remedy = f'run: pip uninstall torch {" ".join(found)}; then install ".[gpu,export]" in one command'
+        yield Finding("cudnn", f"{' and '.join(found)} overwrite each other", remedy, True)
 
 
 def _devices(wanted: str) -> Iterator[Finding]:
@@ -86,7 +92,7 @@ def _devices(wanted: str) -> Iterator[Finding]:
     graph = Path(import_module("onnxruntime.datasets").get_example("sigmoid.onnx"))
     for device, provider in sessions.PROVIDERS.items():
         if provider not in listed:
-            remedy = 'install the "gpu" extra in place of "cpu"' if device == wanted else None
+            remedy = sessions.USE_GPU if device == wanted else None
             yield Finding(device + " device", "not in this onnxruntime", remedy, device == wanted)
             continue
         try:
@@ -162,6 +168,8 @@ def diagnose(bundle: Path | None, device: str, threads: int | None) -> Iterator[
     yield (runtime := _library("onnxruntime"))
     yield _library("faiss")
     if not runtime.fault:
+        if sessions.PROVIDERS["cuda"] in sessions.onnxruntime().get_available_providers():
+            yield from _cudnn()
         yield from _devices(device)
     if bundle:
         yield from _bundle(bundle, device, threads)

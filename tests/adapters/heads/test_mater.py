@@ -148,8 +148,7 @@ def test_a_large_set_agrees_with_the_formula(large, reduction):
 def test_a_gpu_takes_only_a_large_set_and_its_failure_is_named(large, monkeypatch):
     """A CPU index stands in for the GPU's, so this checks our side only."""
     task, queries, _ = large
-    monkeypatch.setattr(faiss, "get_num_gpus", lambda: 1)
-    monkeypatch.setattr(faiss, "StandardGpuResources", None, raising=False)
+    monkeypatch.setattr(support, "gpu_works", lambda: True)
     monkeypatch.setattr(support, "_gpu_resources", lambda: None)
     monkeypatch.setattr(faiss, "index_cpu_to_gpu", lambda resources, device, index: index, raising=False)
     assert not Model(World().task(4), "mater", gpu=True).head.support.gpu

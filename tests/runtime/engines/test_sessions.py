@@ -12,7 +12,7 @@ import pytest
 from fewclip.base.errors import FewclipWarning
 from fewclip.runtime import Classifier, Encoder, FewclipError
 from fewclip.runtime.encoder import encoder_around
-from fewclip.runtime.engines import sessions
+from fewclip.runtime.engines import cpus, sessions
 from fewclip.runtime.towers.manifest import read_manifest
 from fewclip.runtime.towers.towers import Towers
 from tests.conftest import picture
@@ -151,7 +151,7 @@ def test_tensorrt_caches_an_engine_for_each_model_and_version(gpu, open_as, tiny
     encoder = open_as("tensorrt")
     (name, options), *rest = gpu.calls[1]
     assert (name, rest) == (TENSORRT, [CUDA, CPU])
-    assert options["trt_engine_cache_enable"] and options["trt_fp16_enable"]
+    assert options["trt_engine_cache_enable"]
     assert (options["trt_profile_min_shapes"], options["trt_profile_max_shapes"]) == (
         "pixels:1x32x32x3",
         "pixels:16x32x32x3",
@@ -165,6 +165,45 @@ def test_tensorrt_caches_an_engine_for_each_model_and_version(gpu, open_as, tiny
     open_as("tensorrt")
     caches = {str(path) for path in tmp_path.glob("cache/fewclip/tensorrt/*")}
     assert len(caches) == 3 and options["trt_engine_cache_path"] in caches
+
+
+@pytest.mark.parametrize(("version", "flag"), [("8.6.2", True), ("10.3.0", False)])
+def test_pips_tensorrt_is_imported_first_and_keeps_the_graphs_types(
+    version, flag, gpu, open_as, tmp_path, monkeypatch
+):
+    code = f"import onnxruntime\nonnxruntime.calls.append('import')\n__version__ = {version!r}"
+    (tmp_path / "tensorrt.py").write_text(code)
+    monkeypatch.syspath_prepend(tmp_path)
+    try:
+        open_as("tensorrt")
+    finally:
+        del sys.modules["tensorrt"]
+    imported, _, ((_, options), *_), _ = gpu.calls
+    assert (imported, options["trt_fp16_enable"]) == ("import", flag)
+    assert options["trt_engine_cache_path"].endswith(f"1.22.0-{version}")
+
+
+CUDA_FAILURE = (
+    "/onnxruntime_src/onnxruntime/core/providers/cuda/cuda_call.cc:129 std::conditional_t<THRW, void, "
+    "onnxruntime::common::Status> onnxruntime::CudaCall(ERRTYPE, const char*, const char*, SUCCTYPE, int) "
+    "[with ERRTYPE = cudaError; bool THRW = true; SUCCTYPE = cudaError]\n"
+) * 9 + "CUDA failure 35: CUDA driver version is insufficient for CUDA runtime version ; GPU=0"
+
+
+@pytest.mark.parametrize("when", ["loading", "running", "falling back"])
+def test_a_gpus_error_keeps_its_cause_and_stays_off_stdout(when, gpu, open_as, capsys):
+    def fail(*_, **__):
+        raise RuntimeError(CUDA_FAILURE)
+
+    def fall_back(*arguments, **keywords):  # as onnxruntime 1.22 does, whatever it is told
+        print(f"*** EP Error ***\nEP Error {CUDA_FAILURE}\nFalling back to ['{CPU}'] and retrying.")
+        gpu.loading = [CPU]
+        return PretendGpu.InferenceSession(gpu, *arguments, **keywords)
+
+    setattr(gpu, "alter" if when == "running" else "InferenceSession", fall_back if "back" in when else fail)
+    with pytest.raises(FewclipError, match="^[^\n]*driver version is insufficient[^\n]*$"):
+        open_as("cuda")
+    assert capsys.readouterr().out == ""
 
 
 def test_an_engine_cache_that_cannot_be_made_names_the_remedy(gpu, open_as, tmp_path):
@@ -200,13 +239,26 @@ def test_more_threads_than_cpus_is_a_warning(monkeypatch):
         ({"cpu.max": "1600000 100000\n"}, 8),
         ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 8),
         ({"cpu/cpu.cfs_quota_us": "50000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 1),
+        ({"self": "0::/a.slice/b.service\n", "a.slice/b.service/cpu.max": "200000 100000"}, 2),
+        ({"self": "0::/pod/c\n", "pod/c/cpu.max": "max 100000", "pod/cpu.max": "300000 100000"}, 3),
+        ({"self": "0::/mine\n", "other/cpu.max": "100000 100000"}, 8),
+        ({"self": "0::/docker/abc\n", "cpu.max": "100000 100000"}, 1),
+        (
+            {
+                "self": "5:cpuset:/\n4:cpu,cpuacct:/job\n",
+                "cpu,cpuacct/job/cpu.cfs_quota_us": "400000",
+                "cpu,cpuacct/job/cpu.cfs_period_us": "100000",
+            },
+            4,
+        ),
     ],
 )
-def test_a_containers_quota_limits_the_threads(files, count, monkeypatch, tmp_path):
-    (tmp_path / "cpu").mkdir()
+def test_a_quota_at_any_level_limits_the_threads(files, count, monkeypatch, tmp_path):
     for name, content in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content)
-    monkeypatch.setattr(sessions, "_CGROUP", tmp_path)
+    monkeypatch.setattr(cpus, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(cpus, "_MEMBERSHIP", tmp_path / "self")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
     assert sessions.allowed_cpus() == count
 

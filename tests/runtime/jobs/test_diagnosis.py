@@ -1,3 +1,4 @@
+import platform
 import shutil
 import sys
 from dataclasses import replace
@@ -5,6 +6,8 @@ from dataclasses import replace
 import onnxruntime
 import pytest
 
+from fewclip.adapters.faiss_library import load_faiss
+from fewclip.base import libraries
 from fewclip.runtime import Classifier, FewclipError
 from fewclip.runtime.jobs import diagnosis
 from fewclip.runtime.towers.manifest import read_manifest
@@ -75,7 +78,38 @@ def test_clashing_wheels(module, ours, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     (fault,) = faults()
     assert fault.detail.endswith(f"and {module}-gpu 1.0 overwrite each other")
-    assert f"pip uninstall {ours} {module}-gpu;" in fault.remedy
+    assert f"pip uninstall {ours} {module}-gpu;" in fault.remedy and "[cpu]" not in fault.remedy
+
+
+@pytest.mark.parametrize(
+    ("wheel", "machine", "tegra", "advice"),
+    [
+        ("onnxruntime-gpu", "x86_64", False, '".[gpu]"'),
+        ("onnxruntime_gpu", "aarch64", False, '".[jetson]"'),
+        (None, "aarch64", True, '".[jetson]"'),
+        ("onnxruntime-directml", "AMD64", False, "pip install onnxruntime-directml faiss-cpu"),
+        (None, "aarch64", False, '".[cpu]"'),
+    ],
+)
+def test_no_advice_overwrites_a_gpus_wheel(wheel, machine, tegra, advice, tmp_path, monkeypatch):
+    monkeypatch.setattr(libraries, "wheels_of", lambda module: {wheel: "1.0"} if wheel else {})
+    monkeypatch.setattr(libraries, "_TEGRA", tmp_path if tegra else tmp_path / "absent")
+    monkeypatch.setattr(platform, "machine", lambda: machine)
+    monkeypatch.setitem(sys.modules, "faiss", None)
+    with pytest.raises(FewclipError) as raised:
+        load_faiss()
+    assert raised.value.remedy.endswith(advice) and faults()[0].remedy.endswith(advice)
+
+
+@pytest.mark.filterwarnings("ignore:Specified provider")
+def test_two_cudnns(tmp_path, monkeypatch):
+    for name in ("nvidia-cudnn-cu12", "nvidia-cudnn-cu13"):
+        pretend_installed(tmp_path, name, "nvidia")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert "cudnn" not in findings()
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: None)
+    assert findings()["cudnn"].detail == "nvidia-cudnn-cu12 and nvidia-cudnn-cu13 overwrite each other"
 
 
 @pytest.mark.parametrize("module", ["onnxruntime", "faiss"])
