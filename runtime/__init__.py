@@ -5,8 +5,9 @@ from fewclip.runtime.classifier import Classifier
 from fewclip.runtime.encoder import Encoder
 from fewclip.runtime.inspection.results import Inspection, InspectionReport
 from fewclip.runtime.inspector import Inspector
+from fewclip.runtime.jobs.sorting import sort_photos
 from fewclip.runtime.opening import edit, load
-from fewclip.runtime.results import Example, Explanation, Prediction, Report
+from fewclip.runtime.results import Example, Explanation, Prediction, Report, SortedPhoto
 
 __all__ = [
     "Cancelled",
@@ -21,6 +22,8 @@ __all__ = [
     "Inspector",
     "Prediction",
     "Report",
+    "SortedPhoto",
     "edit",
     "load",
+    "sort_photos",
 ]

@@ -1,9 +1,11 @@
 """What a classifier hands back."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from fewclip.base.arrays import Array
+from fewclip.base.errors import FewclipError
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,21 @@ class Prediction:
     def as_json(self) -> dict[str, Any]:
         """The keys of `fewclip predict --json`, but for the path."""
         return {key: getattr(self, key) for key in ("label", "confidence", "unknown", "novelty")}
+
+
+@dataclass(frozen=True)
+class SortedPhoto:
+    """Where `sort_photos` put a photo."""
+
+    path: Path
+    to: Path | None  # None if it could not be read
+    prediction: Prediction | None  # None too if an earlier run had sorted it
+    error: FewclipError | None
+
+    def as_json(self) -> dict[str, Any]:
+        """A line of `fewclip sort --json`."""
+        outcome = {"error": str(self.error)} if self.error else {"to": str(self.to)}
+        return {"path": str(self.path), **outcome, **(self.prediction.as_json() if self.prediction else {})}
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ _DATA_SET_FOLDER = re.compile(
 
 def find_images(path: str | os.PathLike[str]) -> Iterator[Path]:
     """The images under a folder, in sorted order. Any other path yields itself, for the reader to judge."""
-    root = _path(path)
+    root = given_path(path)
     if not is_folder(root):
         yield root
         return
@@ -59,7 +59,7 @@ def labelled_images(folder: str | os.PathLike[str], testing: bool = False) -> La
 
     A box comes as a `Region`. Of a data set with splits, `testing` takes the held-out one.
     """
-    root = _path(folder)
+    root = given_path(folder)
     if is_folder(root) or not os.path.lexists(root):
         return _data_set(root, testing) or _class_folders(root)
     if extension(root) in ("yaml", "yml"):
@@ -163,7 +163,7 @@ def draw_shots(labels: Sequence[str], shots: int, seed: int) -> list[int]:
     return sorted(drawn)
 
 
-def _path(path: object) -> Path:
+def given_path(path: object) -> Path:
     # Path("") is the current folder, which an unset shell variable must not select.
     if not isinstance(path, str | os.PathLike) or path == "":
         raise FewclipError(f"got {path!r:.80} as a path", "pass the name of a file or a folder")
