@@ -43,7 +43,7 @@ def run_line(line):
 def test_the_code_runs(page, shots, other_photos, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     checkpoint, opener = write_tiny_siglip(tmp_path / "checkpoint"), pipeline.open_checkpoint
-    monkeypatch.setattr(pipeline, "open_checkpoint", lambda _: opener(str(checkpoint)))
+    monkeypatch.setattr(pipeline, "open_checkpoint", lambda _, *rest: opener(str(checkpoint), *rest))
     ok("export", "-o", "siglip")
     shutil.copytree("siglip", "build/siglip-int8")
     shutil.copytree(shots, "shots")
