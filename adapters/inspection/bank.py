@@ -88,7 +88,10 @@ class Bank:
 
     def adding(self, grid: Array, shot: int) -> "Bank":
         """With the rows of a later shot, and thinned if it is then too large."""
-        rows, places = grid.reshape(-1, grid.shape[2]).astype(np.float16), places_of(grid).astype(np.float16)
+        rows, places = (
+            grid.reshape(-1, grid.shape[2]).astype(np.float16),
+            places_of(grid.shape).astype(np.float16),
+        )
         novelty = _novelty(with_places(rows, places, self.scale), self.points())
         grown = replace(
             self,
@@ -131,7 +134,7 @@ class Index:
 
     def search(self, grid: Array) -> tuple[Array, Array]:
         """For a (rows, columns, width) grid: each distance to the nearest point, and which that is."""
-        points = with_places(grid.reshape(-1, grid.shape[2]), places_of(grid), self.scale)
+        points = with_places(grid.reshape(-1, grid.shape[2]), places_of(grid.shape), self.scale)
         with one_thread():
             squares, nearest = self._index.search(points, 1)
         return np.maximum(squares, 0).reshape(grid.shape[:2]) / 2, nearest.reshape(grid.shape[:2])

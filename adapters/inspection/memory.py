@@ -28,6 +28,7 @@ class Memory:
 
     banks: tuple[tuple[Bank, ...], ...]  # by region, then by scale
     signatures: Array  # (photos, width) float16
+    shapes: Array  # (photos, regions, 2) int32: the rows and columns of its patches
     nudged: Array  # (photos,) bool: it has a nudged copy
     added: Array  # (photos,) bool: it came after the fit, and so may have been picked for having failed
 
@@ -39,7 +40,9 @@ class Memory:
             for view in views
         )
         signatures = np.zeros((0, len(_signature(views))), np.float16)
-        return cls(banks, signatures, np.zeros(0, bool), np.zeros(0, bool))
+        return cls(
+            banks, signatures, np.zeros((0, len(views), 2), np.int32), np.zeros(0, bool), np.zeros(0, bool)
+        )
 
     def __len__(self) -> int:
         return len(self.signatures)
@@ -53,19 +56,23 @@ class Memory:
                 for region, view in zip(banks, seen, strict=True)
             )
         signatures = np.concatenate([self.signatures, _signature(views)[None]], dtype=np.float16)
-        return Memory(banks, signatures, np.append(self.nudged, bool(nudged)), np.append(self.added, added))
+        shapes = np.concatenate([self.shapes, [[view.detail.shape[:2] for view in views]]], dtype=np.int32)
+        return Memory(
+            banks, signatures, shapes, np.append(self.nudged, bool(nudged)), np.append(self.added, added)
+        )
 
     def keeping(self, kept: Array) -> "Memory":
         """Only the photos that this (photos,) mask marks."""
         shots = np.repeat(kept, 2)
         numbers = np.where(shots, np.cumsum(shots) - 1, -1)
         banks = tuple(tuple(bank.renumbered(numbers) for bank in region) for region in self.banks)
-        return Memory(banks, self.signatures[kept], self.nudged[kept], self.added[kept])
+        return Memory(banks, self.signatures[kept], self.shapes[kept], self.nudged[kept], self.added[kept])
 
     @cached_property
     def groups(self) -> Array:
         """(photos,): for each, the first of its near-duplicates."""
-        return find_bursts(unit(self.signatures.astype(np.float32)), [np.arange(len(self))])
+        order = np.arange(len(self))
+        return find_bursts(unit(self.signatures.astype(np.float32)), [order], order)
 
     def arrays(self) -> dict[str, Array]:
         """By name, for a bundle."""

@@ -73,27 +73,37 @@ def describe_patches(patches: Array, widths: Sequence[int]) -> Array:
     return fold(np.concatenate([unit(layer) for layer in layers], axis=-1))
 
 
-def cell_size(side: int) -> int:
-    """The patches along a cell of the layout, for a frame of `side` patches."""
-    return max(1, round(side / CELLS))
+def layout_shape(shape: Sequence[int], side: int) -> tuple[int, int]:
+    """The layout's cells for this many rows and columns of patches. `side` is the working size in patches."""
+    cell = max(1, round(side / CELLS))
+    rows, columns = (max(1, (count + cell // 2) // cell) for count in shape[:2])
+    return rows, columns
+
+
+def _cell_starts(patches: int, cells: int) -> Array:
+    return np.arange(cells) * patches // cells
+
+
+def cell_members(patches: int, cells: int) -> Array:
+    """(cells, patches): 1 where, along one axis, a patch lies in a cell."""
+    return np.add.reduceat(np.eye(patches, dtype=np.float32), _cell_starts(patches, cells))
 
 
 def pooled(grid: Array, rows: int, columns: int) -> Array:
     """The unit mean of each of rows x columns cells, which are as even as whole patches allow."""
     for axis, count in enumerate((rows, columns)):
-        grid = np.add.reduceat(grid, np.arange(count) * grid.shape[axis] // count, axis)
+        grid = np.add.reduceat(grid, _cell_starts(grid.shape[axis], count), axis)
     return unit(grid)
 
 
-def view_of(detail: Array, vector: Array, cell: int) -> View:
+def view_of(detail: Array, vector: Array, side: int) -> View:
     """From described patches and the tower's whole-image vector."""
-    rows, columns = (max(1, (count + cell // 2) // cell) for count in detail.shape[:2])
-    return View(detail, pooled(detail, rows, columns), fold(vector)[None, None])
+    return View(detail, pooled(detail, *layout_shape(detail.shape, side)), fold(vector)[None, None])
 
 
-def places_of(grid: Array) -> Array:
+def places_of(shape: Sequence[int]) -> Array:
     """(rows * columns, 2): each centre's y and x, in fractions of the frame."""
-    return ((np.indices(grid.shape[:2]).reshape(2, -1).T + 0.5) / grid.shape[:2]).astype(np.float32)
+    return ((np.indices(shape[:2]).reshape(2, -1).T + 0.5) / np.array(shape[:2])).astype(np.float32)
 
 
 def with_places(rows: Array, places: Array, scale: Scale) -> Array:

@@ -9,7 +9,7 @@ from fewclip.adapters.inspection.calibration import Calibration, left_out, worst
 from fewclip.adapters.inspection.scales import TINY, View, unit
 from fewclip.base.arrays import Array
 
-_SHARPNESS = 4  # the power of its distance by which a patch counts in the look of a defect
+SHARPNESS = 4  # the power of its distance by which a patch counts in the look of a defect
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,14 +22,22 @@ class Finding:
     nearest: Array  # (rows, columns): the index's nearest point to each patch
 
 
+def _stretched_rows(grid: Array, count: int) -> Array:
+    at = np.clip((np.arange(count) + 0.5) * len(grid) / count - 0.5, 0, len(grid) - 1)
+    below = at.astype(int)
+    share = (at - below).astype(np.float32)[:, None]
+    rows: Array = grid[below] * (1 - share) + grid[np.minimum(below + 1, len(grid) - 1)] * share
+    return rows
+
+
 def stretched(grid: Array, shape: tuple[int, ...]) -> Array:
     """A 2-D grid at another shape, by linear interpolation between the centres of its cells."""
-    for count in shape:
-        at = np.clip((np.arange(count) + 0.5) * len(grid) / count - 0.5, 0, len(grid) - 1)
-        below = at.astype(int)
-        share = (at - below).astype(np.float32)[:, None]
-        grid = (grid[below] * (1 - share) + grid[np.minimum(below + 1, len(grid) - 1)] * share).T
-    return grid
+    return _stretched_rows(_stretched_rows(grid, shape[0]).T, shape[1]).T
+
+
+def stretching(before: int, after: int) -> Array:
+    """(after, before): what `stretched` does along one axis, as a matrix."""
+    return _stretched_rows(np.eye(before, dtype=np.float32), after)
 
 
 def peaking_at(heat: Array, score: float, worst: int) -> Array:
@@ -50,6 +58,7 @@ class Scorer:
 
     def __init__(self, calibration: Calibration, side: int) -> None:
         self.calibration, self.worst = calibration, worst_counts(side)
+        self.looked_at = 4 * self.worst[0]  # the patches that make up the look of a defect
         self.indexes = [[Index(bank) for bank in region] for region in calibration.memory.banks]
 
     def find(self, region: int, view: View) -> Finding:
@@ -64,25 +73,26 @@ class Scorer:
 
     def look(self, region: int, finding: Finding) -> Array:
         """A unit vector of a defect: its worst patches, and how they differ from the nearest good ones."""
-        worst = np.argsort(-finding.heat, axis=None)[: 4 * self.worst[0]]
-        weights = (finding.heat.ravel()[worst] / (finding.score + TINY))[:, None] ** _SHARPNESS
+        worst = np.argsort(-finding.heat, axis=None)[: self.looked_at]
+        weights = (finding.heat.ravel()[worst] / (finding.score + TINY))[:, None] ** SHARPNESS
         patches = finding.view.detail.reshape(finding.heat.size, -1)[worst]
         nearest = self.indexes[region][0].points[finding.nearest.ravel()[worst]]
         parts = [unit((weights * rows).sum(axis=0)) for rows in (patches, patches - nearest)]
         return unit(np.concatenate(parts))
 
-    def held_out_heat(self, region: int, photo: int, shape: tuple[int, int]) -> Array:
+    def held_out_heat(self, region: int, photo: int) -> Array:
         """A good photo's map against the other photos, from those of its patches that were kept."""
-        memory, heat = self.calibration.memory, np.zeros(shape, np.float32)
+        memory = self.calibration.memory
+        heat = np.zeros(shape := memory.shapes[photo, region], np.float32)
         for bank, gain in zip(memory.banks[region][:2], self.calibration.gains[region], strict=False):
             rows, distances = HeldOut(bank).measure(2 * photo, left_out(memory, 2 * photo))
-            cells = np.minimum((bank.places[rows] * shape).astype(int), np.array(shape) - 1)
+            cells = np.minimum((bank.places[rows] * shape).astype(int), shape - 1)
             np.maximum.at(heat, tuple(cells.T), distances * gain)
         return heat
 
 
-def nearest_name(look: Array, looks: Array, names: list[str]) -> str:
-    """The name whose examples' mean look is nearest. `looks` has a row for each of `names`."""
+def mean_looks(looks: Array, names: list[str]) -> tuple[list[str], Array]:
+    """Each distinct name, and the unit mean of its looks. `looks` has a row for each of `names`."""
     distinct = list(dict.fromkeys(names))
-    means = unit(np.stack([looks[[name == other for other in names]].sum(axis=0) for name in distinct]))
-    return distinct[int(np.einsum("ij,j->i", means, look).argmax())]
+    sums = [looks[[name == other for other in names]].sum(axis=0) for name in distinct]
+    return distinct, unit(np.stack(sums))

@@ -9,7 +9,8 @@ from google.protobuf.message import DecodeError
 
 from fewclip.base.errors import FewclipError
 from fewclip.export.frozen.head_graph import HeadGraph
-from fewclip.runtime import classifier
+from fewclip.export.frozen.inspector_graph import frozen_inspector
+from fewclip.runtime import classifier, inspector
 from fewclip.runtime.learning.fitted import Fitted
 from fewclip.runtime.opening import load
 from fewclip.runtime.storage import folder_store
@@ -82,7 +83,7 @@ def write_frozen(bundle: Path, output: Path, force: bool) -> None:
     if isinstance(taught, classifier.Classifier):
         model = _join(classifier.keeper_of(taught).fitted)
     else:
-        raise FewclipError(f"{bundle} is an inspector", "only a classifier can be frozen")
+        model = frozen_inspector(inspector.keeper_of(taught).fitted)
     model.producer_name = _PRODUCER
     content = model.SerializeToString()
     with folder_store.writing(output):

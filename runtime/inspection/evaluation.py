@@ -1,7 +1,6 @@
 """Measure an inspector on test photos, or on its own good photos with each left out."""
 
 import io
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,7 +19,6 @@ from fewclip.runtime.inspection.results import (
     InspectionReport,
 )
 from fewclip.runtime.inspection.settings import GOOD
-from fewclip.runtime.inspection.tiling import working_shape
 from fewclip.runtime.progress import Progress, ticker
 from fewclip.runtime.storage.bundle import read_thumbnail
 
@@ -58,22 +56,14 @@ def _jpeg(picture: Image.Image) -> bytes:
 
 def _held_out_picture(fitted: Fitted, photo: int) -> bytes | None:
     """Drawn on the thumbnail, since the photo itself may be long gone."""
-    state, rules = fitted.state, fitted.reader.rules
+    state = fitted.state
     if not (thumbnail := read_thumbnail(state.thumbnails, state.good[photo].id)):
         return None
-    picture, heats = open_image(thumbnail), []
-    for region, (_, _, width, height) in enumerate(state.settings.boxes):
-        size = math.ceil(width * picture.width), math.ceil(height * picture.height)
-        # A thumbnail gives the shape only roughly, and a finer grid than the photo's own would have holes.
-        columns, rows = (
-            max(1, side // rules.stride - 1)
-            for side in working_shape(*size, state.settings.size, rules.multiple)
-        )
-        heats.append(fitted.scorer.held_out_heat(region, photo, (rows, columns)))
+    heats = [fitted.scorer.held_out_heat(region, photo) for region in range(len(state.settings.boxes))]
     heat = heatmaps.joined(heats, state.settings.boxes)
     # A suspect has lifted the threshold, and would look calm beside it.
     level = min(fitted.threshold, fitted.calibration.fence)
-    return _jpeg(heatmaps.drawn(picture, heat, level, (), _PICTURE))
+    return _jpeg(heatmaps.drawn(open_image(thumbnail), heat, level, (), _PICTURE))
 
 
 def leave_one_out(fitted: Fitted) -> InspectionReport:

@@ -8,7 +8,7 @@ import numpy as np
 
 from fewclip.adapters.inspection.calibration import Calibration, hold_out, photos_needed
 from fewclip.adapters.inspection.scales import View
-from fewclip.adapters.inspection.scoring import Finding, Scorer, nearest_name
+from fewclip.adapters.inspection.scoring import Finding, Scorer, mean_looks
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError, warn
 from fewclip.runtime.inputs.images import ImageLike
@@ -54,9 +54,10 @@ class Fitted:
         if count >= photos_needed(reject):
             return None
         given = f"{count} among its {len(self.state.good)}" if count < len(self.state.good) else count
+        worth = "an estimate" if count > 1 else "a rough guess"
         return (
             f"too few good photos for reject={reject:g}: it needs {photos_needed(reject)} distinct ones "
-            f"and has {given}, so the threshold is {'an estimate' if count > 1 else 'a rough guess'}; add photos"
+            f"and has {given}, so the threshold is {worth}; add photos"
         )
 
     def warn_of_weakness(self) -> None:
@@ -64,10 +65,10 @@ class Fitted:
             warn(self.weakness, setting="reject")
 
     @cached_property
-    def named(self) -> tuple[Array, list[str]]:
-        """The look and the name of each taught defect."""
+    def named(self) -> tuple[list[str], Array]:
+        """The name of each kind of defect that was taught, and its look."""
         defects = [example for example in self.state.examples if example.id in self.state.looks]
-        return np.array([self.state.looks[e.id] for e in defects]), [e.label for e in defects]
+        return mean_looks(np.array([self.state.looks[e.id] for e in defects]), [e.label for e in defects])
 
     def findings(self, views: Iterable[View]) -> list[Finding]:
         return [self.scorer.find(region, view) for region, view in enumerate(views)]
@@ -75,8 +76,12 @@ class Fitted:
     def _region_result(self, region: int, finding: Finding) -> RegionResult:
         if finding.score <= self.threshold:
             return RegionResult(PASS, finding.score, None)
-        name = nearest_name(self.scorer.look(region, finding), *self.named) if self.state.looks else None
-        return RegionResult(FAIL, finding.score, name)
+        if not self.state.looks:
+            return RegionResult(FAIL, finding.score, None)
+        names, looks = self.named
+        return RegionResult(
+            FAIL, finding.score, names[int((looks @ self.scorer.look(region, finding)).argmax())]
+        )
 
     def judge(self, views: Iterable[View]) -> Inspection:
         """The answer for a view of each region."""

@@ -9,13 +9,13 @@ from typing import TypeVar
 import numpy as np
 from PIL import Image
 
-from fewclip.adapters.inspection.scales import View, cell_size, describe_patches, unit, view_of
+from fewclip.adapters.inspection.scales import View, describe_patches, unit, view_of
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError
 from fewclip.runtime.inputs.image_depth import Levels
 from fewclip.runtime.inputs.images import ImageLike, open_image, source_name
 from fewclip.runtime.inspection.settings import Settings
-from fewclip.runtime.inspection.tiling import is_one_pass, tiles_of, working_shape
+from fewclip.runtime.inspection.tiling import tiles_of, working_shape
 from fewclip.runtime.towers import preprocess
 from fewclip.runtime.towers.manifest import PatchRules
 from fewclip.runtime.towers.ordered_map import ordered_map
@@ -80,10 +80,10 @@ class Reader:
 
     def _passes(self, pixels: Array) -> tuple[Array, Array]:
         (height, width, _), stride = pixels.shape, self.rules.stride
-        if is_one_pass(width, height, self.rules):
+        if len(tiles := tiles_of(width, height, self.rules)) == 1:
             return self._pass(pixels)
         detail, vectors = np.zeros(0), []
-        for tile in tiles_of(width, height, self.rules):
+        for tile in tiles:
             patches, vector = self._pass(pixels[tile.top : tile.bottom, tile.left : tile.right])
             if not vectors:
                 detail = np.zeros((height // stride, width // stride, patches.shape[2]), np.float32)
@@ -97,7 +97,7 @@ class Reader:
 
     def views(self, regions: Iterable[Array]) -> list[View]:
         """Of each region's pixels."""
-        return [view_of(*self._passes(pixels), cell_size(self.side)) for pixels in regions]
+        return [view_of(*self._passes(pixels), self.side) for pixels in regions]
 
     def nudged(self, pixels: Array, number: int) -> Array:
         """The same part a little elsewhere and in another light. Each `number` goes another way."""

@@ -52,12 +52,12 @@ def _spans(length: int, rules: PatchRules) -> list[tuple[int, int, Array]]:
     return [(start, end, w / total[start // rules.stride : end // rules.stride]) for start, end, w in spans]
 
 
-def is_one_pass(width: int, height: int, rules: PatchRules) -> bool:
-    return max(width, height) <= _ONE_PASS * rules.side and width * height <= _ONE_PASS * rules.side**2
-
-
 def tiles_of(width: int, height: int, rules: PatchRules) -> list[Tile]:
     """Tiles of one shape, whose weights add up to 1 on each patch of a frame at its working shape."""
+    if max(width, height) <= _ONE_PASS * rules.side and width * height <= _ONE_PASS * rules.side**2:
+        return [
+            Tile(0, height, 0, width, np.ones((height // rules.stride, width // rules.stride, 1), np.float32))
+        ]
     return [
         Tile(top, bottom, left, right, np.outer(down, across).astype(np.float32)[..., None])
         for top, bottom, down in _spans(height, rules)
