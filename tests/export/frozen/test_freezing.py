@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from PIL import Image
@@ -20,6 +21,7 @@ from tests.cli.running import ok, run
 from tests.conftest import COLOURS, picture
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "classify_frozen.mjs"
+NO_MATRIX = ("tip-adapter", "tip-x", "clip-adapter")
 IMAGES = [picture(colour, [7, i]) for colour in (*COLOURS, (230, 220, 30), (9, 9, 9)) for i in range(3)]
 
 
@@ -51,7 +53,31 @@ def check(classifier, folder):
     return metadata, novelty, expected
 
 
-@pytest.mark.parametrize("adapter", ADAPTERS)
+@pytest.mark.parametrize("adapter", NO_MATRIX)
+def test_an_adapter_without_a_frozen_form_is_refused(tiny, shots, tmp_path, adapter):
+    with pytest.raises(FewclipError, match=f"{adapter} cannot be frozen; fit with"):
+        frozen(Classifier(tiny, adapter=adapter).fit(shots), tmp_path)
+    assert not (tmp_path / "frozen.onnx").exists()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"depth": 1}, {"depth": 2}, {"views": True}, {"adapter": "mater"}, {"labels": ["dog"]}],
+    ids=str,
+)
+def test_pooled_features_and_cut_towers(tiny2, shots, other_photos, tmp_path, settings):
+    check(Classifier(tiny2, **settings).fit(shots, unlabelled=other_photos), tmp_path)
+
+
+def test_a_cut_tower_leaves_the_later_blocks_out(tiny2, shots, tmp_path):
+    sizes = []
+    for depth in (1, 2, 3):
+        frozen(Classifier(tiny2, depth=depth).fit(shots), tmp_path)
+        sizes.append(len(onnx.load(tmp_path / "frozen.onnx").graph.node))
+    assert sizes[0] < sizes[1] < sizes[2]
+
+
+@pytest.mark.parametrize("adapter", [adapter for adapter in ADAPTERS if adapter not in NO_MATRIX])
 @pytest.mark.parametrize("bare", [[], ["dog"]], ids=["all taught", "one by name"])
 def test_every_adapter(tiny, shots, tmp_path, adapter, bare):
     metadata, novelty, expected = check(

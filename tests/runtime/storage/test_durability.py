@@ -5,15 +5,33 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from fewclip.runtime import Classifier, FewclipError
+from fewclip.runtime.storage import folder_store
 from fewclip.runtime.storage.folder_store import write_file
 from tests.conftest import fewclip, picture
 from tests.folders import another_export, contents, manifest_of, strays
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs fork, signals, setpriv and /proc")
+
+
+def test_on_windows_a_save_waits_for_a_reader_to_close_the_manifest(tiny, tmp_path, monkeypatch):
+    (classifier := Classifier(tiny, ["cat"])).save(tmp_path / "bundle")
+    replace, refusals = Path.replace, [PermissionError(13, "Access is denied")] * 3
+
+    def as_on_windows(path, target):
+        if refusals and Path(target).name == "manifest.json":
+            raise refusals.pop()
+        return replace(path, target)
+
+    monkeypatch.setattr(Path, "replace", as_on_windows)
+    monkeypatch.setattr(folder_store, "sys", SimpleNamespace(platform="win32"))
+    classifier.rename("cat", "dog")
+    classifier.save(tmp_path / "bundle")
+    assert not refusals and Classifier.load(tmp_path / "bundle").labels == ["dog"]
 
 
 def taught(encoder, colour):
