@@ -3,6 +3,8 @@
 from fewclip.base.errors import Cancelled, FewclipError, FewclipWarning
 from fewclip.runtime.classifier import Classifier
 from fewclip.runtime.encoder import Encoder
+from fewclip.runtime.inputs.folders import labelled_images
+from fewclip.runtime.inputs.images import open_image
 from fewclip.runtime.inspection.results import Inspection, InspectionReport
 from fewclip.runtime.inspector import Inspector
 from fewclip.runtime.jobs.sorting import sort_photos
@@ -24,6 +26,8 @@ __all__ = [
     "Report",
     "SortedPhoto",
     "edit",
+    "labelled_images",
     "load",
+    "open_image",
     "sort_photos",
 ]

@@ -93,6 +93,8 @@ class Report:
     reliability: tuple[Bin, ...] = ()
     calibration_error: float | None = None
     unknown_rate: float | None = None
+    #: In leave-one-out, each class's photos, with a burst of near-duplicates counted as one.
+    distinct: dict[str, int] = field(default_factory=dict)
 
     @property
     def main_confusions(self) -> list[tuple[str, str, int]]:

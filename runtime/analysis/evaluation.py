@@ -113,15 +113,17 @@ def leave_one_out(fitted: Fitted) -> Report:
     """Score each example as if it, and its near-duplicates, had never been taught."""
     task, state = fitted.model.task, fitted.state
     few = task.distinct < _ENOUGH_PHOTOS
+    distinct = dict(zip(fitted.labels, task.distinct.tolist(), strict=True))
     if reason := _why_no_estimate(fitted):
         report = Report(None, f"{reason}; evaluate on a folder of other photos", leave_one_out=True)
-        return replace(report, needs_photos=_needs_photos(fitted, report, few))
+        return replace(report, needs_photos=_needs_photos(fitted, report, few), distinct=distinct)
 
     def describe(index: int, picture: bool) -> tuple[str, str | None, bytes | None]:
         example = state.examples[task.testable[index]]
         return example.source, example.id, state.thumbnail(example.id) if picture else None
 
     report = _report(fitted, fitted.model.head.held_out, task.testable, task.targets[task.testable], describe)
-    if untested := [label for label, count in zip(fitted.labels, task.distinct, strict=True) if count < 2]:
+    if untested := [label for label, count in distinct.items() if count < 2]:
         reason = f"not tested, with fewer than two distinct photos: {', '.join(untested)}"
-    return replace(report, reason=reason, leave_one_out=True, needs_photos=_needs_photos(fitted, report, few))
+    needs = _needs_photos(fitted, report, few)
+    return replace(report, reason=reason, leave_one_out=True, needs_photos=needs, distinct=distinct)

@@ -57,6 +57,7 @@ def test_a_wrong_label_and_the_classes_that_need_photos_are_named(encoder):
         (classifier.examples[5].id, "B2", "A7")
     ]
     assert set(report.needs_photos) == {"D1", "E9"}
+    assert list(report.distinct.values()) == [11, 13, 12, 3, 1]
     assert report.count == 39 and report.reason.endswith("E9")
 
 
