@@ -22,8 +22,8 @@ test-quick: $(VENV)/.dev
 	$(BIN)/pytest -q -m 'not real and not slow' tests/adapters tests/runtime tests/cli tests/test_layout.py tests/test_released.py
 
 system-packages:
-	@command -v chromium >/dev/null && command -v qemu-x86_64 >/dev/null && command -v npm >/dev/null || \
-		{ $(APT) update && $(APT) install -y chromium qemu-user $$(command -v npm >/dev/null || echo npm); }
+	@command -v chromium >/dev/null && command -v firefox-esr >/dev/null && command -v qemu-x86_64 >/dev/null && command -v npm >/dev/null || \
+		{ $(APT) update && $(APT) install -y chromium firefox-esr qemu-user $$(command -v npm >/dev/null || echo npm); }
 
 # mypy does not follow setuptools' package-dir, so it sees the checkout through a link named fewclip.
 lint: $(VENV)/.dev

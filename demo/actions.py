@@ -1,186 +1,176 @@
-"""What the page's controls do. Expected failures and warnings become messages on the visitor's own page."""
+"""What the page's controls do: one function for each `act` that its script can send."""
 
-import html
-import random
-import threading
-from base64 import b64encode
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from pathlib import Path
+from base64 import b64decode
+from collections.abc import Callable
+from dataclasses import dataclass
+from json import loads
 from typing import Any
 from urllib.parse import quote
 
-import gradio as gr
+from fewclip.demo import example_set
+from fewclip.demo.hearing import listening
+from fewclip.demo.page.templates import data_address
+from fewclip.demo.work import taking
+from fewclip.demo.work.desk import Desk, Note
+from fewclip.demo.work.folders import sort_listing
+from fewclip.demo.work.inspecting import GOOD, Inspecting
+from fewclip.demo.work.methods import METHODS
+from fewclip.demo.work.photos import Photo, preview, read_photo
+from fewclip.demo.work.sorting import Sorting
+from fewclip.demo.work.visitor import Visitor
+from fewclip.runtime import FewclipError
 
-from fewclip.demo import panels
-from fewclip.demo.example_set import example_photos
-from fewclip.demo.limits import MAX_READING
-from fewclip.demo.visitor import Photo, Visitor
-from fewclip.demo.visitors import Visitors
-from fewclip.runtime import Cancelled, FewclipError, FewclipWarning
 
-EXAMPLE_SHOTS = 8
-_MOST_NOTES = 3
-_listener: ContextVar[list[str] | None] = ContextVar("listener", default=None)
+@dataclass(frozen=True)
+class Ask:
+    """A request of the page. Indexing gives the details that came with it."""
 
-_CLICKS: dict[str, Callable[[Visitor, gr.EventData], object]] = {
-    "refresh": lambda visitor, click: None,
-    "complain": lambda visitor, click: visitor.notes.append(click.text),
-    "correct": lambda visitor, click: visitor.correct(click.label),
-    "fold": lambda visitor, click: visitor.unfolded.symmetric_difference_update({click.label}),
-    "remove_class": lambda visitor, click: visitor.remove_class(click.label),
-    "remove_photo": lambda visitor, click: visitor.remove_photo(click.id),
-    "rename": lambda visitor, click: visitor.rename(click.label, click.text),
-    "use": lambda visitor, click: visitor.use(click.adapter),
+    visitor: Visitor
+    details: dict[str, Any]
+    content: bytes  # of the file that came with it
+
+    def __getitem__(self, name: str) -> Any:
+        return self.details[name]
+
+    @property
+    def desk(self) -> Any:
+        """Each act comes only from the page of the kind of desk that has it."""
+        return self.visitor.desk(self["mode"])
+
+    @property
+    def photo(self) -> Photo:
+        """The uploaded one, or one of the example set."""
+        if "example" in self.details:
+            return read_photo(example_set.shots(self["mode"] == "inspect")[self["example"]][1])
+        return Photo(self.content, self["name"][-200:])
+
+
+def _try(ask: Ask, photo: Photo) -> None:
+    """A photo that cannot be read leaves the last one on trial."""
+    desk: Sorting | Inspecting = ask.desk
+    if isinstance(desk, Sorting) or desk.good_photos:
+        desk.trial(photo)
+    else:
+        preview(photo)
+    ask.visitor.photo = photo
+
+
+def _show_trial(ask: Ask) -> dict[str, str] | None:
+    photo = ask.visitor.photo
+    return {"picture": data_address(preview(photo)), "name": photo.name} if photo else None
+
+
+def _sample(ask: Ask) -> dict[str, str]:
+    label, path = example_set.sample(ask["number"])
+    _try(ask, read_photo(path))
+    return {**(_show_trial(ask) or {}), "caption": f"A new photo of {label}"}
+
+
+def _correct(ask: Ask) -> None:
+    desk: Desk[Any] = ask.desk
+    if ask.visitor.photo is None:
+        raise FewclipError("there is no photo to file", "try one first")
+    desk.notes.append(Note(desk.teach(ask.visitor.photo, ask["key"])))
+    if isinstance(desk, Sorting) and not (method := METHODS[desk.model.adapter]).uses_labels:
+        ignored = (
+            f"{method.title} ignores how photos are filed, so its answer stays. Use auto, under Compare."
+        )
+        desk.notes.append(Note(ignored, "warning"))
+
+
+def _begin_upload(ask: Ask) -> None:
+    ask.desk.left_out = []
+
+
+def _leave_out(ask: Ask) -> None:
+    ask.desk.left_out += ask["files"]
+
+
+def _plan(ask: Ask, labels: dict[Any, str]) -> list[tuple[Any, str]]:
+    """Make the classes of the photos that are about to come, and give each photo its class's key."""
+    desk: Desk[Any] = ask.desk
+    desk.check_room(len(labels))
+    desk.add_classes(list(labels.values()), ask["batch"])
+    keys = desk.work.keys
+    return [(photo, keys[label]) for photo, label in labels.items()]
+
+
+def _plan_folder(ask: Ask) -> list[tuple[Any, str]]:
+    starts = {name: b64decode(start) for name, start in loads(ask.content).items()}
+    with listening([]):  # its warnings name a few of the files left out, and the page names them all
+        labels = sort_listing(starts, ask.desk.scratch)
+    plan = _plan(ask, labels)
+    ask.desk.left_out += [f"{name} is not a photo in a class folder" for name in starts if name not in labels]
+    return plan
+
+
+def _plan_example(ask: Ask) -> list[tuple[Any, str]]:
+    inspects, taught = ask["mode"] == "inspect", {example.source for example in ask.desk.model.examples}
+    shots = enumerate(example_set.shots(inspects))
+    return _plan(
+        ask,
+        {i: GOOD if inspects else label for i, (label, path) in shots if read_photo(path).name not in taught},
+    )
+
+
+def _download(ask: Ask) -> dict[str, str]:
+    desk: Desk[Any] = ask.desk
+    path = taking.pack(desk, ask["choice"], ask.visitor.downloads)
+    fullest = ask["choice"] == next(iter(taking.choices(desk)))
+    desk.report_kept(f"Packed {path.name}", is_home=fullest and not desk.can_save)
+    return {"download": f"gradio_api/file={quote(path.as_posix())}"}
+
+
+def _save(ask: Ask) -> dict[str, str] | None:
+    """To the bundle's folder if there is one, and otherwise as the fullest download."""
+    if ask.desk.can_save:
+        ask.desk.save()
+        return None
+    return _download(Ask(ask.visitor, ask.details | {"choice": next(iter(taking.choices(ask.desk)))}, b""))
+
+
+def _keep_both(ask: Ask) -> None:
+    ask.desk.catch_up(keep_mine=True)
+    ask.desk.save()
+
+
+def _cancel(ask: Ask) -> None:
+    if job := ask.desk.jobs.get("training"):
+        job.cancel.set()
+
+
+#: What an action returns goes back to the script.
+ACTIONS: dict[str, Callable[[Ask], object]] = {
+    "show": lambda ask: None,
+    "undo": lambda ask: ask.desk.undo(),
+    "redo": lambda ask: ask.desk.redo(),
+    "save": _save,
+    "keep_both": _keep_both,
+    "load_saved": lambda ask: ask.desk.catch_up(keep_mine=False),
+    "download": _download,
+    "name_classes": lambda ask: ask.desk.name_classes(ask["text"]),
+    "rename": lambda ask: ask.desk.rename(ask["key"], ask["text"]),
+    "merge": lambda ask: ask.desk.rename(ask["key"], ask["text"], merge=True),
+    "remove_class": lambda ask: ask.desk.remove_class(ask["key"]),
+    "move_photo": lambda ask: ask.desk.move_photo(ask["id"], ask["key"]),
+    "remove_photo": lambda ask: ask.desk.remove_photo(ask["id"]),
+    "begin_upload": _begin_upload,
+    "plan_folder": _plan_folder,
+    "plan_example": _plan_example,
+    "teach": lambda ask: ask.desk.teach(ask.photo, ask["key"], ask["batch"]),
+    "heap": lambda ask: ask.desk.add_to_heap(ask.photo, ask["batch"]),
+    "leave_out": _leave_out,
+    "answer_question": lambda ask: ask.desk.answer_question(ask["id"], ask.details.get("key")),
+    "clear_heap": lambda ask: ask.desk.clear_heap(),
+    "try": lambda ask: _try(ask, ask.photo),
+    "show_trial": _show_trial,
+    "sample": _sample,
+    "correct": _correct,
+    "say_unknown": lambda ask: ask.desk.say_unknown(ask["value"]),
+    "use": lambda ask: ask.desk.use(ask["adapter"]),
+    "train": lambda ask: ask.desk.train(ask["adapter"]),
+    "cancel": _cancel,
+    "set_reject": lambda ask: ask.desk.set_reject(ask["value"] / 100),
+    "add_region": lambda ask: ask.desk.add_region(ask["box"]),
+    "remove_region": lambda ask: ask.desk.remove_region(ask["id"]),
 }
-
-
-def hear_warning(warning: FewclipWarning) -> bool:
-    """Pass a warning to the visitor whose action raised it, if there is one."""
-    if (notes := _listener.get()) is None:
-        return False
-    if warning.setting != "reject":  # it would come with every early photo, and the switch's caption says it
-        notes.append(str(warning))
-    return True
-
-
-@contextmanager
-def _listening(notes: list[str]) -> Iterator[None]:
-    token = _listener.set(notes)
-    try:
-        yield
-    finally:
-        _listener.reset(token)
-
-
-@contextmanager
-def _refusing() -> Iterator[None]:
-    try:
-        yield
-    except FewclipError as error:
-        raise gr.Error(html.escape(str(error)), title="Not done", print_exception=False) from error
-
-
-def _read(path: Path) -> Photo:
-    return Photo(path.read_bytes(), f"{path.parent.name}/{path.name}")
-
-
-def sample(_: object) -> dict[str, str]:
-    """A photo of the example set that loading the example does not teach."""
-    label, paths = random.choice(list(example_photos().items()))
-    photo = _read(random.choice(paths[EXAMPLE_SHOTS:]))
-    return {"name": photo.name, "label": label, "content": b64encode(photo).decode()}
-
-
-class Actions:
-    """Gradio's callbacks. It fills the arguments that are annotated with its own types."""
-
-    def __init__(self, visitors: Visitors) -> None:
-        self._visitors = visitors
-        self._reading = threading.Semaphore(MAX_READING)
-
-    @contextmanager
-    def _as(self, request: gr.Request) -> Iterator[Visitor]:
-        with _refusing():
-            visitor = self._visitors[str(request.session_hash)]
-            with _listening(visitor.notes):
-                yield visitor
-
-    def receive(self, form: Any) -> dict[str, str]:
-        """A photo from page.js: an example if a label came with it, and otherwise one to try."""
-        try:
-            visitor = self._visitors[form.data["session_hash"]]
-            photo = Photo(form.files[0][1], form.data["name"][-200:])
-            with self._reading, _listening(visitor.notes):
-                if "label" in form.data:
-                    visitor.teach([photo], form.data["label"])
-                    return {}
-                visitor.try_photo(photo)
-                return {"answer": panels.answer(visitor)}
-        except FewclipError as error:
-            return {"error": str(error)}
-
-    def show(self, request: gr.Request) -> list[Any]:
-        """The answer, and then each tab's panel. Only the open tab's is made."""
-        with self._as(request) as visitor, visitor.turn:
-            tabs = [make(visitor) if tab == visitor.tab else gr.skip() for tab, make in panels.BY_TAB.items()]
-            notes = list(dict.fromkeys(visitor.notes))
-            visitor.notes.clear()
-            for note in notes[-_MOST_NOTES:]:
-                gr.Warning(html.escape(note))
-            return [panels.answer(visitor), *tabs]
-
-    def look(self, request: gr.Request) -> list[Any]:
-        """The panels that follow the photo on trial. page.js has the answer already."""
-        with self._as(request) as visitor, visitor.turn:
-            tabs = ("compare", "understand")
-            return [panels.BY_TAB[tab](visitor) if tab == visitor.tab else gr.skip() for tab in tabs]
-
-    def open_tab(self, token: str, tab: str, request: gr.Request) -> list[Any]:
-        """Gradio selects the first tab before its load event, so either may be the page's first call."""
-        with _refusing():
-            self._visitors.arrive(token, str(request.session_hash))
-        with self._as(request) as visitor:
-            visitor.tab = tab
-            return [visitor.classifier.reject is not None, *self.show(request)]
-
-    def leave(self, request: gr.Request) -> None:
-        self._visitors.leave(str(request.session_hash))
-
-    def click(self, event: gr.EventData, request: gr.Request) -> list[Any]:
-        with self._as(request) as visitor:
-            _CLICKS[event.name](visitor, event)
-        return self.show(request)
-
-    def name_classes(self, typed: str, request: gr.Request) -> list[Any]:
-        with self._as(request) as visitor:
-            visitor.name_classes(typed)
-        return ["", *self.show(request)]
-
-    def say_unknown(self, wanted: bool, request: gr.Request) -> list[Any]:
-        with self._as(request) as visitor:
-            visitor.say_unknown(wanted)
-        return self.show(request)
-
-    def load_example(self, request: gr.Request, progress: gr.Progress = gr.Progress()) -> list[Any]:  # noqa: B008
-        with self._as(request) as visitor:
-            taught = {example.source for example in visitor.classifier.examples}
-            for label, paths in progress.tqdm(
-                example_photos().items(), "Loading the example", unit="classes"
-            ):
-                if photos := [p for p in map(_read, paths[:EXAMPLE_SHOTS]) if p.name not in taught]:
-                    visitor.teach(photos, label)
-        return self.show(request)
-
-    def begin_training(self, request: gr.Request) -> list[gr.Button]:
-        """Apart from `train`, so that Cancel works while that waits in the queue."""
-        with self._as(request) as visitor:
-            visitor.cancel.clear()
-        return [gr.Button(interactive=False), gr.Button(interactive=True)]
-
-    def train(self, request: gr.Request, progress: gr.Progress = gr.Progress()) -> str:  # noqa: B008
-        with self._as(request) as visitor:
-            try:
-                visitor.train_defo(lambda done, total: progress(done / max(total, 1), "Training DeFo"))
-            except Cancelled:
-                return "Cancelled; nothing was changed."
-        return "Training has finished. Understand shows what the prompts learned."
-
-    def end_training(self, request: gr.Request) -> list[Any]:
-        return [gr.Button(interactive=True), gr.Button(interactive=False), *self.show(request)]
-
-    def cancel(self, request: gr.Request) -> None:
-        with self._as(request) as visitor:
-            visitor.cancel.set()
-
-    def download(self, slim: bool, request: gr.Request) -> str:
-        with _refusing():
-            path = self._visitors.pack(str(request.session_hash), slim)
-        address = f"gradio_api/file={quote(path.as_posix())}"
-        return panels.render("download", address=address, name=path.name, size=path.stat().st_size)
-
-    def save(self, request: gr.Request) -> None:
-        with self._as(request) as visitor:
-            visitor.save()
-        gr.Success(html.escape(f"Saved to {visitor.source.bundle}"))

@@ -11,11 +11,12 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 from secrets import compare_digest
-from typing import Any
+from typing import Annotated, Any
 
+from fewclip.demo.hearing import route_warnings
 from fewclip.demo.limits import MAX_UPLOAD_MB
-from fewclip.demo.visitor import Source
-from fewclip.demo.visitors import Visitors
+from fewclip.demo.work.source import Source
+from fewclip.demo.work.visitors import Visitors
 from fewclip.runtime import FewclipError, FewclipWarning
 
 _SWEEP_SECONDS = 60
@@ -46,15 +47,15 @@ def _set_environment(host: str, scratch: Path) -> None:
     os.environ["no_proxy"] = f"localhost,{host}"  # Gradio calls itself as it starts
 
 
-def _route_warnings(hear: Callable[[FewclipWarning], bool]) -> None:
-    show = warnings.showwarning
+def _ask_for_no_user_name(app: Any) -> None:
+    """Gradio's sign-in form refuses an empty name as it does a wrong password, and the demo has no names."""
+    from fastapi import Form
+    from fastapi.security import OAuth2PasswordRequestForm
 
-    def route(message: Any, category: type[Warning], *place: Any) -> None:
-        if not (isinstance(message, FewclipWarning) and hear(message)):
-            show(message, category, *place)
+    def form(password: Annotated[str, Form()] = "") -> OAuth2PasswordRequestForm:
+        return OAuth2PasswordRequestForm(username="visitor", password=password)
 
-    warnings.simplefilter("always", FewclipWarning)
-    warnings.showwarning = route  # type: ignore[assignment]
+    app.dependency_overrides[OAuth2PasswordRequestForm] = form
 
 
 def _launch(visitors: Visitors, host: str, port: int | None, password: str | None, scratch: Path) -> Any:
@@ -64,9 +65,9 @@ def _launch(visitors: Visitors, host: str, port: int | None, password: str | Non
     from starlette.middleware import Middleware
     from starlette.middleware.trustedhost import TrustedHostMiddleware
 
-    from fewclip.demo import actions, app
+    from fewclip.demo import app
 
-    _route_warnings(actions.hear_warning)
+    route_warnings()
     # A web page can point its own name at 127.0.0.1, and would then be let in as this machine.
     names = ["localhost", "127.0.0.1", host] if local and ":" not in host else ["*"]
     theme = gr.themes.Default(primary_hue="blue", font=["system-ui", "sans-serif"], font_mono=["monospace"])
@@ -76,7 +77,7 @@ def _launch(visitors: Visitors, host: str, port: int | None, password: str | Non
             server_name=f"[{host}]" if ":" in host else host,
             server_port=port,
             auth=(lambda _, given: compare_digest(given.encode(), password.encode())) if password else None,
-            auth_message="Type any user name, and the demo's password.",
+            auth_message="Type the demo's password. The user name may stay empty.",
             share=False,
             ssr_mode=False,
             mcp_server=False,
@@ -84,9 +85,9 @@ def _launch(visitors: Visitors, host: str, port: int | None, password: str | Non
             enable_monitoring=False,
             footer_links=[],
             max_file_size=MAX_UPLOAD_MB * 2**20,
-            allowed_paths=[str(scratch)],
+            allowed_paths=[str(scratch / "downloads")],
             theme=theme.set(body_text_color_subdued="*neutral_600"),  # the default is too faint to read
-            css_paths=Path(__file__).with_name("page.css"),
+            css_paths=app.PAGE / "page.css",
             app_kwargs={"middleware": [Middleware(TrustedHostMiddleware, allowed_hosts=names)]},
             quiet=True,
             prevent_thread_lock=True,
@@ -96,6 +97,7 @@ def _launch(visitors: Visitors, host: str, port: int | None, password: str | Non
             f"cannot listen on {host}, port {port or '7860 or the next 99'}",
             "choose another --port or --host",
         ) from error
+    _ask_for_no_user_name(blocks.app)
     return blocks
 
 

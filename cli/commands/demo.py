@@ -36,16 +36,18 @@ def demo(
     device: Device = "auto",
     threads: Threads = None,
 ) -> None:
-    """Teach, try and understand a classifier in the browser."""
+    """Teach, try and understand a classifier or an inspector in the browser."""
     from fewclip.demo.server import serve
-    from fewclip.demo.visitor import Source
+    from fewclip.demo.work.source import Source
     from fewclip.runtime import Encoder
     from fewclip.runtime.encoder import towers_of
     from fewclip.runtime.opening import is_bundle
 
     password = _read_password(password_file) if password_file else None
     encoder = Encoder(source, device, threads)
-    shared = Source(encoder, source if is_bundle(source) else None, towers_of(encoder).manifest.slim)
+    manifest = towers_of(encoder).manifest
+    bundle = source if is_bundle(source) else None
+    shared = Source(encoder, bundle, manifest.slim, inspects=manifest.kind == "inspector")
     with needs("demo"):
         serve(
             shared, host, port, password, lambda url: terminal.show(f"The demo is at {url} (Ctrl+C stops it)")

@@ -1,5 +1,6 @@
 """Start the demo as a user does, and work its page in Chromium. The latency benchmark uses this too."""
 
+import os
 import re
 import shutil
 import socket
@@ -10,7 +11,8 @@ from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
 
-PATIENCE = 120_000  # ms; a slow machine must not fail a test
+PATIENCE = int(os.environ.get("FEWCLIP_PATIENCE", 120_000))  # ms; a slow machine must not fail a test
+PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True}
 expect.set_options(timeout=PATIENCE)
 
 
@@ -20,9 +22,9 @@ def free_port():
 
 
 @contextmanager
-def demo(source, *arguments, **keywords):
+def demo(source, *arguments, port=None, **keywords):
     """The address of `fewclip demo`, which runs until the block ends."""
-    command = [sys.executable, "-m", "fewclip.cli", "demo", source, "--port", free_port(), *arguments]
+    command = [sys.executable, "-m", "fewclip.cli", "demo", source, "--port", port or free_port(), *arguments]
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True, **keywords) as process:
         try:
             yield re.search(r"http://\S+", process.stdout.readline())[0]
@@ -37,41 +39,81 @@ def chromium():
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
 
 
+# The least contrast of any visible text with the colour behind it, by WCAG's formula, and that text.
+_CONTRAST = """() => {
+    const colour = (css) => [...css.match(/[\\d.]+/g).map(Number), 1].slice(0, 4);
+    const over = ([r, g, b, a], under) => [r, g, b].map((c, i) => a * c + (1 - a) * under[i]);
+    const paint = (node, property, under) => over(colour(getComputedStyle(node)[property]), under);
+    const white = [255, 255, 255];
+    const behind = (node) => (node ? paint(node, "backgroundColor", behind(node.parentElement)) : white);
+    const linear = (c) => (c <= 10 ? c / 3294.6 : ((c / 255 + 0.055) / 1.055) ** 2.4);
+    const light = ([r, g, b]) => 0.2126 * linear(r) + 0.7152 * linear(g) + 0.0722 * linear(b) + 0.05;
+    return [...document.querySelectorAll("#page *:not(:disabled)")]
+        .filter((node) => node.checkVisibility() && [...node.childNodes].some((child) => child.data?.trim()))
+        .map((node) => {
+            const ratio = light(paint(node, "color", behind(node))) / light(behind(node));
+            return [Math.max(ratio, 1 / ratio), node.textContent];
+        })
+        .sort(([a], [b]) => a - b)[0];
+}"""
+
+
 class Visit:
-    def __init__(self, browser, address, **context):
-        self.page = browser.new_context(**context).new_page()
-        self.page.set_default_timeout(PATIENCE)
-        self.requests, self.faults = [], []
-        self.page.context.on("request", lambda request: self.requests.append(request.url))
-        self.page.on("pageerror", lambda error: self.faults.append(error))
-        self.page.on("dialog", self._answer)
-        self.page.goto(address)
-        self.verdict = self.page.locator("#answer .verdict b")
+    def __init__(self, page, address=None):
+        self.page, self.find = page, page.locator
+        page.set_default_timeout(PATIENCE)
+        self.requests, self.faults, self.warnings = [], [], 0
+        page.on("request", lambda request: self.requests.append(request.url))
+        page.on("pageerror", lambda error: self.faults.append(error))
+        page.on("dialog", self._answer)
+        if address:
+            page.goto(address)
+        self.verdict = page.locator("#answer .verdict b")
 
     def _answer(self, dialog):
-        if dialog.type != "confirm":
+        if dialog.type == "beforeunload":
+            self.warnings += 1
+        else:
             self.faults.append(dialog.message)
         dialog.accept()
 
     def ready(self):
-        expect(self.page.locator("#answer .empty")).to_be_visible()
-        assert not self.page.locator(".toast-body").all_inner_texts()
+        expect(self.find("#steps")).to_be_visible()
         return self
+
+    def sign_in(self, password):
+        self.page.get_by_label("password").fill(password)
+        self.press("Login")
+        return self.ready()
+
+    def reload(self):
+        self.page.reload()
+        return self.ready()
 
     def press(self, name, within=None):
         (within or self.page).get_by_role("button", name=name, exact=True).click()
 
     def tab(self, name):
         self.page.get_by_role("tab", name=name).click()
+        expect(self.page.get_by_role("tab", name=name)).to_have_attribute("aria-selected", "true")
+        expect(self.find("#panel > *").first).to_be_visible()
+
+    def unfold(self, fold):
+        self.find(f"#{fold} > button").click()
+        expect(self.find(f"#{fold} > button")).to_have_attribute("aria-expanded", "true")
 
     def card(self, label):
         quoted = label.replace('"', '\\"')
-        return self.page.locator(f'.class[data-label="{quoted}"]')
+        return self.find(f'.class[data-label="{quoted}"]')
 
     def name(self, *labels):
-        self.page.get_by_placeholder("Class names").fill(", ".join(labels))
-        self.press("Add classes")
+        self.find("#naming input").fill(", ".join(labels))
+        self.find("#naming button").click()
         expect(self.card(labels[-1].strip())).to_be_visible()
+
+    def rename(self, old, new):
+        self.card(old).get_by_label("Class name").fill(new)
+        self.page.keyboard.press("Enter")
 
     def choose(self, button, files, within=None):
         with self.page.expect_file_chooser() as chooser:
@@ -81,23 +123,43 @@ class Visit:
     def teach(self, label, files):
         self.choose("Add photos", files, self.card(label))
 
+    def teach_folder(self, folder):
+        self.choose("Add a folder of class folders", folder)
+        expect(self.find("#last")).to_contain_text("Added photos")
+        expect(self.find("#upload")).to_be_hidden()
+
+    def has(self, **photos):
+        """Exactly these classes, with this many photos each."""
+        for label, count in photos.items():
+            self.has_photos(label, count)
+        expect(self.find(".class")).to_have_count(len(photos))
+
     def has_photos(self, label, count):
-        expect(self.card(label).locator("figure")).to_have_count(count)
+        expect(self.card(label).locator(".count")).to_have_text(
+            re.compile(rf"^\s*{count} photo" if count else r"^\s*(Works from|Needs a photo)")
+        )
 
     def try_photo(self, path):
         self.choose("Choose a photo", path)
-        expect(self.page.locator("#stage img")).to_have_attribute("alt", path.name)
+        expect(self.find("#still")).to_have_attribute("alt", path.name)
 
     def scores(self, within="#answer"):
         """Each label shown, with its percentage as text."""
-        rows = self.page.locator(f"{within} .ranking > div")
+        rows = self.find(f"{within} .ranking > div")
         expect(rows.first).to_be_visible()
         return dict(
             rows.evaluate_all("rows => rows.map(r => [r.children[0].textContent, r.children[1].textContent])")
         )
 
+    def never_say_unknown(self):
+        self.page.get_by_role("checkbox").uncheck()
+        expect(self.find("#last")).to_contain_text("off")
+
     def is_told(self, text):
-        expect(self.page.locator(".toast-body", has_text=text).first).to_be_visible()
+        expect(self.find("#notes p", has_text=text).first).to_be_visible()
+
+    def least_contrast(self):
+        return self.page.evaluate(_CONTRAST)
 
     def download(self, kind, folder):
         self.tab("Take away")
@@ -105,3 +167,17 @@ class Visit:
             self.press(f"Download {kind} bundle")
         download.value.save_as(path := Path(folder, download.value.suggested_filename))
         return path
+
+    @contextmanager
+    def holding_requests(self):
+        """The next request waits until the block ends, as on a slow network. Yields a way to await it."""
+        held = []
+
+        def wait():
+            while not held:
+                self.page.wait_for_timeout(50)
+            return held
+
+        self.page.route("**/component_server/", lambda route: held.append(route))
+        yield wait
+        self.page.unroute("**/component_server/")  # which lets the held ones go on

@@ -10,11 +10,13 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
-from fewclip.demo.limits import MAX_UPLOAD_MB, MAX_WAITING
+from fewclip.demo.limits import MAX_UPLOAD_MB
 from fewclip.demo.server import check_host
 from fewclip.runtime import Classifier, FewclipWarning
 from tests.conftest import fewclip
-from tests.demo.driving import demo
+from tests.demo.driving import demo, free_port
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_environment_cannot_open_the_demo_up_and_no_file_stays(tiny, tmp_path):
@@ -45,20 +47,20 @@ def test_the_environment_cannot_open_the_demo_up_and_no_file_stays(tiny, tmp_pat
     assert not list(scratch.iterdir())
 
 
-def test_sharing_is_off_and_the_queue_is_bounded(tiny):
+def test_sharing_is_off(tiny):
     """Nothing is launched, so that a fault here cannot open a tunnel."""
     script = f"""
 import os, gradio
 from fewclip.cli import main
 def launch(app, share, **_):
-    print(share, os.environ.get("GRADIO_SHARE"), app._queue.max_size)
+    print(share, os.environ.get("GRADIO_SHARE"))
     raise SystemExit
 gradio.Blocks.launch = launch
 main(["demo", {str(tiny)!r}])
 """
     variables = os.environ | {"GRADIO_SHARE": "True", "GRADIO_ANALYTICS_ENABLED": "False"}
     done = subprocess.run([sys.executable, "-c", script], env=variables, capture_output=True, text=True)
-    assert done.stdout.split() == ["False", "None", str(MAX_WAITING)], done.stderr
+    assert done.stdout.split() == ["False", "None"], done.stderr
 
 
 def test_only_a_host_that_others_reach_without_a_password_warns():
@@ -70,26 +72,48 @@ def test_only_a_host_that_others_reach_without_a_password_warns():
         assert check_host("127.0.0.1", None)
 
 
-def test_a_password_guards_a_bundle_that_changes_only_on_save(visit, tiny, shots, other_photos, tmp_path):
-    Classifier(tiny).fit(shots).save(bundle := tmp_path / "bundle")
+def test_signing_in_saving_and_a_restart(visit, tiny, shots, other_photos, tmp_path):
+    """On a slim bundle of format 1, through another address than 127.0.0.1."""
+    Classifier(tiny).fit(shots).save(bundle := tmp_path / "bundle", slim=True)
     (tmp_path / "password").write_text("sésame\n", "utf-8")
-    with demo(bundle, "--password-file", tmp_path / "password") as address:
+    port, red = free_port(), sorted((other_photos / "red").iterdir())
+    with demo(bundle, "--host", "127.0.0.2", "--password-file", tmp_path / "password", port=port) as address:
         assert httpx.post(f"{address}gradio_api/component_server", trust_env=False).status_code == 401
-        assert httpx.post(
-            f"{address}login", data={"username": "a", "password": "b"}, trust_env=False
-        ).is_error
-        user = visit(address)
-        user.page.get_by_label("username").fill("anyone")
-        user.page.get_by_label("password").fill("sésame")
-        user.press("Login")
-        user.ready().teach("red", other_photos / "red" / "0.png")
-        user.has_photos("red", 7)
-        assert len(Classifier.load(bundle).examples) == 18
-        user.tab("Take away")
-        user.press("Save")
-        user.is_told("Saved to")
-        assert len(Classifier.load(bundle).examples) == 19
+        assert httpx.post(f"{address}login", data={"password": "b"}, trust_env=False).is_error
+        user = visit(address).sign_in("sésame")  # with no user name
         expect(user.page.get_by_role("checkbox")).not_to_be_checked()
+        user.teach("red", red[0])
+        user.has_photos("red", 7)
+        user.name("bare")
+        assert len(Classifier.load(bundle).examples) == 18
+        user.press("Save")
+        user.is_told("but without “bare”")
+        expect(user.find("#unsaved")).to_have_text("Unsaved changes")
+        assert len(Classifier.load(bundle).examples) == 19
+
+        for photo, blue, way_out in ((red[1], 7, "Keep both and save"), (red[2], 8, None)):
+            with Classifier.edit(bundle) as other:
+                other.add(other_photos / "blue" / photo.name, "blue")
+            user.teach("red", photo)
+            user.press("Save")
+            expect(user.find("#conflict")).to_be_visible()
+            user.press(way_out) if way_out else user.reload().press("Save")
+            expect(user.find("#conflict")).to_have_count(0)
+            user.has(blue=blue, green=6, red=blue + 1, bare=0)
+        user.is_told("Saved to")
+        assert len(Classifier.load(bundle).examples) == 23
+
+        user.page.context.clear_cookies()
+        expect(user.find("#trouble")).to_contain_text("sign-in has expired")
+        user.press("Reload")
+        user.sign_in("sésame").has_photos("bare", 0)
+        user.page.get_by_role("button", name="Find defects").click()
+        expect(user.find("#panel .problem")).to_contain_text("export")
+    expect(user.find("#trouble")).to_contain_text("does not answer")
+    with demo(bundle, "--host", "127.0.0.2", port=port):
+        expect(user.find("#trouble")).to_contain_text("was restarted")
+        user.press("Reload")
+        user.ready().has(blue=8, green=6, red=9)
 
 
 @pytest.mark.parametrize("fault", ["no file", "empty file", "port taken"])

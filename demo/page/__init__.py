@@ -1,0 +1,1 @@
+"""What the browser gets: the templates, what fills them, the style and the script."""
