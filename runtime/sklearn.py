@@ -94,8 +94,8 @@ class FewclipClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return shares / shares.sum(axis=1, keepdims=True)  # type: ignore[no-any-return]
 
     def predict(self, X: Any) -> Array:
-        best = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[best]
+        best: Array = self.predict_proba(X).argmax(axis=1)
+        return np.asarray(self.classes_)[best]
 
 
 def _opened(encoder: Encoder | PathLike) -> Encoder:

@@ -79,7 +79,7 @@ def _spellings(folder: Path, name: str) -> Iterator[Path]:
     """The path as written, and as another system would have written it."""
     yield folder / name
     name = path_of(name).replace("\\", "/")
-    yield from (folder / unicodedata.normalize(form, name) for form in ("NFC", "NFD"))  # type: ignore[arg-type]
+    yield from (folder / unicodedata.normalize(form, name) for form in ("NFC", "NFD"))
 
 
 def split_of(name: str) -> str | None:

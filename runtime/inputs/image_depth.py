@@ -60,8 +60,8 @@ def scale(samples: Array, levels: Levels) -> Array:
     """Samples of any shape as uint8. NaN is black, and values past either end are clipped."""
     low, high = levels
     if samples.dtype.kind == "u" and samples.dtype.itemsize <= 2:  # a table needs no float copy of the frame
-        return scale(np.arange(256**samples.dtype.itemsize), levels)[samples]  # type: ignore[no-any-return]
-    scaled = samples.astype(np.float64).clip(low, high)
+        return scale(np.arange(256**samples.dtype.itemsize), levels)[samples]
+    scaled: Array = samples.astype(np.float64).clip(low, high)
     scaled -= low
     scaled *= 255 / (high - low)
     scaled += 0.5

@@ -28,7 +28,7 @@ def orientation(image: Image.Image) -> int:
         value = image.getexif().get(ExifTags.Base.Orientation)
     except Exception:  # Viewers show a photo with broken EXIF as it is stored.
         return 1
-    return int(value) if value in range(1, 9) else 1
+    return int(value) if value and value in range(1, 9) else 1
 
 
 def upright(samples: Array, turn: int) -> Array:

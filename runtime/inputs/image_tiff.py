@@ -37,7 +37,7 @@ _PAGES = 16  # how far to look for the picture behind a preview
 
 def decode_tiff(file: IO[bytes], name: str) -> Decoded:
     """The first full-size page."""
-    with tifffile.TiffFile(file, name="image") as tiff:  # type: ignore[arg-type]
+    with tifffile.TiffFile(file, name="image") as tiff:
         page = _main_page(tiff, name)
         check_size((page.imagewidth, page.imagelength), name)
         if max(page.nbytes, np.prod(page.chunks, dtype=float)) > 2 * MAX_FILE_BYTES:

@@ -59,7 +59,7 @@ class Frame:
 
     @property
     def _width(self) -> int:
-        return round(self.decoded.width * self.pixel_aspect)
+        return round(int(self.decoded.width) * self.pixel_aspect)
 
     def _upright(self, pixels: Array) -> Array:
         # `frame.side_data` makes a reference cycle, in which hundreds of frames wait for the collector.
