@@ -1,26 +1,29 @@
 """`fewclip info`."""
 
-from collections import Counter
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
 from fewclip.cli import options, terminal
 from fewclip.cli.options import Json
 
-if TYPE_CHECKING:
-    pass
-
 
 def _fact(value: object) -> str:
     """As it would be typed on the command line."""
     if isinstance(value, dict):
-        return " ".join(f"{key}={item}" for key, item in value.items()) or "none"
+        return (
+            " ".join(
+                f"{key}={_fact(item) if isinstance(item, tuple) else item}" for key, item in value.items()
+            )
+            or "none"
+        )
     if isinstance(value, tuple):
-        return ",".join(f"{item:g}" for item in value)
+        return ",".join(f"{item:.10g}" for item in value)
     if isinstance(value, bool):
         return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:g}"
     return "none" if value is None else str(value)
 
 
@@ -30,25 +33,16 @@ def info(
     examples: Annotated[bool, Option("--examples", help="List each example with its id.")] = False,
 ) -> None:
     """Describe an encoder or a bundle."""
-    from fewclip.runtime import Classifier, Encoder
-    from fewclip.runtime.classifier import keeper_of
+    from fewclip.runtime import Encoder, load
+    from fewclip.runtime.jobs.describing import describe
     from fewclip.runtime.opening import is_bundle
 
-    taught = is_bundle(bundle)
-    classifier = Classifier.load(bundle, device="cpu") if taught else Classifier(Encoder(bundle, "cpu"))
-    fitted = keeper_of(classifier).fitted
-    manifest, counts = fitted.towers.manifest, Counter(e.label for e in classifier.examples)
-    facts = {
-        key: getattr(manifest, key)
-        for key in ("source", "revision", "space", "precision", "fast", "slim", "dim")
-    }
-    if taught:
-        facts |= asdict(fitted.state.settings) | {"unlabelled": len(fitted.state.unlabelled)}
-    classes = {label: counts[label] for label in classifier.labels}
+    model = load(bundle, device="cpu") if is_bundle(bundle) else None
+    facts, taught = describe(model or Encoder(bundle, "cpu")), model.examples if model else []
     if as_json:
-        listed = {"examples": list(map(asdict, classifier.examples))} if examples else {}
-        terminal.show_json({**facts, "classes": classes, **listed})
+        terminal.show_json(facts | ({"examples": list(map(asdict, taught))} if examples else {}))
         return
+    classes = facts.pop("classes")
     for key, value in facts.items():
         for number, line in enumerate(value if key == "templates" else [_fact(value)]):
             terminal.show(f"{'' if number else key:<11} {line}")
@@ -57,6 +51,4 @@ def info(
         terminal.show_table(("class", "examples"), classes.items())
     if examples:
         terminal.show()
-        terminal.show_table(
-            ("id", "class", "source"), ((e.id, e.label, e.source) for e in classifier.examples)
-        )
+        terminal.show_table(("id", "class", "source"), ((e.id, e.label, e.source) for e in taught))

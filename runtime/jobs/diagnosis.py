@@ -4,9 +4,10 @@ import platform
 import re
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module, metadata
 from pathlib import Path
 
@@ -14,12 +15,16 @@ import numpy as np
 
 from fewclip.base.errors import FewclipError
 from fewclip.base.libraries import install_advice, native_cause, wheels_of
-from fewclip.runtime.classifier import Classifier
+from fewclip.runtime.classifier import Classifier, keeper_of
 from fewclip.runtime.encoder import Encoder, towers_of
 from fewclip.runtime.engines import sessions
+from fewclip.runtime.inspector import Inspector
+from fewclip.runtime.opening import load
 from fewclip.runtime.storage import archive
 from fewclip.runtime.towers import preprocess
+from fewclip.runtime.towers.checked_graph import CheckedGraph, PatchTower
 from fewclip.runtime.towers.manifest import read_manifest, verify
+from fewclip.runtime.towers.towers import Towers
 
 _CPU_INFO = Path("/proc/cpuinfo")
 # As Linux names them. The int8 dot products are what make the default encoder quick.
@@ -119,21 +124,57 @@ def _checksums(folder: Path) -> list[Finding]:
     return faults or [Finding("checksums", f"the manifest and its {len(files)} files are whole")]
 
 
-def _speed_and_reference(encoder: Encoder) -> Iterator[Finding]:
-    manifest, tower = towers_of(encoder).manifest, towers_of(encoder).image
-    pixels = preprocess.reference_pixels(manifest.image)[None]
-    cosine = tower.run(pixels)[0] @ manifest.reference  # the tower refuses a wrong one itself
-    yield Finding("reference", f"cosine {cosine:.4f} to the exported vector, on {encoder.device}")
+def _reference(graph: CheckedGraph) -> Finding:
+    """A start skips a check that this machine has passed before. The doctor never does."""
+    graph.check()
+    pixels = preprocess.reference_pixels(graph.manifest.image)[None]
+    cosine = graph.outputs(["vectors"], pixels)[0][0] @ graph.manifest.reference_of(graph.name)
+    subject = "patches" if isinstance(graph, PatchTower) else "reference"
+    return Finding(subject, f"cosine {cosine:.4f} to the exported vector, on {graph.device}")
+
+
+def _latency(answer: Callable[[], object], towers: Towers) -> Finding:
     seconds: list[float] = []
     while len(seconds) < _TIMED_RUNS and sum(seconds) < _TIMED_SECONDS:
         start = time.perf_counter()
-        tower.run(pixels)
+        answer()
         seconds.append(time.perf_counter() - start)
-    yield Finding(
+    return Finding(
         "latency",
         f"{1000 * statistics.median(seconds):.1f} ms an image "
-        f"({manifest.precision}, threads {tower.threads}, median of {len(seconds)})",
+        f"({towers.manifest.precision}, threads {towers.threads}, median of {len(seconds)})",
     )
+
+
+def _inspector(inspector: Inspector) -> Iterator[Finding]:
+    """A photo's time depends on its shape and on the good photos, so a whole square one is inspected."""
+    if inspector.threshold is None:
+        yield Finding("bundle", "it has no good photo", "give it some with `fewclip add`", True)
+        return
+    photo = np.full((inspector.size, inspector.size, 3), 128, np.uint8)
+    yield _latency(partial(inspector.predict, photo), towers_of(inspector.encoder))
+    yield Finding("bundle", f"it inspects (size {inspector.size}, examples {len(inspector.examples)})")
+
+
+def _opened(folder: Path, encoder: Encoder) -> Iterator[Finding]:
+    """Each graph that may run, and then the time of the one that does."""
+    towers = towers_of(encoder)
+    model = load(folder, encoder) if towers.manifest.state else None
+    if isinstance(model, Classifier):
+        towers = keeper_of(model).fitted.towers  # it may be cut short
+    if towers.graph in towers.manifest.graphs:
+        yield _reference(towers.image)
+    if towers.has_patches:
+        yield _reference(towers.patches)
+    if isinstance(model, Inspector):
+        yield from _inspector(model)
+        return
+    pixels = preprocess.reference_pixels(towers.manifest.image)[None]
+    yield _latency(partial(towers.image.run, pixels), towers)
+    if model:
+        model.predict_embeddings(towers.image.run(pixels))
+        counts = f"classes {len(model.labels)}, examples {len(model.examples)}"
+        yield Finding("bundle", f"it predicts (adapter {model.adapter}, {counts})")
 
 
 def _bundle(path: Path, device: str, threads: int | None) -> Iterator[Finding]:
@@ -141,15 +182,8 @@ def _bundle(path: Path, device: str, threads: int | None) -> Iterator[Finding]:
         folder = archive.folder_of(path)
         checked = _checksums(folder)
         yield from checked
-        if checked[0].fault:
-            return
-        encoder = Encoder(folder, device, threads)
-        yield from _speed_and_reference(encoder)
-        if towers_of(encoder).manifest.state:
-            classifier = Classifier.load(folder, encoder)
-            classifier.predict_embeddings(towers_of(encoder).manifest.reference)
-            counts = f"classes {len(classifier.labels)}, examples {len(classifier.examples)}"
-            yield Finding("bundle", f"it predicts (adapter {classifier.adapter}, {counts})")
+        if not checked[0].fault:
+            yield from _opened(folder, Encoder(folder, device, threads))
     except FewclipError as error:
         circular = isinstance(error, sessions.DeviceError)
         yield _failed("bundle", error, "upgrade onnxruntime, or use another device or precision" * circular)

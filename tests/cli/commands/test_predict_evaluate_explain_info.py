@@ -11,8 +11,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fewclip.runtime import Classifier
+from fewclip.runtime import Classifier, Inspector
 from fewclip.runtime.towers import image_tower
+from tests import good_parts
 from tests.cli.running import data, ok, run
 from tests.conftest import picture
 from tests.folders import contents
@@ -142,6 +143,30 @@ def test_info_describes_an_encoder_and_a_bundle():
     rows = [line.split() for line in ok("info", "bundle", "--examples").out.splitlines()]
     assert all(row in rows for row in (["adapter", "auto"], ["slim", "no"], ["green", "6"]))
     assert rows[-18:] == [[e.id, e.label, e.source] for e in Classifier.load("bundle").examples]
+
+
+def test_info_gives_the_depth_and_the_range_in_use(tiny2, shots):
+    deep = [np.linspace(51000, 52000, 64, dtype=np.uint16).reshape(8, 8) + i for i in (0, 1, 2, 181)]
+    Classifier(tiny2, depth=2).fit(deep, list("aabb")).save("thermal")
+    Classifier(tiny2).fit(shots).save("whole")
+    facts = [data("info", name) for name in ("thermal", "whole", tiny2)]
+    assert [(f["kind"], f["depth"], f.get("range")) for f in facts] == [
+        ("classifier", 2, [51000, 52181]),
+        ("classifier", 3, None),
+        ("encoder", 3, None),
+    ]
+    assert ["range", "51000,52181"] in map(str.split, ok("info", "thermal").out.splitlines())
+
+
+def test_info_describes_an_inspector(tiny2):
+    inspector = Inspector(tiny2, 0.1, {"cap": (0, 0, 0.5, 1)}, range=(0, 4095)).fit(
+        map(good_parts.part, range(12))
+    )
+    inspector.save("part")
+    facts = data("info", "part", "--examples")
+    assert (facts["kind"], facts["classes"], facts["range"]) == ("inspector", {"good": 12}, [0, 4095])
+    assert (facts["threshold"], len(facts["examples"])) == (inspector.threshold, 12)
+    assert ["regions", "cap=0,0,0.5,1"] in map(str.split, ok("info", "part").out.splitlines())
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")

@@ -8,9 +8,11 @@ import pytest
 
 from fewclip.adapters.faiss_library import load_faiss
 from fewclip.base import libraries
-from fewclip.runtime import Classifier, FewclipError
+from fewclip.runtime import Classifier, FewclipError, Inspector
+from fewclip.runtime.engines import passed_checks
 from fewclip.runtime.jobs import diagnosis
-from fewclip.runtime.towers.manifest import read_manifest
+from fewclip.runtime.towers.manifest import Manifest, read_manifest
+from tests.good_parts import write_inspector
 
 
 def findings(bundle=None, device="auto"):
@@ -36,6 +38,27 @@ def test_a_sound_bundle(bundle):
     assert float(found["reference"].detail.split()[1]) > 0.99
     assert "ms an image (int8" in found["latency"].detail
     assert "classes 3, examples 18" in found["bundle"].detail
+
+
+@pytest.mark.parametrize("slim", [False, True])
+def test_an_inspector_and_a_cut_tower(slim, tiny2, shots, tmp_path):
+    Inspector.load(write_inspector(tiny2, tmp_path / "taught")).save(tmp_path / "part", slim=slim)
+    Classifier(tiny2, depth=2).fit(shots).save(tmp_path / "cut", slim=slim)
+    part, cut = findings(tmp_path / "part"), findings(tmp_path / "cut")
+    assert not any(finding.fault for finding in (*part.values(), *cut.values()))
+    assert "examples 12" in part["bundle"].detail and float(part["patches"].detail.split()[1]) > 0.99
+    assert "classes 3" in cut["bundle"].detail and float(cut["reference"].detail.split()[1]) > 0.99
+
+
+@pytest.mark.parametrize("graph", ["image.onnx", "patches.onnx"])
+def test_a_check_that_once_passed_is_made_again(graph, tiny2, monkeypatch):
+    right = Manifest.reference_of
+    monkeypatch.setattr(passed_checks, "has_passed", lambda _: True)
+    monkeypatch.setattr(
+        Manifest, "reference_of", lambda self, name: [-x if name == graph else x for x in right(self, name)]
+    )
+    (fault,) = faults(tiny2)
+    assert "reference vector wrong (cosine -" in fault.detail
 
 
 def test_an_encoder_and_a_zip_file(tiny, bundle):
@@ -126,7 +149,7 @@ def test_a_provider_that_is_listed_and_does_not_load(monkeypatch):
     monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: None)
     (fault,) = faults()
     assert (fault.subject, "NVIDIA driver" in fault.remedy) == ("cuda device", True)
-    assert "install the TensorRT" in findings()["tensorrt device"].remedy
+    assert 'install the "tensorrt" extra' in findings()["tensorrt device"].remedy
     assert [fault.subject for fault in faults(device="tensorrt")] == ["cuda device", "tensorrt device"]
 
 
