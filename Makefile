@@ -2,8 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 ENCODER := build/siglip-int8
-PACKAGES := base adapters runtime export demo cli
-BENCHMARKS ?= accuracy trust papers fidelity speed operators footprint heads demo_latency watch_memory
+PACKAGES := base adapters runtime export serve demo cli
+BENCHMARKS ?= accuracy trust papers fidelity speed operators footprint heads demo_latency watch_memory serving
 APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get -qq
 
 .PHONY: example demo test test-quick lint test-platforms test-arm benchmarks system-packages
@@ -24,6 +24,8 @@ test-quick: $(VENV)/.dev
 system-packages:
 	@command -v chromium >/dev/null && command -v firefox-esr >/dev/null && command -v qemu-x86_64 >/dev/null && command -v npm >/dev/null || \
 		{ $(APT) update && $(APT) install -y chromium firefox-esr qemu-user $$(command -v npm >/dev/null || echo npm); }
+	@for program in mosquitto mosquitto_sub wrk curl openssl; do PATH="$$PATH:/usr/sbin" command -v $$program >/dev/null || \
+		{ $(APT) update && $(APT) install -y mosquitto mosquitto-clients wrk curl openssl; } || exit; done
 
 # mypy does not follow setuptools' package-dir, so it sees the checkout through a link named fewclip.
 lint: $(VENV)/.dev
@@ -54,5 +56,5 @@ $(VENV)/.user: pyproject.toml
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.user
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[cpu,export,demo,video,codecs,dev]"
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[cpu,export,demo,video,codecs,serve,dev]"
 	@touch $@

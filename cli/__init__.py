@@ -23,6 +23,7 @@ from fewclip.cli.commands import (
     info,
     merge_update,
     predict,
+    serve,
     sort,
     suggest,
     watch,
@@ -55,6 +56,7 @@ for command in (
     demo.demo,
     doctor.doctor,
     watch.watch,
+    serve.serve,
     freeze.freeze,
 ):
     app.command()(command)

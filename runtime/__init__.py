@@ -3,10 +3,12 @@
 from fewclip.base.errors import Cancelled, FewclipError, FewclipWarning
 from fewclip.runtime.classifier import Classifier
 from fewclip.runtime.encoder import Encoder
+from fewclip.runtime.engines.sessions import DeviceError
 from fewclip.runtime.inputs.folders import labelled_images
 from fewclip.runtime.inputs.images import open_image
 from fewclip.runtime.inspection.results import Inspection, InspectionReport
 from fewclip.runtime.inspector import Inspector
+from fewclip.runtime.jobs.following import LiveBundle
 from fewclip.runtime.jobs.sorting import sort_photos
 from fewclip.runtime.opening import edit, load
 from fewclip.runtime.results import Example, Explanation, Prediction, Report, SortedPhoto
@@ -14,6 +16,7 @@ from fewclip.runtime.results import Example, Explanation, Prediction, Report, So
 __all__ = [
     "Cancelled",
     "Classifier",
+    "DeviceError",
     "Encoder",
     "Example",
     "Explanation",
@@ -22,6 +25,7 @@ __all__ = [
     "Inspection",
     "InspectionReport",
     "Inspector",
+    "LiveBundle",
     "Prediction",
     "Report",
     "SortedPhoto",

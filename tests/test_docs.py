@@ -17,6 +17,7 @@ from tests.videos import write_video
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RECIPES = ROOT / "docs" / "recipes.md"  # tests/serve/test_recipes.py runs it, with a broker and a camera
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 COMMANDS = typer.main.get_command(app).commands
 
@@ -30,7 +31,8 @@ def run_line(line):
     if program == "make":
         assert re.search(f"^{arguments[0]}:", (ROOT / "Makefile").read_text(), re.MULTILINE)
     elif program.endswith("fewclip"):
-        if arguments[0] == "demo" or (arguments[0] == "watch" and not Path(arguments[2]).is_file()):
+        endless = arguments[0] == "watch" and not Path(arguments[2]).is_file()
+        if endless or arguments[0] in ("demo", "serve") or "--mqtt" in arguments:
             COMMANDS[arguments[0]].make_context(
                 arguments[0], arguments[1:]
             )  # it would never end: only parse it
@@ -39,7 +41,7 @@ def run_line(line):
 
 
 @pytest.mark.filterwarnings("ignore::fewclip.runtime.FewclipWarning")
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p) and p != RECIPES], ids=lambda page: page.name)
 def test_the_code_runs(page, shots, other_photos, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     checkpoint, opener = write_tiny_siglip(tmp_path / "checkpoint"), pipeline.open_checkpoint

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-FOLDERS = {"base", "adapters", "runtime", "export", "demo", "cli"}
+FOLDERS = {"base", "adapters", "runtime", "export", "serve", "demo", "cli"}
 HEAVY = {
     "faiss",
     "onnxruntime",
@@ -19,6 +19,8 @@ HEAVY = {
     "open_clip",
     "onnx",
     "gradio",
+    "fastapi",
+    "paho",
     "transformers",
 }
 RUNTIME = {"base", "adapters", "faiss", "onnxruntime", "PIL", "tokenizers", "av"}
@@ -27,6 +29,7 @@ ALLOWED = {
     "adapters": {"base", "faiss"},
     "runtime": RUNTIME,
     "export": {"runtime", *RUNTIME, "torch", "open_clip", "onnx"},
+    "serve": {"runtime", "fastapi", "paho"},
     "demo": {"runtime", "gradio"},
     "cli": FOLDERS,
 }
@@ -36,7 +39,7 @@ LAYERS = {
     "runtime": "results progress inputs engines towers storage learning inspection analysis encoder keeper "
     "classifier inspector opening sklearn jobs __init__",
     "export": "probes background readers graphs int8 parity vit_tower traced_tower frozen pipeline __init__",
-    "cli": "terminal options reports inspection commands __init__ main __main__",
+    "cli": "terminal options services reports inspection commands __init__ main __main__",
 }
 SOURCES = sorted(path for folder in FOLDERS for path in (ROOT / folder).rglob("*.py"))
 NAMED_TUPLE = {"_replace", "_asdict"}  # public, though they start with an underscore
@@ -102,10 +105,11 @@ def test_every_package_is_installed():
     assert [name for name in packages if f'    "{name}",' not in listed] == []
 
 
-def test_the_demo_takes_only_the_runtimes_public_names():
+@pytest.mark.parametrize("folder", ["serve", "demo"])
+def test_the_servers_take_only_the_runtimes_public_names(folder):
     from fewclip import runtime
 
-    used = {name.split(".")[2] for name in imports("demo") if name.startswith("fewclip.runtime")}
+    used = {name.split(".")[2] for name in imports(folder) if name.startswith("fewclip.runtime")}
     assert used and used <= set(runtime.__all__)
 
 
@@ -115,6 +119,8 @@ def test_the_demo_takes_only_the_runtimes_public_names():
         ("cli", HEAVY | {"numpy"}),
         ("runtime", HEAVY - {"PIL"}),
         ("export.frozen.freezing", {"torch", "faiss"}),
+        ("serve.mqtt", {"fastapi", "av"}),
+        ("runtime.jobs.watching", {"av"}),
         ("export.pipeline", {"faiss"}),
     ],
 )

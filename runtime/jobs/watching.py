@@ -1,142 +1,128 @@
-"""The loop of `fewclip watch`: classify frames with a bundle that may change, and keep the unknown ones."""
+"""The loop of `fewclip watch`: answer the frames of a video or a camera's folder, a record each."""
 
-import io
-import tempfile
+import os
+import re
 import threading
-import time
-from collections import deque
-from collections.abc import Iterator
-from datetime import datetime, timezone
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from PIL import Image
-
-from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError
-from fewclip.runtime.classifier import Classifier
-from fewclip.runtime.encoder import towers_of
-from fewclip.runtime.inputs import video
-from fewclip.runtime.inputs.video import Say
-from fewclip.runtime.results import Prediction
-from fewclip.runtime.storage import folder_store
-from fewclip.runtime.towers.manifest import MANIFEST, read_manifest
+from fewclip.runtime.inputs.arrivals import Arrival, CameraFolder
+from fewclip.runtime.inputs.images import ImageLike, source_name
+from fewclip.runtime.inspector import Inspector
+from fewclip.runtime.jobs.following import LiveBundle
+from fewclip.runtime.jobs.saved_frames import AsFile, SavedFrames
+from fewclip.runtime.jobs.smoothing import LabelChanges, VerdictChanges
 
-RELOAD_RETRY = 2.0  # seconds; a copy may bring the manifest long before the files that it names
+if TYPE_CHECKING:
+    from fewclip.runtime.inputs.video import Source
+
+Record = dict[str, Any]
+Say = Callable[[str], None]
+OnAvailable = Callable[[bool], None]
+_Answers = Iterator[tuple[Record, AsFile | None]]
 
 
-class FollowedBundle:
-    """Answers with the last version of a bundle that worked."""
+@dataclass(frozen=True)
+class Settings:
+    """What `watch` prints and keeps."""
 
-    def __init__(self, path: Path, device: str, threads: int | None, say: Say) -> None:
-        self._path, self._device, self._threads, self._say = path, device, threads, say
-        self._loaded = self._refused = self._version()
-        self._retry_at = 0.0
-        self.classifier = Classifier.load(path, device=device, threads=threads)
+    window: int | None = None  # with one, only changes are printed
+    saved_folder: Path | None = None  # for unknown frames, or an inspector's failed ones
+    saved_cap: int = 100
+    new_only: bool = False  # whether to pass over the photos that a folder holds at the start
 
-    def _version(self) -> bytes | None:
-        try:
-            return (self._path / MANIFEST).read_bytes()
-        except OSError:
-            return None
 
-    def predict(self, pixels: Array) -> Prediction:
-        version = self._version()
-        if version != self._loaded and (version != self._refused or time.monotonic() >= self._retry_at):
-            try:
-                encoder = self.classifier.encoder
-                same = read_manifest(self._path).model == towers_of(encoder).manifest.model
-                changed = Classifier.load(
-                    self._path, encoder if same else None, device=self._device, threads=self._threads
+def _find_source(text: str, bundle: LiveBundle, settings: Settings) -> "CameraFolder | Source":
+    """A short number is a camera's index and - is stdin, even beside a folder of that name."""
+    if not re.fullmatch("|-|[0-9]{1,4}", text) and os.path.isdir(text):  # noqa: PTH112 (it never raises)
+        ours = [path for path in (bundle.path, settings.saved_folder) if path]
+        if Path(text).resolve() in [path.resolve() for path in ours]:
+            raise FewclipError(f"fewclip itself writes images to {text}", "give the camera another folder")
+        return CameraFolder(Path(text), ours, settings.new_only)
+    if settings.new_only:
+        raise FewclipError("the source is not a folder, which --new-only needs", "check its path")
+    from fewclip.runtime.inputs import video  # a folder needs no FFmpeg
+
+    return video.find_source(text)
+
+
+def _read_file(path: Path) -> tuple[str, bytes]:
+    return path.suffix, path.read_bytes()
+
+
+class Watch:
+    """Whatever can be refused before the first frame is refused by the constructor."""
+
+    def __init__(self, bundle: LiveBundle, source: str, settings: Settings, say: Say) -> None:
+        self._bundle, self._say = bundle, say
+        self._source = _find_source(source, bundle, settings)
+        model, window = bundle.current(), settings.window
+        self.inspects = isinstance(model, Inspector)
+        if not model.labels:
+            raise FewclipError(f"{bundle.path} has no classes", "give it photos with `fewclip add`")
+        self._saved: SavedFrames | None = None
+        if settings.saved_folder:
+            if not model.reject:
+                raise FewclipError(
+                    f"{bundle.path} never says unknown, so no frame would be saved",
+                    "give it a threshold with `fewclip fit BUNDLE -o BUNDLE --reject 0.05`",
                 )
-                prediction = changed.predict(pixels)  # some faults show only at the first answer
-            except FewclipError as error:
-                if version != self._refused:
-                    self._say(f"warning: keeping the earlier bundle: {error}")
-                self._refused, self._retry_at = version, time.monotonic() + RELOAD_RETRY
-            else:
-                self.classifier, self._loaded, self._refused = changed, version, version
-                self._say(f"reloaded {self._path}")
-                return prediction
-        return self.classifier.predict(pixels)
+            prefix = "failed" if self.inspects else "unknown"
+            self._saved = SavedFrames(settings.saved_folder, prefix, settings.saved_cap, say)
+        self._changes: LabelChanges | VerdictChanges | None = None
+        if window:
+            separate = isinstance(self._source, CameraFolder)
+            self._changes = VerdictChanges(window, separate) if self.inspects else LabelChanges(window)
 
+    def _answer(self, image: ImageLike) -> Record | FewclipError:
+        """A bad image gives its error; a bad device raises."""
+        (result,) = self._bundle.current().predict_iter([image])
+        return result if isinstance(result, FewclipError) else result.as_json()
 
-class Smoother:
-    """The smoothed answer is the last one that held more than half of the latest `window` frames."""
+    def _keys(self, answer: Record | FewclipError) -> Record:
+        if not isinstance(answer, FewclipError):
+            return answer
+        return {"verdict": "fail", "error": str(answer)} if self.inspects else {"error": str(answer)}
 
-    def __init__(self, window: int) -> None:
-        self._recent: deque[str | None] = deque(maxlen=window)
-        self._current: str | None = ""  # no label is empty, and None stands for unknown
+    def _from_video(self, source: "Source", stop: threading.Event, hear: OnAvailable) -> _Answers:
+        from fewclip.runtime.inputs import video
 
-    def changes(self, prediction: Prediction) -> bool:
-        answer = None if prediction.unknown else prediction.label
-        self._recent.append(answer)
-        if answer == self._current or 2 * self._recent.count(answer) <= len(self._recent):
-            return False
-        self._current = answer
-        return True
+        available = False
+        for frame in video.frames(source, stop, self._say):
+            if available == frame.lost:
+                hear(available := not frame.lost)
+            place = {"frame": frame.number, "time": frame.time}
+            if frame.error and self.inspects:  # a decoder paints over damage, and may paint over a defect
+                yield place | self._keys(frame.error), None
+            elif frame.decoded is not None:
+                yield place | self._keys(self._answer(frame.image())), frame.as_file
 
+    def _from_folder(self, folder: CameraFolder, stop: threading.Event, hear: OnAvailable) -> _Answers:
+        number, available = 0, True
+        hear(available)
+        for item in folder.arrivals(self._answer, stop):
+            if isinstance(item, Arrival):
+                place = {"frame": number, "time": item.time, "path": source_name(item.path)}
+                as_file = None if isinstance(item.answer, FewclipError) else partial(_read_file, item.path)
+                yield place | self._keys(item.answer), as_file
+                number += 1
+            elif available != (item is None):
+                self._say("the folder is back" if item is None else f"warning: waiting: {item}")
+                hear(available := item is None)
 
-class UnknownFrames:
-    """A folder of whole, lossless frames. The cap counts earlier runs' too, so restarts fill no disk."""
-
-    def __init__(self, folder: Path, cap: int, say: Say) -> None:
-        self._folder, self._cap, self._say = folder, cap, say
-        self._stuck = False
-        with folder_store.writing(folder):
-            folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=folder).close()
-
-    def _write(self, pixels: Array, number: int) -> Path:
-        with folder_store.writing(self._folder):
-            self._folder.mkdir(parents=True, exist_ok=True)  # it may have been moved away, to teach from
-            if sum(1 for _ in self._folder.glob("unknown-*.png")) >= self._cap:
-                raise FewclipError(f"{self._folder} holds its cap of {self._cap}", "move the frames out")
-        content = io.BytesIO()
-        Image.fromarray(pixels).save(content, "PNG", compress_level=1)
-        path = self._folder / f"unknown-{datetime.now(timezone.utc):%Y%m%dT%H%M%S.%fZ}-{number}.png"
-        folder_store.write_file(path, content.getvalue())
-        return path
-
-    def keep(self, pixels: Array, number: int) -> Path | None:
-        try:
-            path = self._write(pixels, number)
-        except FewclipError as error:
-            if not self._stuck:
-                self._say(f"warning: not saving unknown frames: {error}")
-            path = None
-        self._stuck = path is None
-        return path
-
-
-def watch(
-    bundle: Path,
-    source: str,
-    *,
-    stop: threading.Event,
-    say: Say,
-    window: int | None,
-    unknown_folder: Path | None,
-    unknown_cap: int,
-    device: str,
-    threads: int | None,
-) -> Iterator[dict[str, Any]]:
-    """A record for each frame or, with a `window`, for each frame at which the smoothed answer changes."""
-    found = video.find_source(source)
-    followed = FollowedBundle(bundle, device, threads, say)
-    if unknown_folder and not followed.classifier.reject:
-        raise FewclipError(
-            f"{bundle} never says unknown, so no frame would be saved",
-            "give it a threshold with `fewclip fit BUNDLE -o BUNDLE --reject 0.05`",
-        )
-    unknown = unknown_folder and UnknownFrames(unknown_folder, unknown_cap, say)
-    smoother = Smoother(window) if window else None
-    for frame in video.frames(found, stop, say):
-        pixels = frame.pixels()
-        prediction = followed.predict(pixels)
-        if smoother and not smoother.changes(prediction):
-            continue
-        record = {"frame": frame.number, "time": frame.time}
-        record |= {key: getattr(prediction, key) for key in ("label", "confidence", "unknown", "novelty")}
-        saved = unknown and prediction.unknown and unknown.keep(pixels, frame.number)
-        yield {**record, "saved": str(saved)} if saved else record
+    def records(self, stop: threading.Event, on_available: OnAvailable = lambda _: None) -> Iterator[Record]:
+        """A record for each frame, or for each change. `on_available` hears the source come and go."""
+        if isinstance(self._source, CameraFolder):
+            answers = self._from_folder(self._source, stop, on_available)
+        else:
+            answers = self._from_video(self._source, stop, on_available)
+        for record, as_file in answers:
+            if self._changes and not self._changes.is_news(record):
+                continue
+            wanted = record.get("unknown") or record.get("verdict") == "fail"
+            saved = self._saved and as_file and wanted and self._saved.keep(as_file, record["frame"])
+            yield {**record, "saved": str(saved)} if saved else record

@@ -1,21 +1,24 @@
 import errno
 import os
-import shutil
 import threading
-from dataclasses import replace
+from itertools import islice
+from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 from PIL import Image
 
-from fewclip.runtime import Classifier, FewclipError, Prediction
-from fewclip.runtime.encoder import towers_of
+from fewclip.runtime import Classifier, FewclipError, Inspector, LiveBundle
+from fewclip.runtime.inputs import arrivals
 from fewclip.runtime.inputs.images import open_image
-from fewclip.runtime.jobs import watching
-from fewclip.runtime.towers.manifest import read_manifest
+from fewclip.runtime.jobs.smoothing import LabelChanges, VerdictChanges
+from fewclip.runtime.jobs.watching import Settings, Watch
 from tests.conftest import picture
-from tests.videos import write_video
+from tests.good_parts import part, write_inspector
+from tests.videos import Camera, write_video
 
+PATIENCE = 30
 RED = np.asarray(picture("red", [0, 0, 0]))  # one of the shots
 STRANGE = Image.fromarray(np.kron(np.indices((5, 6)).sum(0) % 2 * 255, np.ones((8, 8))).astype("u1")).convert(
     "RGB"
@@ -28,10 +31,21 @@ def bundle(tiny, shots, tmp_path):
     return tmp_path / "bundle"
 
 
-def watch(bundle, images, say=pytest.fail, **changes):
-    path = write_video(bundle.parent / "clip.mkv", images)
-    settings = {"window": None, "unknown_folder": None, "unknown_cap": 100, "stop": threading.Event()}
-    return watching.watch(bundle, str(path), say=say, device="cpu", threads=1, **settings | changes)
+@pytest.fixture
+def inspector(tiny2, tmp_path):
+    return write_inspector(tiny2, tmp_path / "part")
+
+
+def records_of(bundle, source, say=pytest.fail, stop=None, hear=lambda _: None, **settings):
+    watched = Watch(LiveBundle(bundle, threads=1, say=say), str(source), Settings(**settings), say)
+    deadline = threading.Timer(PATIENCE, (stop := stop or threading.Event()).set)  # a failing test ends
+    deadline.daemon = True
+    deadline.start()
+    return watched.records(stop, hear)
+
+
+def watch(bundle, images, say=pytest.fail, **settings):
+    return records_of(bundle, write_video(bundle.parent / "clip.mkv", images), say, **settings)
 
 
 def test_each_frame_gets_the_answer_of_its_picture_with_the_crop(tiny, shots, other_photos, tmp_path):
@@ -58,61 +72,30 @@ def test_each_frame_gets_the_answer_of_its_picture_with_the_crop(tiny, shots, ot
 )
 def test_smoothing(window, answers, changes):
     """Anything but a small letter is unknown, whichever class is best."""
-    smoother = watching.Smoother(window)
-    predictions = [Prediction(answer.lower(), 1, {}, not answer.islower(), 0) for answer in answers]
-    assert {i: answers[i] for i, p in enumerate(predictions) if smoother.changes(p)} == changes
+    smoother = LabelChanges(window)
+    records = [{"label": answer.lower(), "unknown": not answer.islower()} for answer in answers]
+    assert {i: answers[i] for i, record in enumerate(records) if smoother.is_news(record)} == changes
 
 
-def test_a_changed_bundle_answers_the_next_frame_with_the_same_tower(bundle):
-    said = []
-    followed = watching.FollowedBundle(bundle, "cpu", 1, said.append)
-    encoder = followed.classifier.encoder
-    assert followed.predict(RED).label == "red"
-    with Classifier.edit(bundle) as classifier:
-        classifier.rename("red", "crimson")
-    assert [followed.predict(RED).label for _ in range(2)] == ["crimson"] * 2
-    assert followed.classifier.encoder is encoder
-    assert said == [f"reloaded {bundle}"]
-
-
-def test_a_bundle_with_another_model_brings_its_own_tower(bundle):
-    followed = watching.FollowedBundle(bundle, "cpu", 1, lambda _: None)
-    old = read_manifest(bundle)
-    (bundle / old.model).rename(bundle / "model-000000000000")
-    (bundle / "manifest.json").write_bytes(replace(old, model="model-000000000000").to_bytes())
-    assert followed.predict(RED).label == "red"
-    assert towers_of(followed.classifier.encoder).files == bundle / "model-000000000000"
-
-
-@pytest.mark.parametrize("damage", ["cut manifest", "no folder", "no state yet", "no classes"])
-def test_a_damaged_bundle_is_named_once_and_its_repair_is_picked_up(bundle, damage, monkeypatch, tmp_path):
-    monkeypatch.setattr(watching, "RELOAD_RETRY", 0)
-    said = []
-    followed = watching.FollowedBundle(bundle, "cpu", 1, said.append)
-    followed.predict(RED)
-    with Classifier.edit(shutil.copytree(bundle, tmp_path / "next")) as classifier:
-        classifier.rename("red", "crimson")
-
-    if damage == "cut manifest":
-        (bundle / "manifest.json").write_text("{")
-    elif damage == "no folder":
-        shutil.rmtree(bundle)
-    elif damage == "no state yet":
-        shutil.copy(tmp_path / "next" / "manifest.json", bundle)
-    else:
-        Classifier(classifier.encoder).save(bundle, force=True)
-    assert [followed.predict(RED).label for _ in range(3)] == ["red"] * 3
-    assert len(said) == 1
-    assert said[0].startswith("warning: keeping the earlier bundle: ")
-
-    shutil.copytree(tmp_path / "next", bundle, dirs_exist_ok=True)
-    assert followed.predict(RED).label == "crimson"
+@pytest.mark.parametrize(
+    ("separate", "frames", "printed"),
+    [
+        (False, ".....F.....", "p    F  p  "),
+        (False, "..FFF.F..F...", "p F   F  F  p"),
+        (False, "FFEEF...", "F E F  p"),
+        (True, ".FFEE...", "pFFEE  p"),
+    ],
+)
+def test_only_passes_are_smoothed(separate, frames, printed):
+    records = {".": {"verdict": "pass"}, "F": {"verdict": "fail"}, "E": {"verdict": "fail", "error": "cut"}}
+    smoother = VerdictChanges(5, separate)
+    assert "".join(f.replace(".", "p") if smoother.is_news(records[f]) else " " for f in frames) == printed
 
 
 def test_unknown_frames_are_kept_whole_and_teach(tiny, shots, tmp_path):
     Classifier(tiny, reject=0.1, crop=(0, 0, 0.9, 0.9)).fit(shots).save(bundle := tmp_path / "bundle")
     clip, folder = [Image.fromarray(RED), STRANGE], tmp_path / "new" / "unknown"
-    known, unknown = watch(bundle, clip, unknown_folder=folder)
+    known, unknown = watch(bundle, clip, saved_folder=folder)
     assert ("saved" in known, unknown["unknown"]) == (False, True)
     assert list(map(str, folder.iterdir())) == [unknown["saved"]]
     assert np.array_equal(Image.open(unknown["saved"]), STRANGE)
@@ -123,8 +106,8 @@ def test_unknown_frames_are_kept_whole_and_teach(tiny, shots, tmp_path):
 
 def test_the_cap_holds_across_runs_and_saving_resumes(bundle, tmp_path):
     folder, said = tmp_path / "unknown", []
-    assert len(list(watch(bundle, [STRANGE] * 2, unknown_folder=folder, unknown_cap=3))) == 2
-    records = watch(bundle, [STRANGE] * 4, said.append, unknown_folder=folder, unknown_cap=3)
+    assert len(list(watch(bundle, [STRANGE] * 2, saved_folder=folder, saved_cap=3))) == 2
+    records = watch(bundle, [STRANGE] * 4, said.append, saved_folder=folder, saved_cap=3)
     assert ["saved" in next(records) for _ in range(3)] == [True, False, False]
     assert len(list(folder.iterdir())) == 3
     assert said == [f"warning: not saving unknown frames: {folder} holds its cap of 3; move the frames out"]
@@ -138,7 +121,7 @@ def test_a_full_disk_costs_only_the_saved_frames(bundle, tmp_path, monkeypatch):
 
     monkeypatch.setattr(os, "fsync", full)
     said = []
-    records = list(watch(bundle, [STRANGE] * 3, said.append, unknown_folder=tmp_path / "unknown"))
+    records = list(watch(bundle, [STRANGE] * 3, said.append, saved_folder=tmp_path / "unknown"))
     assert [(record["unknown"], "saved" in record) for record in records] == [(True, False)] * 3
     assert len(said) == 1
     assert "No space left" in said[0]
@@ -147,11 +130,11 @@ def test_a_full_disk_costs_only_the_saved_frames(bundle, tmp_path, monkeypatch):
 
 def test_saving_that_could_never_work_is_refused_at_the_start(bundle, tmp_path):
     with pytest.raises(FewclipError, match="cannot write"):
-        next(watch(bundle, [Image.fromarray(RED)], unknown_folder=bundle / "manifest.json"))
+        next(watch(bundle, [Image.fromarray(RED)], saved_folder=bundle / "manifest.json"))
     with Classifier.edit(bundle) as classifier:
         classifier.reject = None
     with pytest.raises(FewclipError, match="never says unknown.*--reject"):
-        next(watch(bundle, [STRANGE], unknown_folder=tmp_path / "unknown"))
+        next(watch(bundle, [STRANGE], saved_folder=tmp_path / "unknown"))
 
 
 def test_stopping_ends_a_file_early(bundle):
@@ -159,3 +142,78 @@ def test_stopping_ends_a_file_early(bundle):
     next(records)
     stop.set()
     assert list(records) == []
+
+
+def test_one_failed_frame_is_printed_and_kept(inspector, tmp_path):
+    scratched = part(100, scratched=True)
+    records = list(
+        watch(inspector, [part(0)] * 4 + [scratched] + [part(0)] * 4, window=5, saved_folder=tmp_path / "x")
+    )
+    assert [(r["frame"], r["verdict"], "saved" in r) for r in records] == [
+        (0, "pass", False),
+        (4, "fail", True),
+        (7, "pass", False),
+    ]
+    assert records[1]["score"] == pytest.approx(Inspector.load(inspector).predict(scratched).score, rel=1e-3)
+    assert np.array_equal(open_image(records[1]["saved"]), scratched)
+
+
+def test_a_damaged_frame_is_a_failed_part(inspector, tmp_path):
+    clip = write_video(tmp_path / "clip.mov", [part(0)] * 3, "png", "rgb24")
+    before, signature, after = clip.read_bytes().rpartition(b"\x89PNG")
+    clip.write_bytes(before + bytes(len(signature)) + after)
+    records = records_of(inspector, clip, window=5)
+    assert [(r["verdict"], "error" in r) for r in islice(records, 2)] == [("pass", False), ("fail", True)]
+    with pytest.raises(FewclipError, match="damaged"):
+        next(records)
+
+
+def test_a_lost_camera_is_a_failed_part_and_not_available(inspector):
+    with Camera(part(0)) as camera:
+        records = records_of(inspector, camera.url, say=print, hear=(heard := []).append)
+        assert "error" not in next(records)
+        camera.refusing = True
+        camera.hang_up()
+        assert next(r for r in records if "error" in r)["verdict"] == "fail"
+        assert heard == [True, False]
+        records.close()
+
+
+def test_deep_frames_meet_the_bundles_range_unscaled(tiny, tmp_path):
+    """These use a hundredth of 16 bits, so that scaling by the format's white would leave them black."""
+    frames = [np.asarray(picture("red", seed).convert("L"), np.uint16) * 2 + 100 for seed in range(4)]
+    classifier = Classifier(tiny, range=(100, 610)).fit(frames, list("abcd"))
+    classifier.save(tmp_path / "bundle")
+    with av.open(str(tmp_path / "deep.mkv"), "w") as container:
+        stream = container.add_stream("ffv1", 10, width=48, height=40, pix_fmt="gray16le")
+        for frame in [*(av.VideoFrame.from_ndarray(frame, "gray16le") for frame in frames), None]:
+            container.mux(stream.encode(frame))
+    records = list(records_of(tmp_path / "bundle", tmp_path / "deep.mkv"))
+    for record, prediction in zip(records, classifier.predict(frames), strict=True):
+        assert record["label"] == prediction.label
+        assert record["confidence"] == pytest.approx(prediction.confidence, abs=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["bundle", "inspector"])
+def test_a_folders_photos_get_their_lines_and_a_bad_one_its_error(kind, request, tmp_path, monkeypatch):
+    monkeypatch.setattr(arrivals, "PATIENCE", 0.5)
+    bundle, folder = request.getfixturevalue(kind), tmp_path / "incoming"
+    folder.mkdir()
+    STRANGE.save(folder / "a.jpg")
+    records = records_of(bundle, folder, window=5, saved_folder=folder / "saved")
+    first, expected = next(records), LiveBundle(bundle).current().predict(folder / "a.jpg").as_json()
+    assert Path(first.pop("saved")).read_bytes() == (folder / "a.jpg").read_bytes()
+    assert first.keys() == {"frame", "time", "path", *expected}
+    assert (first["path"], first["time"]) == (str(folder / "a.jpg"), (folder / "a.jpg").stat().st_mtime)
+    (folder / "b.jpg").write_bytes((folder / "a.jpg").read_bytes()[:-20])
+    second = next(records)
+    assert (second["frame"], "b.jpg is cut short" in second["error"]) == (1, True)
+    assert second.get("verdict") == ("fail" if kind == "inspector" else None)
+
+
+def test_a_folder_that_would_feed_itself_is_refused(bundle, tmp_path):
+    (tmp_path / "in").mkdir()
+    with pytest.raises(FewclipError, match="itself writes"):
+        records_of(bundle, tmp_path / "in", saved_folder=tmp_path / "in")
+    with pytest.raises(FewclipError, match="not a folder"):
+        records_of(bundle, tmp_path / "mistyped", new_only=True)

@@ -1,0 +1,42 @@
+"""`fewclip serve`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from fewclip.base.errors import needs
+from fewclip.cli import options, services, terminal
+from fewclip.cli.options import Bundle, Device, Threads
+
+
+def serve(
+    bundle: Bundle,
+    host: Annotated[
+        str, Option(metavar="H", help="The address to listen on. Any but this machine's own needs a token.")
+    ] = "127.0.0.1",
+    port: Annotated[int, Option(metavar="N", min=0, max=65535, help="The port; 0 takes a free one.")] = 8000,
+    token_file: Annotated[
+        Path | None, options.path_option(name="FILE", meaning="Ask callers for the token in this file.")
+    ] = None,
+    max_body: Annotated[int, Option(metavar="MB", min=1, max=2000, help="The largest request.")] = 32,
+    device: Device = "auto",
+    threads: Threads = None,
+) -> None:
+    """Answer and learn over HTTP. A changed bundle is picked up."""
+    with services.stop_signal() as stop:
+        from fewclip.runtime import LiveBundle
+        from fewclip.runtime.engines.sessions import allowed_cpus
+
+        with needs("serve"):
+            import python_multipart  # noqa: F401 (Starlette would miss it only at the first form)
+
+            from fewclip.serve import server
+            from fewclip.serve.app import Settings
+
+        token = services.read_secret(token_file, "token") if token_file else None
+        with server.listen(host, port, token) as listener:
+            live = LiveBundle(bundle, device=device, threads=threads, say=terminal.note)
+            settings = Settings(host, token, max_body * 10**6, workers=threads or allowed_cpus())
+            terminal.show(f"Serving {bundle} at {server.url_of(listener)} (Ctrl+C stops it)")
+            server.serve(live, listener, settings, stop, terminal.note)

@@ -1,0 +1,1 @@
+"""Give a bundle's answers to other programs, over HTTP and MQTT. See docs/serve.md."""
