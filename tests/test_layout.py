@@ -30,7 +30,7 @@ ALLOWED = {
     "runtime": RUNTIME,
     "export": {"runtime", *RUNTIME, "torch", "open_clip", "onnx"},
     "serve": {"runtime", "fastapi", "paho"},
-    "demo": {"runtime", "gradio"},
+    "demo": {"runtime", "gradio", "fastapi"},
     "cli": FOLDERS,
 }
 # Each part of a folder may import only the parts before it.
