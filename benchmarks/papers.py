@@ -1,7 +1,5 @@
 """MATeR's and DeFo's experiments on their own CLIP weights and on SigLIP, beside the published figures."""
 
-import subprocess
-import sys
 from itertools import product
 from pathlib import Path
 
@@ -10,7 +8,8 @@ from matplotlib.figure import Figure as Plot
 
 from benchmarks import papers_defo as defo
 from benchmarks import papers_mater as mater
-from benchmarks.datasets import BUILD, SHOTS, load_sets, parser
+from benchmarks import papers_targets as targets
+from benchmarks.datasets import BUILD, SHOTS, TOWERS, load_sets, parser
 from benchmarks.papers_calip import calip_terms, unit_tokens
 from benchmarks.papers_figures import ENCODERS, Figure
 from benchmarks.printing import print_table
@@ -30,15 +29,6 @@ CURVES = {
 }
 GROWN = "DeFo, recipe=grow (one draw)"
 CALIP_WEIGHTS = np.linspace(0, 2, 21), np.linspace(0, 0.1, 11)  # the ranges that its authors search
-
-
-def load(title, data, only):
-    folder, model = ENCODERS[title]
-    if not (BUILD / folder).exists():
-        subprocess.run(
-            [sys.executable, "-m", "fewclip.cli", "export", model, "-o", BUILD / folder], check=True
-        )
-    return load_sets(data, only, folder)
 
 
 def plot(results, path):
@@ -80,7 +70,9 @@ def calip_row(title, encoder, sets, data):
     """Its two weights are the best single pair on the test photos, which favours it."""
     sets, terms = mater.with_clips_prompts(encoder, sets), {}
     for s in sets:
-        tokens = unit_tokens(ENCODERS[title][1], labelled_images(data / s.name / "test")[0])
+        tokens = unit_tokens(
+            TOWERS[ENCODERS[title].removesuffix("-int8")], labelled_images(data / s.name / "test")[0]
+        )
         terms[s.name] = calip_terms(tokens, s.text)
     figures = {
         pair: Figure.of(sets, lambda s, _, pair=pair: np.tensordot([1, *pair], terms[s.name], 1))
@@ -120,6 +112,9 @@ def main():
         "paper-recipe": lambda: defo.paper_recipe(loaded, arguments.epochs),
         "words": lambda: defo.nearest_words(loaded, arguments.epochs),
         "sizes": lambda: defo.sizes(loaded, arguments.everything),
+        "late-class": lambda: targets.declared_late(loaded),
+        "targets": lambda: targets.accuracy(loaded, arguments.everything),
+        "speed": lambda: targets.speed(loaded),
     }
     options = parser(__doc__)
     options.add_argument("--encoders", nargs="+", choices=ENCODERS, default=ENCODERS)
@@ -128,7 +123,9 @@ def main():
     options.add_argument("--everything", action="store_true", help="also the trainings that take hours")
     options.add_argument("--plot", type=Path, default=BUILD / "papers.png")
     arguments = options.parse_args()
-    loaded = {title: load(title, arguments.data, arguments.sets) for title in arguments.encoders}
+    loaded = {
+        title: load_sets(arguments.data, arguments.sets, ENCODERS[title]) for title in arguments.encoders
+    }
     print("Accuracy in %, ± half of the 95% interval\n")
     for part in arguments.parts:
         parts[part]()

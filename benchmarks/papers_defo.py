@@ -1,6 +1,6 @@
 """The experiments of DeFo's paper. `loaded` maps an encoder's title to the encoder and its sets.
 
-Training through the text tower is slow, so each of these is one draw. SigLIP's tower reads 64 tokens however
+Training through the text tower is slow, so most of these are one draw. SigLIP's tower reads 64 tokens however
 short the prompt, and costs twenty times as much as CLIP's.
 """
 
@@ -26,15 +26,15 @@ PAPER_SIZES = {"defo": {"queries": 128, "length": 16}, "coop": {}, "target-optim
 _MOST_VIEWS = 4
 
 
-def taught(encoder, sets, adapter, options=None, shots=SHOTS):
-    """The first draw's figure for any adapter."""
+def taught(encoder, sets, adapter, options=None, shots=SHOTS, draws=1):
+    """The figure for any adapter."""
 
     def scores(s, seed):
         task = s.task(shots, seed)
         learned = ADAPTERS[adapter].trainer and trained(encoder, s, task, adapter, seed, options)
         return head_of(task, adapter, options, learned).scores(s.test)
 
-    return Figure.of(sets, scores)
+    return Figure.of(sets, scores, draws)
 
 
 def table_4(loaded, everything):
@@ -51,11 +51,6 @@ def table_4(loaded, everything):
         rows.append([adapter, *theirs, *ours])
     rows.append(["defo, recipe=grow", "", "", *grown.values()])
     print_table([f"{SHOTS} shots, one draw", "The paper: RN50", "The paper: B/32", *loaded], rows)
-    gains = {title: grown[title] - taught(*pair, "linear-probe") for title, pair in loaded.items()}
-    print_table(
-        ["recipe=grow, gain over the probe", "Mean", *(s.name for s in next(iter(loaded.values()))[1])],
-        [[title, gain.signed(), *(f"{x.mean:+.1f}" for x in gain.by_set())] for title, gain in gains.items()],
-    )
 
 
 def views_of(encoder, labelled, count):

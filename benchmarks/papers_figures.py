@@ -4,12 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-#: The encoders by title: a folder's name for `datasets.encoder_folder`, and the model that it is made from.
-ENCODERS = {
-    "RN50": ("rn50-int8", "timm/resnet50_clip.openai"),
-    "B/32": ("b32-int8", "timm/vit_base_patch32_clip_224.openai"),
-    "SigLIP": ("siglip-int8", "google/siglip-base-patch16-224"),
-}
+ENCODERS = {"RN50": "rn50-int8", "B/32": "b32-int8", "SigLIP": "siglip-int8"}
 #: CLIP's published prompts, where a set's own differ. The sets' class names are CLIP's already.
 CLIP_TEMPLATES = {"eurosat": [f"a centered satellite photo of {the}{{}}." for the in ("", "a ", "the ")]}
 

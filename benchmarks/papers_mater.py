@@ -139,17 +139,9 @@ def options(loaded):
     cases = {"The paper's: alpha=2, inverse-mean": {}}
     cases |= {f"alpha={alpha}": {"alpha": alpha} for alpha in (0.5, 1, 4)}
     cases |= {reduction: {"reduction": reduction} for reduction in REDUCTIONS[1:]}
-    cases |= {"alpha=auto, text_scale=1": {"alpha": "auto", "text_scale": 1}}
+    cases |= {"alpha=auto, text_scale=1": {"alpha": "auto", "text_scale": 1}, "alpha=auto": {"alpha": "auto"}}
     rows = [
         [name, *(adapted(sets, "mater", 16, **case) for _, sets in loaded.values())]
         for name, case in cases.items()
     ]
-    chosen = {title: adapted(sets, "mater", 16, alpha="auto") for title, (_, sets) in loaded.items()}
-    print_table(["MATeR, 16 shots", *loaded], [*rows, ["alpha=auto", *chosen.values()]])
-    print_table(
-        ["alpha=auto, 16 shots, gain over zero-shot", *(s.name for s in next(iter(loaded.values()))[1])],
-        [
-            [title, *(gain.signed() for gain in (chosen[title] - zero_shot(sets)).by_set())]
-            for title, (_, sets) in loaded.items()
-        ],
-    )
+    print_table(["MATeR, 16 shots", *loaded], rows)

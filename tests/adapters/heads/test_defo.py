@@ -13,7 +13,7 @@ from fewclip.adapters.heads.defo import DEFO, DefoOptions
 from fewclip.adapters.heads.query_words import near_words
 from fewclip.adapters.model import Model
 from fewclip.adapters.sphere import normalise, softmax
-from fewclip.runtime import Cancelled, Classifier, FewclipError, FewclipWarning
+from fewclip.runtime import Cancelled, Classifier, Encoder, FewclipError, FewclipWarning
 from fewclip.runtime.classifier import keeper_of
 from tests.adapters.heads.torch_tower import TorchTower
 from tests.adapters.tasks import World, accuracy
@@ -123,6 +123,28 @@ def test_a_class_declared_after_the_training_scores_by_its_name(recipe, form):
     model = Model(task, "defo", None, queries.following(np.arange(3)))
     assert accuracy(model, vectors[targets == 3], targets[targets == 3]) > 0.9
     assert accuracy(model, vectors[targets < 3], targets[targets < 3]) > 0.9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("adapter", ["defo", "coop", "target-optimization", "linear-probe"])
+def test_a_declared_class_is_likeliest_on_what_looks_like_its_name_also_after_a_reload(
+    tiny, tmp_path, adapter
+):
+    """The photos are noisy copies of their names' vectors, since the tiny towers agree on nothing."""
+    encoder, names, rng = Encoder(tiny), ["red", "green", "blue", "dog"], np.random.default_rng(0)
+    centres, labels = encoder.encode_text(names), np.repeat(names, 8).tolist()
+    spread = 0.2 * centres.std(axis=0)
+    train, test = normalise(centres.repeat(8, axis=0) + spread * rng.normal(size=(2, 32, encoder.dim)))
+    classifier = Classifier(encoder, adapter=adapter, templates=["{}"]).fit_embeddings(
+        train[:24], labels[:24]
+    )
+    classifier.declare(["dog"])
+    classifier.save(tmp_path / "bundle")
+    for each in (classifier, Classifier.load(tmp_path / "bundle")):
+        answers = each.predict_embeddings(test)
+        dog = np.array([answer.scores["dog"] for answer in answers])
+        assert [answer.label for answer in answers[:24]] == labels[:24]
+        assert dog[24:].min() > max(dog[:24].max(), 1 / 4)
 
 
 @pytest.mark.parametrize("recipe", ["quick", "grow"])
