@@ -8,6 +8,7 @@ from fewclip.demo.example_set import example_photos
 from fewclip.runtime import Classifier
 from fewclip.runtime.inputs.images import open_image
 from tests.packaging.installs import ROOT, uv
+from tests.test_layout import FOLDERS
 
 
 @pytest.fixture(scope="session")
@@ -16,7 +17,7 @@ def sources(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sources")
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, folder)
-    for name in ("adapters", "runtime", "export", "demo", "cli"):
+    for name in FOLDERS:
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     return folder
 

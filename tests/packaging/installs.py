@@ -14,7 +14,7 @@ import pytest
 from fewclip.runtime import Classifier, Encoder
 
 ROOT = Path(__file__).parents[2]
-OLDEST_PYTHON, NEWEST_PYTHON = "3.10", "3.13"
+OLDEST_PYTHON, NEWEST_PYTHON = "3.10", "3.14"  # onnxruntime has no wheel for a later one
 
 # Ends the process, since a library could catch an exception and go on.
 NETWORK_GUARD = """
@@ -29,13 +29,16 @@ sys.addaudithook(refuse)
 """
 
 
+def outside_variables():
+    return {key: value for key, value in os.environ.items() if key not in ("PYTHONPATH", "VIRTUAL_ENV")}
+
+
 def run(*command, cwd=None, **variables):
     """The output of a command that must succeed, and that cannot see the checkout."""
-    inherited = {key: value for key, value in os.environ.items() if key not in ("PYTHONPATH", "VIRTUAL_ENV")}
     done = subprocess.run(
         list(map(str, command)),
         cwd=cwd,
-        env=inherited | variables,
+        env=outside_variables() | variables,
         capture_output=True,
         text=True,
         timeout=1800,
@@ -58,36 +61,53 @@ def _cut_off():
     return command if allowed else ()
 
 
+def _interpreter(version):
+    """From conda-forge where there is a micromamba. Otherwise uv finds that version, or downloads it."""
+    if not shutil.which("micromamba"):
+        return version
+    folder = ROOT / "build" / f"python-{version}"
+    if not (folder / "bin" / "python").exists():
+        run(
+            "micromamba",
+            "create",
+            "--yes",
+            "--prefix",
+            folder,
+            "--channel",
+            "conda-forge",
+            f"python={version}",
+        )
+    return folder / "bin" / "python"
+
+
 @dataclass(frozen=True)
 class Environment:
     folder: Path
+    offline: bool = True
 
     @classmethod
-    def make(cls, folder, python=None):
-        uv(
-            "venv",
-            "--python",
-            python or sys.executable,
-            folder,
-            **({"PYENV_VERSION": python} if python else {}),
-        )
-        (packages,) = folder.glob("lib/python*/site-packages")
-        (packages / "network_guard.py").write_text(NETWORK_GUARD)
-        (packages / "network_guard.pth").write_text("import network_guard")
-        return cls(folder)
+    def make(cls, folder, python=None, offline=True):
+        """A server's tests need the loopback interface, which `offline` cuts off too."""
+        chosen = _interpreter(python) if python else sys.executable
+        uv("venv", "--python", chosen, folder, **({"PYENV_VERSION": python} if python else {}))
+        if offline:
+            (packages,) = folder.glob("lib/python*/site-packages")
+            (packages / "network_guard.py").write_text(NETWORK_GUARD)
+            (packages / "network_guard.pth").write_text("import network_guard")
+        return cls(folder, offline)
 
     def install(self, *arguments):
         uv("pip", "install", "--python", self.folder, *arguments)
         return self
 
-    def _offline(self, program, arguments):
-        return run(*_cut_off(), self.folder / "bin" / program, *arguments, cwd=self.folder)
+    def _run(self, program, arguments):
+        return run(*_cut_off() * self.offline, self.folder / "bin" / program, *arguments, cwd=self.folder)
 
     def python(self, *arguments):
-        return self._offline("python", arguments)
+        return self._run("python", arguments)
 
     def fewclip(self, *arguments):
-        return self._offline("fewclip", arguments)
+        return self._run("fewclip", arguments)
 
 
 def check_main_job(environment, adapter, encoder, shots, photos):

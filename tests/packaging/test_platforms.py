@@ -60,15 +60,23 @@ def test_cpu_and_video_resolve_to_wheels(platform, python):
     assert "torch" not in pins
 
 
+@pytest.mark.parametrize("platform", ["x86_64-manylinux_2_36", "aarch64-manylinux_2_36"])
+def test_the_docker_image_resolves_to_wheels(platform):
+    text = (ROOT / "Dockerfile").read_text()
+    python, extras = re.search(r"python:([\d.]+).*/source\[(.*?)\]", text, re.DOTALL).groups()
+    assert {"onnxruntime", "av", "uvicorn"} <= resolve(platform, python, *extras.split(",")).keys()
+
+
 def test_jetson_leaves_onnxruntime_to_the_vendor():
     pins = resolve("aarch64-manylinux_2_35", "3.10", "jetson")  # JetPack 6
-    assert "faiss-cpu" in pins
+    assert "faiss-cpu" in pins and pins["numpy"].startswith("1.")
     assert not [name for name in pins if name.startswith("onnxruntime")]
 
 
 @pytest.mark.parametrize("python", [OLDEST_PYTHON, NEWEST_PYTHON])
-def test_gpu_resolves_to_one_cuda_major(python):
-    pins = resolve("x86_64-manylinux_2_28", python, "gpu")
+@pytest.mark.parametrize("extras", [["gpu"], ["gpu", "export"]])
+def test_gpu_resolves_to_one_cuda_major(python, extras):
+    pins = resolve("x86_64-manylinux_2_28", python, *extras)
     assert {"onnxruntime-gpu", "faiss-gpu"} <= pins.keys()
     assert not {"onnxruntime", "faiss-cpu"} & pins.keys()
     nvidia = [name for name in pins if name.startswith("nvidia-")]

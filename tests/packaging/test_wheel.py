@@ -4,7 +4,8 @@ import zipfile
 
 import pytest
 
-from tests.packaging.installs import Environment, check_main_job
+from tests.packaging.installs import ROOT, Environment, check_main_job
+from tests.test_layout import FOLDERS
 
 
 @pytest.fixture(scope="module")
@@ -12,16 +13,28 @@ def installed(wheel, tmp_path_factory):
     return Environment.make(tmp_path_factory.mktemp("cpu")).install(f"{wheel}[cpu]")
 
 
-def test_the_wheel_holds_every_file_of_the_five_folders_and_no_other(wheel, sources):
+def test_the_wheel_holds_every_file_of_the_packages_and_no_other(wheel, sources):
     folders = [path for path in sources.iterdir() if (path / "__init__.py").exists()]
     files = {f"fewclip/{p.relative_to(sources)}" for f in folders for p in f.rglob("*") if p.is_file()}
     with zipfile.ZipFile(wheel) as archive:
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == files
-    assert len(folders) == 5
+    assert len(folders) == len(FOLDERS)
 
 
 def test_torch_and_the_other_extras_are_absent(installed):
-    modules = ["torch", "open_clip", "transformers", "onnx", "gradio", "av", "onnxruntime", "faiss"]
+    modules = [
+        "torch",
+        "open_clip",
+        "transformers",
+        "onnx",
+        "gradio",
+        "av",
+        "fastapi",
+        "paho",
+        "sklearn",
+        "onnxruntime",
+        "faiss",
+    ]
     code = "import sys, importlib.util as u; print(*filter(u.find_spec, sys.argv[1:]))"
     assert installed.python("-c", code, *modules).split() == ["onnxruntime", "faiss"]
     place = installed.python("-c", "import fewclip.runtime as r; print(r.__file__)")
@@ -39,8 +52,16 @@ def test_it_fits_saves_loads_and_predicts_offline(installed, adapter, tiny, shot
     assert f"it predicts (adapter {adapter}" in installed.fewclip("doctor", bundle)
 
 
-def test_watch_names_the_missing_extra(installed, tiny):
+@pytest.mark.parametrize(
+    ("extra", "command"),
+    [
+        ("video", ["watch", "clip.mp4"]),
+        ("serve", ["watch", ".", "--mqtt", "mqtt://127.0.0.1"]),
+        ("serve", ["serve"]),
+    ],
+)
+def test_a_missing_extra_is_named(installed, extra, command):
     with pytest.raises(
-        AssertionError, match=r'gave 1\n\nerror: this needs the "video" extra.*\.\[video\]"\n'
+        AssertionError, match=rf'gave 1\n\nerror: this needs the "{extra}" extra.*\.\[{extra}\]"\n'
     ):
-        installed.fewclip("watch", tiny, "clip.mp4")
+        installed.fewclip(command[0], ROOT / "tests" / "released" / "v1" / "slim", *command[1:])

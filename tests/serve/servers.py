@@ -53,9 +53,9 @@ def served(bundle, token=None, max_body=10**6, say=lambda _: None):
 
 
 @contextmanager
-def running(*arguments, **keywords):
+def running(*arguments, python=sys.executable, **keywords):
     """A fewclip command in a process of its own, which is killed at the end."""
-    command = [sys.executable, "-m", "fewclip.cli", *map(str, arguments)]
+    command = [python, "-m", "fewclip.cli", *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, **pipes | keywords) as process:
         (watchdog := threading.Timer(5 * PATIENCE, process.kill)).start()
