@@ -71,6 +71,8 @@ class CheckedGraph:
 
     def outputs(self, names: Sequence[str], pixels: Array) -> list[Array]:
         """The named outputs for uint8 (n, height, width, 3)."""
+        if self.device == "cpu":
+            self.session.note_call()
         with self.session.use() as session:
             passes = [
                 sessions.run_all(session, list(names), pixels=pixels[start : start + self.batch])
