@@ -24,10 +24,14 @@ CLIENTS, REQUESTS, KILLS = 8, 20_000, 20
 _SCRIPT = """
 wrk.method = "POST"
 wrk.body = io.open([[%s]], "rb"):read("*a")
+inside = 0
+function setup(thread) worker = thread end
+function response(_, headers) inside = inside + (headers["server-timing"] or "=0"):match("=(.*)") end
 function done(summary, latency)
   local e = summary.errors
   local errors = e.connect + e.read + e.write + e.status + e.timeout
-  print("result", summary.requests, summary.duration, latency:percentile(50), errors)
+  local outside = latency.mean / 1000 - worker:get("inside") / summary.requests
+  print("result", summary.requests, summary.duration, latency:percentile(50), outside, errors)
 end
 """
 
@@ -43,15 +47,15 @@ def write_bundle(encoder, path):
 
 
 def wrk(client, photo, connections, seconds):
-    """The requests that were answered, their number a second, and their median milliseconds."""
+    """The requests that were answered, their rate, their median ms, and their mean ms outside `predict`."""
     (script := photo.with_suffix(".lua")).write_text(_SCRIPT % photo)
     flags = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "60s", "-s", script]
     printed = subprocess.check_output(["wrk", *flags, f"{client.base_url}/predict"], text=True)
-    requests, microseconds, median, errors = map(float, re.search("result(.*)", printed)[1].split())
+    requests, microseconds, median, outside, errors = map(float, re.search("result(.*)", printed)[1].split())
     if errors:
         sys.exit(f"some requests failed:\n{printed}")
     client.post("/predict", content=photo.read_bytes())  # it waits behind those that wrk left
-    return int(requests), 1e6 * requests / microseconds, median / 1000
+    return int(requests), 1e6 * requests / microseconds, median / 1000, outside
 
 
 def predict_ms(classifier, content, seconds):
@@ -68,29 +72,33 @@ def folder_rate(classifier, photo, count):
     return count / (time.perf_counter() - start)
 
 
-def speed(bundle, photo, rounds, seconds):
+def latency(bundle, photo, rounds, name):
     """The server and the API take turns, so that both meet the same machine."""
-    single, folder, content = Classifier.load(bundle), Classifier.load(bundle), photo.read_bytes()
-    long_run = 16 * psutil.cpu_count()  # from which a folder gives each image a core
-    single.predict(content)
+    classifier, content = Classifier.load(bundle), photo.read_bytes()
+    classifier.predict(content)
     with serving(bundle) as (_, client):
-        times = [(predict_ms(single, content, 1), wrk(client, photo, 1, 1)[2]) for _ in range(3 * rounds)]
-        count = max(long_run, round(seconds * folder_rate(folder, photo, long_run)))
-        rates = [
-            (folder_rate(folder, photo, count), wrk(client, photo, CLIENTS, seconds)[1])
+        turns = [(predict_ms(classifier, content, 1), *wrk(client, photo, 1, 1)[2:]) for _ in range(rounds)]
+    own, http, outside = np.transpose(turns)
+    error = np.std(http - own, ddof=1) / np.sqrt(rounds)
+    print(f"{name}: {np.median(own):.1f} ms in Python, and {np.median(http):.1f} ms over HTTP\n")
+    return [
+        (f"{name}: ms over `predict` (standard error {error:.1f})", np.mean(http - own), "at most", 3),
+        (f"{name}: ms of a request outside its own `predict`", np.median(outside), "at most", 3),
+    ]
+
+
+def rate(bundle, photo, rounds, seconds):
+    classifier = Classifier.load(bundle)
+    long_run = 16 * psutil.cpu_count()  # from which a folder gives each image a core
+    with serving(bundle) as (_, client):
+        count = max(long_run, round(seconds * folder_rate(classifier, photo, long_run)))
+        wrk(client, photo, CLIENTS, seconds)  # as that was for the folder, this is to settle on a session
+        turns = [
+            (folder_rate(classifier, photo, count), wrk(client, photo, CLIENTS, seconds)[1])
             for _ in range(rounds)
         ]
-    print_table(
-        ["", "In Python", "Over HTTP"],
-        [
-            ["One image, median ms", *np.median(times, axis=0)],
-            [f"A folder, or {CLIENTS} clients, images/s", *np.median(rates, axis=0)],
-        ],
-    )
-    return [
-        ("Milliseconds over `predict`", np.median([http - own for own, http in times]), "at most", 3),
-        ("Share of the folder's rate", np.median([http / own for own, http in rates]), "at least", 0.9),
-    ]
+    print_table(["A folder, images/s", f"{CLIENTS} clients"], turns)
+    return [("Share of the folder's rate", np.median([http / own for own, http in turns]), "at least", 0.9)]
 
 
 def memory(bundle, photo):
@@ -124,7 +132,7 @@ def teaching(encoder, photo):
 
 
 def main():
-    options, parts = parser(__doc__), ["speed", "memory", "kills", "teaching"]
+    options, parts = parser(__doc__), ["latency", "rate", "memory", "kills", "teaching"]
     options.add_argument("--encoder", type=Path, help="another encoder than the default in int8")
     options.add_argument("--parts", nargs="+", choices=parts, default=parts)
     options.add_argument("--rounds", type=int, default=3, help="turns of each rate")
@@ -134,9 +142,15 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         photo, targets = Path(name, "photo.jpg"), []
         open_image(min((arguments.data / "photos").iterdir())).resize((640, 480)).save(photo, quality=90)
-        if "speed" in arguments.parts:
+        if {"latency", "rate"} & {*arguments.parts}:
             bundle = write_bundle(arguments.encoder or encoder_folder(), Path(name, "bundle"))
-            targets += speed(bundle, photo, arguments.rounds, arguments.seconds)
+        if "latency" in arguments.parts:
+            targets += latency(bundle, photo, 8 * arguments.rounds, "The encoder")
+            targets += latency(
+                write_bundle(TINY, Path(name, "quick")), photo, 3 * arguments.rounds, "A tiny one"
+            )
+        if "rate" in arguments.parts:
+            targets += rate(bundle, photo, arguments.rounds, arguments.seconds)
         if "memory" in arguments.parts:
             targets += memory(write_bundle(TINY, Path(name, "tiny")), photo)
         if "kills" in arguments.parts:

@@ -1,5 +1,6 @@
 """What each request does with the bundle. These functions block, so they run on a lane's thread."""
 
+import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,18 +26,21 @@ def _callers_fault(status: int) -> Iterator[None]:
         raise HTTPException(status, str(error)) from None
 
 
-def predict(bundle: LiveBundle, image: Upload, boxes: list[Any] | None) -> list[Json]:
-    """The image's answer, or one for each box."""
+def predict(bundle: LiveBundle, image: Upload, boxes: list[Any] | None) -> tuple[list[Json], float]:
+    """The image's answer, or one for each box, and the seconds that the model took."""
     model = bundle.current()
     if not model.labels:
         raise HTTPException(409, "the bundle has been taught nothing; POST photos to /examples first")
+    start = time.perf_counter()
     with _callers_fault(400):
         if boxes is None:
-            return [{"path": image.name, **model.predict(image).as_json()}]
-        if not isinstance(model, Classifier):
+            answers = [model.predict(image).as_json()]
+        elif isinstance(model, Classifier):
+            pairs = zip(boxes, model.predict(image, boxes=boxes), strict=True)
+            answers = [{"box": box, **answer.as_json()} for box, answer in pairs]
+        else:
             raise FewclipError("an inspector takes no boxes", "give it regions with `fewclip fit --region`")
-        answers = zip(boxes, model.predict(image, boxes=boxes), strict=True)
-        return [{"path": image.name, "box": box, **answer.as_json()} for box, answer in answers]
+    return [{"path": image.name, **answer} for answer in answers], time.perf_counter() - start
 
 
 def teach(bundle: LiveBundle, images: list[Upload], label: str | None) -> Json:

@@ -107,10 +107,11 @@ def build_app(bundle: LiveBundle, settings: Settings, say: Callable[[str], None]
             if len(posted.images) > 1:
                 raise HTTPException(400, f"the form holds {len(posted.images)} files; send one at a time")
             boxes = uploads.parse_boxes(posted.parameters["boxes"]) if posted.parameters else None
-            answers = await answering.run(partial(actions.predict, bundle, posted.images[0], boxes))
+            answers, seconds = await answering.run(partial(actions.predict, bundle, posted.images[0], boxes))
         for answer in answers:
             metrics.count_answer(answer)
-        return JSONResponse(answers[0] if boxes is None else answers)
+        timing = {"Server-Timing": f"predict;dur={1000 * seconds:.2f}"}
+        return JSONResponse(answers[0] if boxes is None else answers, headers=timing)
 
     @api.post("/examples", openapi_extra=openapi.TEACH)
     async def teach(request: Request) -> Response:

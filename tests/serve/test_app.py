@@ -86,6 +86,12 @@ def test_a_bad_request_gets_400_with_the_cause(client):
         assert cause in refusal(client.post(f"/predict?{query}", **sent), 400), query[:50]
 
 
+def test_an_answer_says_how_long_the_model_took(client):
+    answer = client.post("/predict", content=RED)
+    name, _, milliseconds = answer.headers["server-timing"].partition(";dur=")
+    assert name == "predict" and 0 < float(milliseconds) < 1000 * answer.elapsed.total_seconds()
+
+
 def test_examples_are_taught_saved_listed_and_removed(client, bundle):
     label = "gelb & <grün>"
     one = client.post("/examples", params={"label": label}, content=YELLOW[0]).json()
