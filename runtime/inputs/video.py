@@ -65,7 +65,7 @@ def find_source(text: str) -> Source:
     shown = re.sub(r":.*@|[?&].*", "...", text)  # it may be a URL that lacks its scheme
     raise FewclipError(
         f"{shown!r} is not a file",
-        "give a video file, a camera index, a URL such as rtsp://..., or - for stdin",
+        "give a video file, a folder, a camera index, a URL such as rtsp://..., or - for stdin",
     )
 
 

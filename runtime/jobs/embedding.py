@@ -35,6 +35,8 @@ def write_vectors(
     if towers.manifest.state and towers.manifest.kind == "classifier":
         fitted = keeper_of(Classifier.load(source, encoder)).fitted
         towers, reading = fitted.towers, reading_of(fitted.state)
+    elif towers.manifest.state:
+        raise FewclipError(f"{source} is an inspector", "give the encoder that it was made from")
     rows = np.zeros((len(images), towers.width if features else towers.dim), np.float32)
     read: list[str] = []
     tick = ticker(progress, "encoding images", len(images))

@@ -92,6 +92,11 @@ def _warn_of_title(declared: list[str], taught: set[str]) -> None:
             f"{declared[0]!r} is the only class without photos; "
             "if it is a title line, delete it from the labels"
         )
+    elif len(declared) == len(taught) > 1 and taught.isdisjoint(declared):
+        warn(
+            f"no label is a class of the photos, so there are {2 * len(taught)} classes; "
+            f"if they are the same ones, write each as in {min(taught)}<TAB>its name"
+        )
 
 
 def turn_to_write(source: Path, output: Path) -> contextlib.AbstractContextManager[None]:

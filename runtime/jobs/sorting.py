@@ -14,6 +14,7 @@ from fewclip.runtime.jobs import placing
 from fewclip.runtime.progress import Progress, ticker
 from fewclip.runtime.results import SortedPhoto
 from fewclip.runtime.storage.folder_store import writing
+from fewclip.runtime.towers.manifest import MANIFEST
 
 UNKNOWN, UNSURE = "unknown", "unsure"
 _WAYS = ("copy", "link", "move")
@@ -97,6 +98,8 @@ def _photos(folder: Path, root: Path) -> list[Path]:
         raise FewclipError(f"{folder} does not exist", "check the path")
     if root.exists() and not is_folder(root):
         raise FewclipError(f"{root} is not a folder", "give another output")
+    if (root / MANIFEST).exists() and any(root.glob("model-*")):
+        raise FewclipError(f"{root} is a bundle or an encoder", "give another output, such as sorted")
     if source == output:
         raise FewclipError(f"{folder} is the output too", f"give another, such as {folder / 'sorted'}")
     try:

@@ -143,6 +143,7 @@ def test_a_slip_is_named_and_writes_nothing(arguments, message):
     [
         ("0 red\n1 green\n2 blue\n", 3, ""),
         ("Colours\nred\ngreen\nblue\n", 4, "title line"),
+        ("rot\ngrün\nblau\n", 6, "no label is a class of the photos"),
         ("Red\n", 4, "looks like"),
     ],
 )

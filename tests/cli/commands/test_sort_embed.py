@@ -32,6 +32,7 @@ def test_sort_again_and_its_options():
     )
     assert "12 already there" in ok("sort", "bundle", "test", "-o", "out", "--link").err
     assert run("sort", "bundle", "test", "-o", "out", "--link", "--move").status == 2
+    assert "is a bundle" in run("sort", "bundle", "test", "-o", "bundle", "--move").err
 
 
 def test_embed_writes_a_row_for_each_image_that_can_be_read():
