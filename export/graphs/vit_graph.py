@@ -67,10 +67,14 @@ class VitGraph(Graph):
 
     def block(self, x: str, normed: str, block: Block, merged: int = 0, first_only: bool = False) -> str:
         """`merged` tokens go after the attention, or with `first_only` all but the class token."""
-        q, k, v = self.queries_keys_values(normed, block.qkv, first_only)
-        if first_only:
-            x, self.tokens = self.first(x), 1
-        x = self.op("Add", x, self.project(self.attention(q, k, v), block.out))
+        if first_only or merged:
+            q, k, v = self.queries_keys_values(normed, block.qkv)
+            if first_only:
+                x, q, self.tokens = self.first(x), self.first(q), 1
+            attended = self.attention(q, k, v)
+        else:
+            attended = self.self_attention(normed, block.qkv)
+        x = self.op("Add", x, self.project(attended, block.out))
         if merged and self.tokens:
             keep_first = self.vit.class_token is not None
             x, self.sizes = merge_nodes(self, x, k, self.sizes, self.tokens, merged, keep_first)
@@ -175,9 +179,11 @@ class VitGraph(Graph):
             scores = self.op("Add", scores, self.log_sizes([0, 1, 1, -1]))
         return self.join_heads(self.op("MatMul", self.op("Softmax", scores, axis=-1), v))
 
-    def queries_keys_values(self, normed: str, layer: Linear, first_only: bool) -> list[str]:
-        q, k, v = self.multi("Split", 3, self.dense(normed, layer), axis=2)
-        return [self.first(q) if first_only else q, k, v]
+    def queries_keys_values(self, normed: str, layer: Linear) -> list[str]:
+        return self.multi("Split", 3, self.expand(normed, layer), axis=2)
+
+    def self_attention(self, normed: str, layer: Linear) -> str:
+        return self.attention(*self.queries_keys_values(normed, layer))
 
     def project(self, x: str, layer: Linear) -> str:
         return self.dense(x, layer)

@@ -47,19 +47,19 @@ class Int8VitGraph(VitGraph):
             return super().attention(q, k, v)
         return self.op("MultiHeadAttention", q, k, v, num_heads=self.stack.heads, domain=CONTRIB)
 
+    def self_attention(self, normed: str, layer: Linear) -> str:
+        """One operator writes each head's queries, keys and values where it will read them.
+
+        It holds every score at once, so it is not for frames of any size.
+        """
+        if self.sizes or self.tokens is None:
+            return super().self_attention(normed, layer)
+        held = self.quantised[layer]
+        operands = (self.norm_codes(normed), held.codes, layer.bias, NORM_STEP, held.scales, "", _MIDDLE)
+        return self.op("QAttention", *operands, num_heads=self.stack.heads, domain=CONTRIB)
+
     def norm_codes(self, normed: str) -> str:
         return self.op("QuantizeLinear", normed, NORM_STEP, _MIDDLE)
-
-    def after_norm(self, inputs: list[str], layer: Linear) -> list[str]:
-        """The layer's columns in equal parts, each applied to its own input of `norm_codes`."""
-        held = self.quantised[layer]
-        pieces = (np.split(whole, len(inputs), axis=-1) for whole in (held.codes, held.scales, layer.bias))
-        return [
-            self.op(
-                "MatMulIntegerToFloat", codes, weight, NORM_STEP, scales, _MIDDLE, "", bias, domain=CONTRIB
-            )
-            for codes, weight, scales, bias in zip(inputs, *pieces, strict=True)
-        ]
 
     def by_token(self, x: str, layer: Linear, steps: str, zero: Array) -> str:
         """A product whose input has a scale for each token, which the output is multiplied back by."""
@@ -72,11 +72,6 @@ class Int8VitGraph(VitGraph):
         tokens = [self.tokens] if self.tokens else self.op("Shape", x, start=1, end=2)
         product = self.op("Reshape", product, self.op("Concat", [-1], tokens, [len(layer.bias)], axis=0))
         return self.op("Add", self.op("Mul", product, steps), layer.bias)
-
-    def queries_keys_values(self, normed: str, layer: Linear, first_only: bool) -> list[str]:
-        """Three products on one quantised input, so that no copy has to split them."""
-        codes = self.norm_codes(normed)
-        return self.after_norm([self.first(codes) if first_only else codes, codes, codes], layer)
 
     def project(self, x: str, layer: Linear) -> str:
         if layer not in self.quantised:
@@ -95,7 +90,9 @@ class Int8VitGraph(VitGraph):
     def expand(self, normed: str, layer: Linear) -> str:
         if layer not in self.quantised:
             return super().expand(normed, layer)
-        return self.after_norm([self.norm_codes(normed)], layer)[0]
+        held = self.quantised[layer]
+        operands = (self.norm_codes(normed), held.codes, NORM_STEP, held.scales, _MIDDLE, "", layer.bias)
+        return self.op("MatMulIntegerToFloat", *operands, domain=CONTRIB)
 
     def contract(self, x: str, layer: Linear) -> str:
         if layer not in self.quantised:

@@ -7,6 +7,7 @@ from tests import checkpoints
 
 WRITERS = {
     "siglip": checkpoints.write_tiny_siglip,
+    "dinov2": checkpoints.write_dinov2,
     "transformers-clip": checkpoints.write_transformers_clip,
     "open-clip": partial(checkpoints.write_open_clip, config=checkpoints.open_clip_config()),
     "plain-gelu": partial(
