@@ -60,6 +60,8 @@ class InspectorGraph(Graph):
             height, width = (count * self.rules.stride for count in shape)
             name = _numbered("pixels", region, fitted)
             pixels = self.input(name, [1, height, width, 3], onnx.TensorProto.UINT8)
+            if fitted.towers.manifest.precision != "int8":  # TensorRT takes uint8 only into a Cast
+                pixels = self.op("Cast", pixels, to=onnx.TensorProto.FLOAT)
             tiles = tiles_of(width, height, self.rules)
             view = self.view([self.run_tower(tower, pixels, tile) for tile in tiles], shape)
             score, heat = self.find(region, view)
