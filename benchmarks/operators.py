@@ -12,7 +12,7 @@ import numpy as np
 from onnx import TensorProto
 
 from benchmarks.datasets import encoder_folder
-from benchmarks.printing import cpu_description, print_table
+from benchmarks.printing import cpu_description, print_table, print_targets
 from fewclip.export.graphs.graph import CONTRIB, Graph
 from fewclip.runtime import Encoder
 from fewclip.runtime.encoder import towers_of
@@ -24,13 +24,19 @@ ROWS, INNER, COLUMNS = 384, 768, 768  # large enough to hide a call's cost, smal
 
 
 def multiply_adds(event):
-    """Those of a matrix product, from its shapes in the profile. Other operators count none."""
+    """Those of a product or an attention, in fp32 and in int8, from its shapes in the profile."""
     details = event["args"]
     kind = details["op_name"]
-    if "MatMul" not in kind and kind != "Gemm":
-        return 0
-    (first,), (output,) = (details[key][0].values() for key in ("input_type_shape", "output_type_shape"))
-    return math.prod(output) * first[-1]
+    if not any(word in kind for word in ("MatMul", "Gemm", "Attention")):
+        return np.zeros(2)
+    first, second, *_ = (next(iter(shape.values())) for shape in details["input_type_shape"] * 2)
+    (output,) = details["output_type_shape"][0].values()
+    entries = math.prod(output)
+    if kind == "QAttention":
+        return entries * np.array([2 * first[1], 3 * first[-1]])
+    if kind == "MultiHeadAttention":
+        return entries * np.array([2 * second[1], 0])
+    return entries * first[-1] * np.array([0, 1] if "Integer" in kind else [1, 0])
 
 
 def profile(encoder, threads, runs, scratch):
@@ -46,12 +52,12 @@ def profile(encoder, threads, runs, scratch):
     for event in json.loads(Path(session.end_profiling()).read_bytes()):
         if event["name"].endswith("_kernel_time"):
             nodes.setdefault(event["name"], []).append(event)
-    calls, seconds, work = Counter(), Counter(), Counter()
+    calls, seconds, work = Counter(), Counter(), {}
     for first, *warm in nodes.values():
         kind = first["args"]["op_name"]
         calls[kind] += 1
         seconds[kind] += np.median([event["dur"] for event in warm]) / 1e6
-        work[kind] += multiply_adds(first)
+        work[kind] = work.get(kind, 0) + multiply_adds(first)
     return calls, seconds, work
 
 
@@ -86,22 +92,24 @@ def main():
         calls, seconds, work = profile(encoder, threads, arguments.runs, Path(scratch))
         fp32, int8 = (peak_rate(integer, Path(scratch)) for integer in (False, True))
 
-    total = seconds.total()
+    total, sums = seconds.total(), Counter({kind: counts.sum() for kind, counts in work.items()})
     print(f"{cpu_description()}; {threads} threads; onnxruntime {sessions.onnxruntime().__version__}\n")
     rows = [
         [kind, calls[kind], 1000 * spent, 100 * spent / total]
-        + ([f"{work[kind] / 1e9:.2f}", work[kind] / 1e9 / spent / threads] if work[kind] else ["", ""])
+        + ([f"{sums[kind] / 1e9:.2f}", sums[kind] / 1e9 / spent / threads] if sums[kind] else ["", ""])
         for kind, spent in seconds.most_common()
         if spent >= 0.002 * total
     ]
-    rows.append(["All", calls.total(), 1000 * total, 100.0, f"{work.total() / 1e9:.2f}", ""])
+    rows.append(["All", calls.total(), 1000 * total, 100.0, f"{sums.total() / 1e9:.2f}", ""])
     print_table(["Operator", "Calls", "ms", "%", "G multiply-adds", "G a second a core"], rows)
-    floor = sum(count / (int8 if "Integer" in kind else fp32) for kind, count in work.items()) / threads
+    floor = (sum(work.values()) / [fp32, int8]).sum() / threads
     print(
         f"A lone matrix product peaks at {fp32 / 1e9:.1f} G multiply-adds a second a core in fp32 and "
         f"{int8 / 1e9:.1f} in int8 ({int8 / fp32:.2f} times).\nAt those rates the products alone take "
-        f"{1000 * floor:.0f} ms; the whole tower takes {total / floor:.2f} times that."
+        f"{1000 * floor:.0f} ms; the whole tower takes {total / floor:.2f} times that.\n"
     )
+    if not arguments.encoder:
+        print_targets([("the default tower's time over that limit", total / floor, "at most", 1.4)])
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""fewclip's image tower beside its rivals, on the same weights and threads, taking turns image by image."""
+"""fewclip's image towers beside their rivals, on the same weights and threads, taking turns at each image."""
 
 import resource
 import sys
@@ -12,27 +12,30 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import rivals
-from benchmarks.datasets import encoder_folder, parser, set_folders
+from benchmarks.datasets import TOWERS, encoder_folder, parser, set_folders
 from benchmarks.printing import cpu_description, print_table, print_targets
 from fewclip.runtime import Encoder
 from fewclip.runtime.encoder import towers_of
 from fewclip.runtime.engines import sessions
 from fewclip.runtime.inputs.folders import find_images, labelled_images
 from fewclip.runtime.inputs.images import open_image
-from fewclip.runtime.towers.manifest import IMAGE_GRAPH, IMAGE_WEIGHTS
+from fewclip.runtime.towers.manifest import IMAGE_GRAPH
 
-TORCH, INT8, FAST = "torch eager", "fewclip int8", "fewclip int8 --fast"
+INT8, FAST = "fewclip int8", "fewclip int8 --fast"
+DEFAULT = "siglip"
 WARM_UP = 2
-PAUSE = 0.1  # seconds for the last contender's threads to stop spinning
+PAUSE = 0.05  # seconds for the last contender's threads to stop spinning
+LEAST_GAIN = {"b32": 3, "dinov2": 2, "resnet18": 7}  # against the default tower
 
 
 class Ours:
     def __init__(self, folder, threads):
         encoder = Encoder(folder, "cpu", threads)
-        self.one, self.many = lambda pixels: encoder.encode_image(pixels)[0], encoder.encode_image
-        self.size = sum(
-            (towers_of(encoder).files / name).stat().st_size for name in (IMAGE_GRAPH, IMAGE_WEIGHTS)
-        )
+        self._towers, self.many = towers_of(encoder), encoder.encode_image
+        self.size = self._towers.manifest.size_of(IMAGE_GRAPH)
+
+    def one(self, pixels):
+        return self._towers.image.run(pixels[None])[0, : self._towers.dim]
 
 
 def _load(kind, *arguments):
@@ -40,10 +43,10 @@ def _load(kind, *arguments):
     contender = kind(*arguments)
 
 
-def _timed(method, argument, clock):
-    start = clock()
+def _timed(method, argument):
+    start = time.perf_counter()
     result = getattr(contender, method)(argument)
-    return clock() - start, result
+    return time.perf_counter() - start, result
 
 
 def megabytes(usage):
@@ -67,89 +70,116 @@ def write_jpegs(folder, data, count):
     return paths
 
 
-def take_turns(processes, method, inputs, clock):
-    """Each contender's seconds and results on each input. Who goes first rotates."""
-    names, seconds, results = list(processes), {}, {}
-    for turn, argument in enumerate(inputs):
-        for name in np.roll(names, turn).tolist():
+def take_turns(processes, method, inputs):
+    """Each contender's seconds and results on each of its tower's inputs. Who goes first rotates."""
+    keys, seconds, results = list(processes), {}, {}
+    for turn in range(len(inputs[DEFAULT])):
+        for key in keys[turn % len(keys) :] + keys[: turn % len(keys)]:
             time.sleep(PAUSE)
-            elapsed, result = processes[name].submit(_timed, method, argument, clock).result()
-            seconds.setdefault(name, []).append(elapsed)
-            results.setdefault(name, []).append(result)
+            elapsed, result = processes[key].submit(_timed, method, inputs[key[0]][turn]).result()
+            seconds.setdefault(key, []).append(elapsed)
+            results.setdefault(key, []).append(result)
     return seconds, results
 
 
-def report(seconds, folder_seconds, files, footprints, vectors, sets):
-    medians = {name: np.median(times) for name, times in seconds.items()}
+def gain(seconds, key, over):
+    """How many times as quick: the median over the turns, which cancels the machine's slow spells."""
+    return np.median(np.divide(seconds[over], seconds[key]))
+
+
+def worst_cosine(ours, exact, sets):
+    """The mean on the worst set."""
+    cosines = (np.array(ours) * exact).sum(axis=1)
+    return min(cosines[np.array(sets) == one].mean() for one in set(sets))
+
+
+def report(tower, seconds, rates, footprints, vectors, sets):
+    """Print a tower's table, and return its targets."""
+    keys, ours = [key for key in seconds if key[0] == tower], (tower, INT8)
+    cosines = {key: worst_cosine(vectors[key], vectors[tower, rivals.TORCH], sets) for key in keys}
     print_table(
-        ["Image tower", "Median, ms", "95th percentile, ms", "Times torch", "Folder, images/s"]
-        + ["Peak memory, MB", "Size, MB"],
+        [tower, "Median, ms", "95th percentile", "Time over fewclip int8's", "Folder, images/s"]
+        + ["Peak MB", "Size, MB", "Cosine to torch"],
         [
-            [name, 1000 * medians[name], 1000 * np.percentile(seconds[name], 95)]
-            + [f"{medians[TORCH] / medians[name]:.2f}", f"{files / np.median(folder_seconds[name]):.2f}"]
-            + [round(amount) for amount in footprints[name]]
-            for name in seconds
+            [key[1], *1000 * np.percentile(seconds[key], [50, 95]), f"{gain(seconds, ours, key):.2f}"]
+            + [rates.get(key, ""), *map(round, footprints[key]), f"{cosines[key]:.4f}"]
+            for key in keys
         ],
     )
-    rows = []
-    for name in list(seconds)[1:]:
-        cosines = (np.array(vectors[name]) * vectors[TORCH]).sum(axis=1)
-        parts = [cosines[np.array(sets) == one] for one in dict.fromkeys(sets)]
-        rows.append([name, *(f"{part.mean():.4f} / {part.min():.4f}" for part in parts)])
-    print_table(["Cosine to torch, mean / worst", *dict.fromkeys(sets)], rows)
-    vnni, quickest = "with VNNI" in cpu_description(), min(rivals.RIVALS, key=medians.get)
-    print_targets(
-        [
-            ("int8 against torch eager", medians[TORCH] / medians[INT8], "at least", 3 if vnni else 1.9),
-            (
-                f"int8 against the quickest rival, {quickest}",
-                medians[quickest] / medians[INT8],
-                "at least",
-                1,
-            ),
-            ("--fast against torch eager", medians[TORCH] / medians[FAST], "at least", 3.7 if vnni else 2.6),
-        ]
-    )
+    gains = {name: gain(seconds, ours, (tower, name)) for _, name in keys if name in rivals.RIVALS}
+    quickest, vnni = min(gains, key=gains.get), "with VNNI" in cpu_description()
+    least = {
+        f"against the quickest rival, {quickest}": (gains[quickest], 1),
+        "mean cosine on the worst set": (cosines[ours], 0.998 if tower == DEFAULT else 0.99),
+    }
+    if tower in LEAST_GAIN:
+        least["against the default tower"] = gain(seconds, ours, (DEFAULT, INT8)), LEAST_GAIN[tower]
+    if tower == DEFAULT:
+        least[f"against {rivals.NNCF}"] = gains[rivals.NNCF], 1.05
+        least[f"against {rivals.TORCH}"] = gains[rivals.TORCH], 3 if vnni else 1.9
+    if (tower, FAST) in keys:
+        fast = gain(seconds, (tower, FAST), (tower, rivals.TORCH))
+        least[f"--fast against {rivals.TORCH}"] = fast, 3.7 if vnni else 2.6
+    return [(f"{tower} {what}", value, "at least", bound) for what, (value, bound) in least.items()]
+
+
+def contenders(towers, data, fast):
+    """By tower and name, what to make in a process. The default tower always runs, as the yardstick."""
+    kinds = {(DEFAULT, INT8): (Ours, encoder_folder())}
+    for tower in towers:
+        rivals.build(tower, data)
+        kinds |= {(tower, name): (rivals.Rival, tower, name) for name in rivals.RIVALS}
+        kinds[tower, INT8] = Ours, encoder_folder(f"{tower}-int8")
+    if fast and DEFAULT in towers:
+        kinds[DEFAULT, FAST] = Ours, encoder_folder("fast")
+    return kinds
 
 
 def main():
     options = parser(__doc__)
+    options.add_argument("--towers", nargs="+", choices=TOWERS, default=list(TOWERS))
     options.add_argument("--images", type=int, default=8, help="of each set, for latency and cosine")
-    options.add_argument("--files", type=int, default=100, help="JPEGs in the folder")
-    options.add_argument("--passes", type=int, default=1, help="over the folder")
+    options.add_argument("--files", type=int, default=100, help="JPEGs in the folder; 0 leaves it out")
+    options.add_argument("--no-fast", dest="fast", action="store_false", help="leave out the --fast export")
     options.add_argument("--threads", type=int, default=sessions.allowed_cpus())
-    options.add_argument("--cpu-time", action="store_true", help="on a busy machine, with --threads 1")
     arguments = options.parse_args()
-    clock = time.process_time if arguments.cpu_time else time.perf_counter
 
-    rivals.build(arguments.data)
-    kinds = {name: (rivals.Rival, name) for name in rivals.RIVALS}
-    kinds |= {INT8: (Ours, encoder_folder()), FAST: (Ours, encoder_folder("fast"))}
-    paths = {s.name: labelled_images(s / "test")[0] for s in set_folders(arguments.data, arguments.sets)}
-    paths["photos"] = list(find_images(arguments.data / "photos"))
-    sample = [(name, path) for name in paths for path in rivals.spread(paths[name], arguments.images)]
-    pixels = [rivals.read_pixels(path) for _, path in sample]
+    kinds, data = contenders(arguments.towers, arguments.data, arguments.fast), arguments.data
+    paths = {s.name: labelled_images(s / "test")[0] for s in set_folders(data, arguments.sets)}
+    paths["photos"] = list(find_images(data / "photos"))
+    sets, sample = zip(
+        *((name, path) for name in paths for path in rivals.spread(paths[name], arguments.images)),
+        strict=True,
+    )
+    pixels = {
+        tower: [rivals.read_pixels(tower, path) for path in sample] for tower in {DEFAULT, *arguments.towers}
+    }
 
     with ExitStack() as stack:
-        jpegs = write_jpegs(
-            Path(stack.enter_context(tempfile.TemporaryDirectory())), arguments.data, arguments.files
-        )
+        jpegs = write_jpegs(Path(stack.enter_context(tempfile.TemporaryDirectory())), data, arguments.files)
         processes = {
-            name: stack.enter_context(
+            key: stack.enter_context(
                 rivals.own_process(initializer=_load, initargs=(*kind, arguments.threads))
             )
-            for name, kind in kinds.items()
+            for key, kind in kinds.items()
         }
-        take_turns(processes, "one", pixels[:WARM_UP], clock)
-        seconds, vectors = take_turns(processes, "one", pixels, clock)
-        folder_seconds, _ = take_turns(processes, "many", [jpegs] * arguments.passes, clock)
-        footprints = {name: process.submit(_footprint).result() for name, process in processes.items()}
+        take_turns(processes, "one", {tower: images[:WARM_UP] for tower, images in pixels.items()})
+        seconds, vectors = take_turns(processes, "one", pixels)
+        passes, _ = take_turns(processes, "many", dict.fromkeys(pixels, [jpegs] if jpegs else []))
+        footprints = {key: process.submit(_footprint).result() for key, process in processes.items()}
 
     packages = ("torch", "transformers", "onnxruntime", "openvino", "nncf", "fewclip")
-    print(f"{cpu_description()}; {arguments.threads} threads{'; CPU time' * arguments.cpu_time}")
+    print(f"{cpu_description()}; {arguments.threads} threads")
     print(", ".join(f"{package} {version(package)}" for package in packages))
-    print(f"{len(pixels)} images at batch 1; a folder of {len(jpegs)} JPEGs of 640 x 480\n")
-    report(seconds, folder_seconds, len(jpegs), footprints, vectors, [name for name, _ in sample])
+    print(f"{len(sample)} images at batch 1; a folder of {len(jpegs)} JPEGs of 640 x 480\n")
+    rates = {key: len(jpegs) / spent for key, (spent,) in passes.items()}
+    print_targets(
+        [
+            row
+            for tower in arguments.towers
+            for row in report(tower, seconds, rates, footprints, vectors, sets)
+        ]
+    )
 
 
 if __name__ == "__main__":
