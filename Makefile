@@ -3,13 +3,14 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 ENCODER := build/siglip-int8
 PACKAGES := base adapters runtime export serve demo cli
-BENCHMARKS ?= accuracy trust papers fidelity speed operators footprint heads demo_latency watch_memory serving
+BENCHMARKS ?= accuracy trust papers fidelity speed operators footprint heads demo_latency watch_memory serving inspection inspection_budget patchcore
 APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get -qq
 
 .PHONY: example demo test test-quick lint test-platforms test-arm benchmarks system-packages
 
 example: $(ENCODER)
 	@$(BIN)/python examples/compare_adapters.py $(ENCODER) build/example $(if $(PHOTOS),"$$PHOTOS")
+	@$(if $(PHOTOS),,echo && $(BIN)/python examples/inspect_fabrics.py $(ENCODER) build/example-inspection)
 
 demo: $(ENCODER)
 	$(BIN)/fewclip demo $(ENCODER)

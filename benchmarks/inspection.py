@@ -25,7 +25,7 @@ TARGETS = {"dinov2-int8": (90, 95.5, 97.5), "resnet18-int8": (83, 91, 94), "sigl
 
 def caching_encoder(name):
     """An encoder whose patch graph runs once for each input, however often it is taught."""
-    encoder = Encoder(encoder_folder("int8" if name == "siglip-int8" else name))
+    encoder = Encoder(encoder_folder(name))
     tower, manifest = towers_of(encoder).patches, towers_of(encoder).manifest
     graph, run = (
         [manifest.files[file] for file in ("patches.onnx", *manifest.graphs["patches.onnx"])],

@@ -125,9 +125,8 @@ class Inspector:
         found, labels = teaching.gather_for_fit(images)
         with self._keeper.changing:
             empty = State(self._state.settings, None)
-            self._keeper.fitted = teaching.taught(self._keeper.towers, empty, found, labels, False, progress)[
-                0
-            ]
+            fitted, _ = teaching.taught(self._keeper.towers, empty, found, labels, False, progress)
+            self._keeper.fitted = fitted
         return self
 
     def add(self, images: Images, label: Labels = GOOD, *, progress: Progress | None = None) -> list[str]:

@@ -50,6 +50,7 @@ def test_the_code_runs(page, shots, other_photos, tmp_path, monkeypatch):
     shutil.copytree("siglip", "build/siglip-int8")
     shutil.copytree(shots, "shots")
     shutil.copytree(other_photos, "test")
+    shutil.copytree(shots / "red", "good")
     for seed, name in enumerate(("photo.jpg", "fox1.jpg", "fox2.jpg")):
         picture((220, 120, 20), seed).save(name)
     write_video(Path("clip.mp4"), [picture("red", 0)] * 2, "mpeg4", "yuv420p")

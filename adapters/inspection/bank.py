@@ -6,6 +6,7 @@ the rest, as the coreset of PatchCore does (Roth et al., CVPR 2022), and yet can
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -19,17 +20,27 @@ _LEAST_INDEX = 1024  # rows, which take no time to search
 #: The bank holds more than the index, to set the threshold by and to fall back on when photos are removed.
 _BANK_PHOTOS, _LEAST_BANK = 48, 12_288
 _MOST_SHARES = 4  # a budget is split between at most this many regions
-_SEEDS = (
-    2048  # the most rows of the first shot that are kept whatever comes, which leaves room beside a strip
-)
+#: The most rows of the first shot that are kept whatever comes, which leaves room beside a strip.
+_SEEDS = 2048
 _BLOCK = 128  # rows that are compared at once
+#: With fewer numbers in a query, a FAISS search does without BLAS and takes five times as long for each row.
+_LEAST_SEARCH = 128_000
+
+
+def _nearest(points: Array, others: Array, index: Any = None) -> tuple[Array, Array]:
+    """(n,): half the squared distance from each point to the nearest of the others, and which that is."""
+    with one_thread():
+        if points.size <= _LEAST_SEARCH:
+            table = load_faiss().pairwise_distances(points, others)
+            nearest = table.argmin(axis=1)[:, None]
+            squares = np.take_along_axis(table, nearest, 1)
+        else:
+            squares, nearest = index.search(points, 1) if index else load_faiss().knn(points, others, 1)
+    return np.maximum(squares[:, 0], 0) / 2, nearest[:, 0]
 
 
 def _distances(points: Array, others: Array) -> Array:
-    """(n,): half the squared distance from each point to the nearest of the others."""
-    with one_thread():
-        squares: Array = load_faiss().knn(points, others, 1)[0][:, 0]
-    return np.maximum(squares, 0) / 2
+    return _nearest(points, others)[0]
 
 
 def _novelty(points: Array, earlier: Array) -> Array:
@@ -135,9 +146,8 @@ class Index:
     def search(self, grid: Array) -> tuple[Array, Array]:
         """For a (rows, columns, width) grid: each distance to the nearest point, and which that is."""
         points = with_places(grid.reshape(-1, grid.shape[2]), places_of(grid.shape), self.scale)
-        with one_thread():
-            squares, nearest = self._index.search(points, 1)
-        return np.maximum(squares, 0).reshape(grid.shape[:2]) / 2, nearest.reshape(grid.shape[:2])
+        distances, nearest = _nearest(points, self.points, self._index)
+        return distances.reshape(grid.shape[:2]), nearest.reshape(grid.shape[:2])
 
 
 def worst_mean(distances: Array, count: int) -> float:

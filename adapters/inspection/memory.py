@@ -13,6 +13,7 @@ from fewclip.base.arrays import Array
 
 #: So many photos are taught a second time, slightly moved and in another light.
 NUDGED_PHOTOS = 4
+_CROWD = 0.75  # of the photos
 _BANK_ARRAYS = ("rows", "places", "shots", "novelty")
 
 
@@ -20,6 +21,16 @@ def _signature(views: Sequence[View]) -> Array:
     """A unit vector by which near-duplicates are found."""
     parts = [part for view in views for part in (view.whole.ravel(), pooled(view.detail, 3, 3).ravel() / 3)]
     return fold(np.concatenate(parts))
+
+
+def _groups(signatures: Array) -> Array:
+    """Beside one odd photo, all the good ones look like a burst. Such a crowd is measured by itself."""
+    order = np.arange(len(signatures))
+    groups = find_bursts(signatures, [order], order)
+    crowd = np.flatnonzero(groups == np.bincount(groups).argmax())
+    if _CROWD * len(groups) <= len(crowd) < len(groups):
+        groups[crowd] = crowd[_groups(signatures[crowd])]
+    return groups
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,8 +82,7 @@ class Memory:
     @cached_property
     def groups(self) -> Array:
         """(photos,): for each, the first of its near-duplicates."""
-        order = np.arange(len(self))
-        return find_bursts(unit(self.signatures.astype(np.float32)), [order], order)
+        return _groups(unit(self.signatures.astype(np.float32)))
 
     def arrays(self) -> dict[str, Array]:
         """By name, for a bundle."""

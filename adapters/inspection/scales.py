@@ -14,8 +14,8 @@ from fewclip.base.arrays import Array
 CENTRING = 0.5
 #: The layout has about this many cells along a side. More see smaller pieces, and forgive less of a shift.
 CELLS = 8
-#: Patches are folded to this width, or to twice as much from a wide tower. Less is quicker, and noisier.
-_WIDTH = 128
+#: Rows wider than the first are folded to the second. Narrower rows are quicker to search, and noisier.
+_WIDEST, _FOLDED = 384, 256
 TINY = 1e-12
 
 
@@ -52,7 +52,7 @@ def unit(rows: Array) -> Array:
 @cache
 def fold_signs(width: int) -> Array:
     """(parts, folded width): a sign for each coordinate, and zeros for padding. It never changes."""
-    folded = min(width, _WIDTH if width < 6 * _WIDTH else 2 * _WIDTH)
+    folded = width if width <= _WIDEST else _FOLDED
     signs = np.zeros(-(-width // folded) * folded, np.float32)
     signs[:width] = np.random.RandomState(0).choice([-1, 1], width)  # its stream is frozen for good
     return signs.reshape(-1, folded)

@@ -48,7 +48,7 @@ def peaking_at(heat: Array, score: float, worst: int) -> Array:
     """
     count = min(worst, heat.size)
     peak, knee = float(heat.max()), min(float(np.partition(heat, -count, axis=None)[-count]), score)
-    lowered = knee + (heat - knee) * ((score - knee) / (peak - knee + TINY))
+    lowered = knee + (heat - knee) * min(1.0, (score - knee) / (peak - knee + TINY))
     matched: Array = np.minimum(heat, lowered) + max(0.0, score - peak)
     return matched.astype(np.float32)
 

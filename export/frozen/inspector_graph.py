@@ -102,8 +102,12 @@ class InspectorGraph(Graph):
         parts = self.op("Reshape", self.op("Pad", x, [0, 0, 0, signs.size - width]), [-1, *signs.shape])
         return self.unit(self.op("ReduceSum", self.op("Mul", parts, signs), [1], keepdims=0))
 
-    def describe_patches(self, patches: str, count: int) -> str:
-        widths = self.rules.widths
+    def describe_patches(self, patches: str, rows: int, columns: int) -> str:
+        widths, count, own = self.rules.widths, rows * columns, self.fitted.towers.manifest.patches
+        if own and (step := self.rules.stride // own.stride) > 1:
+            patches = self.op(
+                "ReduceSum", self.op("Reshape", patches, [rows, step, columns, step, -1]), [1, 3]
+            )
         flat = self.op("Reshape", patches, [count, sum(widths)])
         centred = self.op(
             "Sub", flat, self.op("Mul", self.op("ReduceSum", flat, [0]), scales.CENTRING / count)
@@ -116,7 +120,7 @@ class InspectorGraph(Graph):
         stride, placed = self.rules.stride, []
         for tile, patches, _ in passes:
             rows, columns, _ = tile.weights.shape
-            grid = self.op("Reshape", self.describe_patches(patches, rows * columns), [rows, columns, -1])
+            grid = self.op("Reshape", self.describe_patches(patches, rows, columns), [rows, columns, -1])
             top, left = tile.top // stride, tile.left // stride
             margins = [top, left, 0, shape[0] - top - rows, shape[1] - left - columns, 0]
             placed.append(self.op("Pad", self.op("Mul", grid, tile.weights), margins))
@@ -167,7 +171,8 @@ class InspectorGraph(Graph):
         peak, last = (self.op("Gather", self.greatest(heat, count), [place]) for place in (0, -1))
         knee = self.op("Min", last, score)
         room, rise = self.op("Sub", score, knee), self.op("Add", self.op("Sub", peak, knee), scales.TINY)
-        lowered = self.op("Add", knee, self.op("Mul", self.op("Sub", heat, knee), self.op("Div", room, rise)))
+        slope = self.op("Min", self.op("Div", room, rise), 1.0)
+        lowered = self.op("Add", knee, self.op("Mul", self.op("Sub", heat, knee), slope))
         return self.op("Add", self.op("Min", heat, lowered), self.op("Relu", self.op("Sub", score, peak)))
 
     def look(self, region: int, detail: str, score: str, heat: str) -> str:

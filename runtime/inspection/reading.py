@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -32,10 +32,14 @@ _LONG_RUN = 8  # photos a core, from which a core each gains more than opening a
 
 
 def patch_rules(towers: Towers) -> PatchRules:
-    """Raises, with the remedy, for an encoder that gives no patches."""
+    """As an inspector sees the tower. Raises, with the remedy, for an encoder that gives no patches.
+
+    A ResNet's patches are finer than its deepest layer. Averaged to that layer's stride they find defects as
+    well, in a sixteenth of the search.
+    """
     rules = towers.patches.manifest.patches
     assert rules is not None
-    return rules
+    return replace(rules, stride=rules.multiple)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +80,10 @@ class Reader:
 
     def _pass(self, pixels: Array) -> tuple[Array, Array]:
         patches, vectors = self.towers.patches.run(np.ascontiguousarray(pixels)[None])
-        return describe_patches(patches[0], self.rules.widths), vectors[0]
+        grid, (rows, columns) = patches[0], (side // self.rules.stride for side in pixels.shape[:2])
+        if (step := len(grid) // rows) > 1:
+            grid = grid.reshape(rows, step, columns, step, -1).sum(axis=1).sum(axis=2)
+        return describe_patches(grid, self.rules.widths), vectors[0]
 
     def _passes(self, pixels: Array) -> tuple[Array, Array]:
         (height, width, _), stride = pixels.shape, self.rules.stride

@@ -23,6 +23,8 @@ from fewclip.runtime.results import Example
 from fewclip.runtime.towers import preprocess
 from fewclip.runtime.towers.towers import Towers
 
+_DULLED = 2.5  # times the distance at which a part failed before
+
 
 @dataclass(frozen=True, eq=False)
 class _Photo:
@@ -72,7 +74,7 @@ def _with_good(
     towers: Towers, state: State, images: Sequence[ImageLike], added: bool, tick: Callable[[int], None]
 ) -> State:
     if state.memory is None:
-        state = replace(state, levels=state.settings.range or measure_levels(images))
+        state, added = replace(state, levels=state.settings.range or measure_levels(images)), False
     memory, examples, thumbnails = state.memory, list(state.examples), dict(state.thumbnails)
     reader, nudged = Reader(towers, state.settings, state.levels), int(memory.nudged.sum()) if memory else 0
     for photo in _read(reader, [(image, GOOD) for image in images], nudged):
@@ -126,6 +128,16 @@ def _warn_of_suspects(fitted: Fitted) -> None:
         )
 
 
+def _warn_if_dulled(before: Fitted, after: Fitted) -> None:
+    """Beside few good photos, nothing marks a defective one as an outlier, and it sets the scale."""
+    old, new = (fitted.threshold / fitted.calibration.gains[:, 0] for fitted in (before, after))
+    if (factor := float((new / old).max())) > _DULLED:
+        warn(
+            f"a defect now has to be {factor:.0f} times as plain to fail; "
+            "if a photo that you have just added is defective, remove it"
+        )
+
+
 def taught(
     towers: Towers,
     state: State,
@@ -138,6 +150,7 @@ def taught(
     check_limits(len({*state.labels, *labels}), len(state.examples) + len(images))
     warn_of_lookalikes(labels, state)
     tick, before = ticker(progress, "encoding images", len(images)), len(state.examples)
+    old = Fitted(towers, state)
     order = sorted(range(len(images)), key=lambda i: labels[i] != GOOD)
     if good := [images[i] for i in order if labels[i] == GOOD]:
         state = _with_good(towers, state, good, added, tick)
@@ -148,4 +161,6 @@ def taught(
         fitted.warn_of_weakness()
     if not added:
         _warn_of_suspects(fitted)
+    elif good and old.state.memory:
+        _warn_if_dulled(old, fitted)
     return fitted, [e.id for _, e in sorted(zip(order, fitted.state.examples[before:], strict=True))]

@@ -1,6 +1,7 @@
 """A frozen inspector, fed as its metadata says, against the bundle that it came from."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -9,7 +10,8 @@ import pytest
 from PIL import Image
 
 from fewclip.export.frozen import inspector_graph
-from fewclip.runtime import FewclipError, FewclipWarning, Inspector
+from fewclip.runtime import Encoder, FewclipError, FewclipWarning, Inspector
+from fewclip.runtime.encoder import towers_of
 from fewclip.runtime.inspector import keeper_of
 from tests.parts import SIZE, good_parts, part, quiet
 
@@ -50,6 +52,16 @@ def test_it_gives_the_bundles_score_and_heat_map(tiny2, frame, size, photos):
         ours, theirs = frozen.run(image), inspector.predict(image)
         assert ours["score"] == pytest.approx(theirs.score, rel=2e-3)
         np.testing.assert_allclose(ours["heatmap"], theirs.heatmap, atol=5e-3 * theirs.score)
+
+
+def test_patches_finer_than_the_towers_multiple_are_averaged(tiny2):
+    encoder = Encoder(tiny2)
+    towers = towers_of(encoder)
+    towers.manifest = replace(towers.manifest, patches=replace(towers.manifest.patches, multiple=16))
+    inspector = Inspector(encoder, size=SIZE).fit(good_parts(5))
+    theirs = inspector.predict(part(50, "stain"))
+    assert theirs.heatmap.shape == (3, 3) and theirs.heatmap.argmax() == 2
+    np.testing.assert_allclose(Frozen(inspector).run(part(50, "stain"))["heatmap"], theirs.heatmap, rtol=5e-3)
 
 
 def test_it_scores_each_region_and_names_the_worst_ones_defect(tiny2):

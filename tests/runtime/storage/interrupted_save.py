@@ -16,12 +16,12 @@ from pathlib import Path
 
 import filelock  # noqa: F401 (once, and not in each writer)
 
-from fewclip.runtime import Classifier, FewclipError
+from fewclip.runtime import FewclipError, load
 
 CHANGES = ("os.mkdir", "os.rename", "os.remove", "os.rmdir", "fsync")
 
 
-def write(harm, classifier, target, last):
+def write(harm, taught, target, last):
     steps, fsync = itertools.count(), os.fsync
 
     def hook(event, arguments):
@@ -34,7 +34,7 @@ def write(harm, classifier, target, last):
     os.fsync = lambda descriptor: sys.audit("fsync") or fsync(descriptor)
     sys.addaudithook(hook)
     try:
-        classifier.save(target, force=True)
+        taught.save(target, force=True)
     except FewclipError:
         return 1
     except BaseException:
@@ -45,11 +45,11 @@ def write(harm, classifier, target, last):
 
 if __name__ == "__main__":
     harm, (source, start, results) = sys.argv[1], map(Path, sys.argv[2:])
-    classifier = Classifier.load(source)
+    taught = load(source)
     for step in itertools.count():
         shutil.copytree(start, results / str(step))
         if not (writer := os.fork()):
-            os._exit(write(harm, classifier, results / str(step) / "bundle", step))
+            os._exit(write(harm, taught, results / str(step) / "bundle", step))
         print(status := os.waitstatus_to_exitcode(os.waitpid(writer, 0)[1]), flush=True)
         if status == 3:
             break

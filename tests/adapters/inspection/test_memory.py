@@ -1,0 +1,128 @@
+"""The bank, its index and the threshold, on made-up patches and against plain numpy."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from fewclip.adapters.inspection import bank
+from fewclip.adapters.inspection.calibration import Calibration, hold_out, worst_counts
+from fewclip.adapters.inspection.memory import Memory
+from fewclip.adapters.inspection.scales import DETAIL, SCALES, fold, unit, view_of
+from fewclip.adapters.inspection.scoring import Scorer, peaking_at
+
+SIDE, WIDTH = 16, 24
+PIECES = unit(np.random.default_rng(0).normal(size=(3, WIDTH)))  # a board, a nut and a chip
+GOOD = np.array([[1, 0, 2, 0], [0, 2, 0, 0], [1, 0, 1, 0], [0, 0, 0, 2]])
+
+
+def view(seed, places=GOOD, whole=0):
+    """Each piece covers 4 x 4 patches."""
+    rng = np.random.default_rng(seed)
+    grid = PIECES[np.kron(places, np.ones((4, 4), int))] + rng.normal(0, 0.03, (SIDE, SIDE, WIDTH))
+    return view_of(
+        unit(grid).astype(np.float32), (PIECES[whole] + rng.normal(0, 0.03, WIDTH)).astype(np.float32), SIDE
+    )
+
+
+def memory_of(views):
+    memory = Memory.empty(views[:1])
+    for seen in views:
+        memory = memory.adding([seen], None, False)
+    return memory
+
+
+def scorer_of(memory):
+    return Scorer(Calibration(memory, hold_out(memory, SIDE)), SIDE)
+
+
+@pytest.fixture(scope="module")
+def scorer():
+    return scorer_of(memory_of([view(seed) for seed in range(10)]))
+
+
+def nearest(grid, others):
+    rows = np.concatenate([other.detail.reshape(-1, WIDTH) for other in others])
+    return 1 - (grid @ rows.T).max(axis=-1)
+
+
+@pytest.mark.parametrize("least", [0, 10**6], ids=["searched", "tabled"])
+def test_a_patchs_distance_is_the_cosine_distance_to_the_nearest_good_one(scorer, monkeypatch, least):
+    monkeypatch.setattr(bank, "_LEAST_SEARCH", least)
+    expected = nearest(view(50).detail, [view(seed) for seed in range(10)])
+    np.testing.assert_allclose(scorer.indexes[0][0].search(view(50).detail)[0], expected, atol=2e-4)
+
+
+def test_each_photo_is_measured_against_the_others_alone(scorer):
+    views = [view(seed) for seed in range(10)]
+    distances = [nearest(seen.detail, views[:i] + views[i + 1 :]).ravel() for i, seen in enumerate(views)]
+    expected = np.sort(distances)[:, -worst_counts(SIDE)[0] :].mean(axis=1)
+    np.testing.assert_allclose(scorer.calibration.distances[::2, 0, 0], expected, atol=2e-4)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{(0, 0): 0}, {(1, 3): 1}, {(2, 2): 0, (3, 1): 1}, {(0, 0): 2, (0, 2): 1}],
+    ids=["missing", "extra", "misplaced", "swapped"],
+)
+def test_a_fault_made_of_normal_patches_fails_at_its_place(scorer, changes):
+    places = GOOD.copy()
+    places[tuple(np.array([*changes]).T)] = [*changes.values()]
+    found = scorer.find(0, view(50, places))
+    assert scorer.indexes[0][0].search(found.view.detail)[0].max() < 0.03  # no patch is new
+    assert found.score > 2 * scorer.calibration.threshold(0.05)
+    assert tuple(np.array(np.unravel_index(found.heat.argmax(), found.heat.shape)) // 4) in changes
+
+
+def test_a_part_that_is_wrong_as_a_whole_fails_all_over(scorer):
+    threshold = scorer.calibration.threshold(0.05)
+    usual = np.median([scorer.find(0, view(seed)).score for seed in range(50, 55)])
+    assert usual < threshold < scorer.find(0, view(50, whole=1)).heat.min()
+
+
+@pytest.mark.parametrize(("score", "worst"), [(0.5, 3), (0.95, 3), (5.0, 3), (5.0, 1), (0.0, 1)])
+def test_a_maps_peak_is_the_score_and_its_order_is_kept(score, worst):
+    heat = np.linspace(0, 1, 12, dtype=np.float32).reshape(3, 4)
+    matched = peaking_at(heat, score, worst)
+    assert matched.max() == pytest.approx(score) and matched.min() >= 0 <= np.diff(matched.ravel()).min()
+
+
+@pytest.mark.parametrize("reject", [0.02, 0.1, 0.3])
+def test_the_threshold_fails_the_stated_share_of_new_parts(scorer, reject):
+    rng, memory, rates = np.random.default_rng(0), scorer.calibration.memory, []
+    for _ in range(300):
+        held, new = rng.lognormal(0, 0.2, (20, 1, 1)) * [1, 0, 0], rng.lognormal(0, 0.2, 200)
+        calibration = Calibration(memory, held)
+        rates.append(np.mean(new * calibration.gains[0, 0] > calibration.threshold(reject)))
+    assert np.mean(rates) == pytest.approx(reject, abs=0.02)
+
+
+def test_one_odd_photo_does_not_make_near_duplicates_of_the_rest():
+    memory = memory_of([*map(view, range(8)), view(8, np.ones_like(GOOD), whole=1)])
+    assert memory.groups.tolist() == list(range(9))
+    assert scorer_of(memory).calibration.outliers[8]
+
+
+def test_folding_keeps_cosines():
+    rng = np.random.default_rng(0)
+    rows = unit(rng.normal(size=(40, 1000)) + rng.normal(size=1000))
+    assert fold(rows).shape == (40, 256) and np.abs(fold(rows) @ fold(rows).T - rows @ rows.T).mean() < 0.05
+
+
+def test_a_full_bank_keeps_to_its_budget_and_keeps_what_is_rare(monkeypatch):
+    monkeypatch.setattr(bank, "INDEX_PHOTOS", 4)
+    rare, kept = view(99).detail.copy(), bank.Bank.empty(replace(DETAIL, budget=100_000), 1, view(0).detail)
+    rare[5, 5] = -PIECES[0]
+    for shot in range(60):
+        kept = kept.adding(rare if shot == 7 else view(shot).detail, shot)
+    index = bank.Index(kept)
+    assert kept.rows.nbytes <= 100_000 and len(index.points) == 4 * SIDE**2 and len(set(kept.shots)) == 60
+    assert index.search(rare)[0][5, 5] < 1e-3 and index.search(view(100).detail)[0].max() < 0.03
+    without = kept.renumbered(np.where(np.arange(60) == 7, -1, np.arange(60)))
+    assert bank.Index(without).search(rare)[0][5, 5] > 0.3
+
+
+def test_the_index_is_as_large_after_sixteen_photos_as_after_many():
+    views = [view(seed) for seed in range(40)]
+    few, many = (bank.Index(memory_of(views[:count]).banks[0][0]) for count in (16, 40))
+    assert len(few.points) == len(many.points) and sum(scale.budget for scale in SCALES) <= 20_000_000

@@ -1,0 +1,158 @@
+"""The threshold, and what `add` and `remove` change."""
+
+import shutil
+import threading
+import warnings
+
+import numpy as np
+import pytest
+
+from benchmarks.inspection_scenes import disturbed
+from fewclip.runtime import FewclipError, FewclipWarning, Inspector
+from tests.parts import SIZE, good_parts, part, quiet, write_parts
+
+pytestmark = quiet
+QUARTERS = {f"{x} {y}": (x, y, 0.5, 0.5) for x in (0, 0.5) for y in (0, 0.5)}
+
+
+def failing(inspector, images):
+    return np.mean([result.verdict == "fail" for result in inspector.predict(images)])
+
+
+def scores(inspector, images):
+    return [(result.verdict, result.score, result.threshold) for result in inspector.predict(images)]
+
+
+def mixed():
+    return [*good_parts(4, 50), part(60, "stain"), part(61, "chip")]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("regions", [None, QUARTERS], ids=["whole", "four regions"])
+def test_the_rate_holds_for_the_whole_part_and_changes_without_a_refit(tiny2, regions):
+    light = np.random.default_rng(0).uniform(-0.1, 0.1, 160)
+    images = [disturbed(image, 0, light=amount) for image, amount in zip(good_parts(160), light, strict=True)]
+    inspector = Inspector(tiny2, 0.3, regions).fit(images[:60])
+    results = inspector.predict(images[60:])
+    assert 0.1 < np.mean([result.verdict == "fail" for result in results]) < 0.4
+    inspector.reject = 0.05
+    assert np.mean([result.score > inspector.threshold for result in results]) < 0.1
+    assert inspector.predict(images[60]).score == results[0].score
+
+
+@pytest.mark.slow
+def test_near_duplicates_do_not_vouch_for_each_other(tiny2, inspector):
+    noise = np.random.default_rng(0)
+    frames = [
+        np.uint8(image + noise.integers(0, 2, (96, 96, 3))) for image in good_parts(24) for _ in range(3)
+    ]
+    with_copies = Inspector(tiny2, size=SIZE).fit(frames)
+    assert with_copies.predict(part(50)).score == pytest.approx(inspector.predict(part(50)).score, rel=0.2)
+    assert failing(with_copies, good_parts(30, 50)) < 0.2
+
+
+def test_it_says_when_there_are_too_few_photos_for_the_rate(tiny2):
+    with pytest.warns(FewclipWarning, match="reject=0.05: it needs 19 distinct ones and has 9,"):
+        inspector = Inspector(tiny2).fit(good_parts(9))
+    with pytest.warns(FewclipWarning, match="has 1 among its 20"):
+        Inspector(tiny2).fit([part(0)] * 20)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        inspector.reject = 0.1
+    with pytest.warns(FewclipWarning, match="needs 99"):
+        inspector.reject = 0.01
+
+
+def test_a_false_reject_can_be_taught_and_untaught(inspector):
+    before, threshold = scores(inspector, mixed()), inspector.threshold
+    ids = inspector.add(part(30, "stain"))
+    assert inspector.predict(part(31, "stain")).verdict == "pass"
+    assert inspector.predict(part(31, "chip")).verdict == "fail" and inspector.threshold < 1.2 * threshold
+    inspector.remove(ids)
+    assert scores(inspector, mixed()) == before
+
+
+def test_named_defects_name_later_ones_and_change_no_verdict(inspector):
+    before = scores(inspector, mixed())
+    assert inspector.predict(part(60, "stain")).defect is None
+    inspector.add([part(30, "stain", (0.25, 0.75)), part(31, "stain", (0.42, 0.42))], "stain")
+    ids = inspector.add(part(32, "chip", (0.25, 0.25)), "chip")
+    assert inspector.labels == ["good", "stain", "chip"] and scores(inspector, mixed()) == before
+    assert [result.defect for result in inspector.predict(mixed())] == [None] * 4 + ["stain", "chip"]
+    inspector.rename("stain", "rust")
+    inspector.remove(ids)
+    assert inspector.labels == ["good", "rust"] and inspector.predict(part(60, "stain")).defect == "rust"
+    inspector.remove(label="rust")
+    assert inspector.predict(part(60, "stain")).defect is None and scores(inspector, mixed()) == before
+
+
+def test_a_defect_that_passes_is_said_to(inspector):
+    with pytest.warns(FewclipWarning, match="passes, and a name changes no verdict"):
+        inspector.add(part(0), "scratch")
+
+
+def test_a_slip_in_a_label_is_caught(inspector):
+    inspector.add(part(30), "Good")
+    assert inspector.labels == ["good"]
+    with pytest.raises(FewclipError, match="cannot be moved between"):
+        inspector.rename("good", "fine")
+    with pytest.raises(FewclipError, match="no label 'stain'"):
+        inspector.remove(label="stain")
+    with pytest.raises(FewclipError, match="no example with id"):
+        inspector.remove("nothing")
+
+
+def test_a_defect_among_the_good_photos_is_pointed_out(tiny2, tmp_path):
+    folder = write_parts(tmp_path / "good", [*good_parts(), part(20, "stain")])
+    with pytest.warns(FewclipWarning, match=r"20\.png scores"):
+        Inspector(tiny2).fit(folder)
+
+
+def test_a_defect_that_is_added_to_one_burst_is_pointed_out(tiny2):
+    inspector = Inspector(tiny2, size=SIZE).fit([part(0)] * 5)
+    with pytest.warns(FewclipWarning, match="times as plain to fail"):
+        inspector.add(part(0, "chip"))
+
+
+def test_folders_beside_good_are_named_defects(tiny2, tmp_path):
+    write_parts(tmp_path / "train" / "good", good_parts(5))
+    write_parts(tmp_path / "train" / "stain", [part(30, "stain")])
+    assert Inspector(tiny2).fit(tmp_path / "train").labels == ["good", "stain"]
+    with pytest.raises(FewclipError, match="not all of its photos may be good"):
+        Inspector(tiny2).fit(tmp_path)
+    shutil.rmtree(tmp_path / "train" / "stain")
+    assert len(Inspector(tiny2).fit(tmp_path / "train").examples) == 5
+
+
+def test_an_unreadable_photo_is_never_a_pass_and_teaches_nothing(inspector):
+    with pytest.raises(FewclipError):
+        inspector.predict(b"no photo")
+    good, bad = inspector.predict_iter([part(50), b"no photo"])
+    assert good.verdict == "pass" and isinstance(bad, FewclipError)
+    with pytest.raises(FewclipError):
+        inspector.add([part(30), b"no photo"])
+    assert len(inspector.examples) == 24
+
+
+@pytest.mark.parametrize("level", [0, 128, 255])
+def test_a_blank_frame_fails(inspector, level):
+    assert inspector.predict(np.full((96, 96, 3), level, np.uint8)).verdict == "fail"
+
+
+def test_without_good_photos_it_says_so(inspector):
+    inspector.remove(label="good")
+    assert inspector.threshold is None
+    with pytest.raises(FewclipError, match="no good photos"):
+        inspector.predict(part(0))
+    with pytest.raises(FewclipError, match="add good photos first"):
+        inspector.add(part(0, "stain"), "stain")
+    inspector.add(good_parts(3))
+    assert inspector.predict(part(50, "stain")).verdict == "fail"
+
+
+def test_threads_predict_while_another_teaches(inspector):
+    teacher = threading.Thread(target=lambda: [inspector.add(image) for image in good_parts(5, 30)])
+    teacher.start()
+    verdicts = {inspector.predict(part(50, "stain")).verdict for _ in range(20)}
+    teacher.join()
+    assert verdicts == {"fail"} and len(inspector.examples) == 29
