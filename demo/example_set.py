@@ -5,6 +5,7 @@ from pathlib import Path
 from conformal_clip_data import textile_simulated_root
 
 _SHOTS, _GOOD_SHOTS = 8, 20  # 19 good photos are the fewest that can set 5% of false rejects
+_FIRST_TRIED = 24  # its defect lies mid-frame, where a reader can see it; many are too faint for that
 _FLAWLESS = "flawless fabric"
 _FOLDERS = {
     _FLAWLESS: "nominal",
@@ -30,5 +31,5 @@ def shots(good_only: bool) -> list[tuple[str, Path]]:
 def sample(number: int) -> tuple[str, Path]:
     """A photo that is not taught, and its label. The kinds take turns, and the first has a defect to find."""
     label, paths = list(example_photos().items())[(number + 1) % len(_FOLDERS)]
-    untaught = paths[_GOOD_SHOTS:]
+    untaught = paths[_FIRST_TRIED:]
     return label, untaught[number // len(_FOLDERS) % len(untaught)]

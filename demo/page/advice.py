@@ -16,18 +16,16 @@ class Need(NamedTuple):
 
 def _need(report: Report, label: str, taught: int) -> Need:
     distinct = report.distinct[label]
-    if distinct < ENOUGH_PHOTOS:
+    rival = next((answer for truth, answer, _ in report.main_confusions if truth == label), None)
+    if rival is None:
         reason = {0: "it has no photos", 1: "it has only 1 photo"}.get(taught, f"it has only {taught} photos")
         if distinct < taught:
             reason = f"its {taught} photos are so alike that they count as {distinct}"
         return Need(label, reason, ENOUGH_PHOTOS - distinct)
     count, right = report.classes[label].count, report.confusions[label].get(label, 0)
-    rival = next(answer for truth, answer, _ in report.main_confusions if truth == label)
     # A rule of thumb: accuracy grows about evenly with each doubling, and half as many again starts to show.
     more = max(ENOUGH_PHOTOS, distinct // 2)
-    return Need(
-        label, f"only {right} of {count} are recognised, and it is most often taken for “{rival}”", more
-    )
+    return Need(label, f"it gets {right} of {count} right, and is most often taken for “{rival}”", more)
 
 
 def advise(classifier: Classifier, waiting: list[str]) -> dict[str, object]:

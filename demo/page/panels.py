@@ -1,6 +1,5 @@
 """The parts of the page, as HTML. Each function gives the values of the template of its name."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -100,7 +99,7 @@ def _check(desk: Sorting, photo: Photo | None, view: View) -> Values:
 
 def _verdict(desk: Inspecting, photo: Photo | None, view: View) -> Values:
     trial = desk.trial(photo) if photo and desk.good_photos else None
-    return {"trial": trial, "needed": math.ceil(1 / desk.model.reject - 1 - 1e-9)}
+    return {"trial": trial, "supply": desk.supply}
 
 
 def _overlay(desk: Desk[Any], photo: Photo | None, view: View) -> Values:
@@ -112,8 +111,7 @@ def _overlay(desk: Desk[Any], photo: Photo | None, view: View) -> Values:
 
 
 def _check_parts(desk: Inspecting, photo: Photo | None, view: View) -> Values:
-    report = desk.model.evaluate() if desk.good_photos else None
-    return {"report": report, "needed": _verdict(desk, None, view)["needed"]}
+    return {"report": desk.report, "supply": desk.supply}
 
 
 def _take(desk: Desk[Any], photo: Photo | None, view: View) -> Values:

@@ -10,7 +10,7 @@ from fewclip.runtime import Classifier, Explanation
 COLOURS = ("#2563eb", "#ea580c", "#059669", "#c026d3", "#ca8a04", "#0891b2", "#e11d48", "#7c3aed", "#65a30d")
 _PLOTTED_CLASSES = 5
 _MINOR = 0.25  # a part with less than this share of the lead is not named as a cause
-_DIMMEST = 0.8
+_THICKEST_VEIL = 0.8
 
 
 def cause(explanation: Explanation) -> str | None:
@@ -25,13 +25,13 @@ def cause(explanation: Explanation) -> str | None:
 
 
 def shades(explanation: Explanation) -> list[list[float]] | None:
-    """How much to dim each patch: not at all for the quarter that resembles the nearest example most."""
+    """How much to veil each patch: not at all for the quarter that resembles the nearest example most."""
     if explanation.resemblance is None:
         return None
     low, high = np.quantile(explanation.resemblance, [0.05, 0.75])
     # The floor keeps a photo that is alike all over from showing its rounding noise as a pattern.
     unlike = (high - explanation.resemblance) / max(high - low, 0.05)
-    return (_DIMMEST * unlike.clip(0, 1)).astype(float).round(2).tolist()  # type: ignore[no-any-return]
+    return (_THICKEST_VEIL * unlike.clip(0, 1)).astype(float).round(2).tolist()  # type: ignore[no-any-return]
 
 
 def _fitted_to_plot(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:

@@ -59,11 +59,11 @@ function teachFolder(files) {
   if (files.length > props.listed) return say(`That folder holds over ${props.listed} files; choose a part of it.`);
   const byName = new Map(files.map((file) => [file.webkitRelativePath, file]));
   upload("teach", async (common) => {
-    const starts = {};
-    for (const [name, file] of byName) {
+    const startOf = async ([name, file]) => {
       const start = await file.slice(0, HEADER_BYTES).arrayBuffer().catch(() => new ArrayBuffer(0));
-      starts[name] = btoa(String.fromCharCode(...new Uint8Array(start)));
-    }
+      return [name, btoa(String.fromCharCode(...new Uint8Array(start)))];
+    };
+    const starts = Object.fromEntries(await Promise.all([...byName].map(startOf)));
     const { result } = await act("plan_folder", common, JSON.stringify(starts));
     return result?.map(([name, key]) => ({ file: byName.get(name), name, key }));
   });

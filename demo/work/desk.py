@@ -159,6 +159,13 @@ class Desk(ABC, Generic[M]):
             raise FewclipError(f"there is a class “{labels[0]}” already", "type another name")
         self.add_classes(labels)
 
+    def _additions(self, grown: M, batch: str | None) -> str:
+        """All that one Undo would take back."""
+        earlier = {example.id for example in self.history.before(batch)[-1].work.model.examples}
+        labels = [example.label for example in grown.examples if example.id not in earlier]
+        photos = "a photo" if len(labels) == 1 else f"{len(labels):,} photos"
+        return f"Added {photos} to {quoted(list(dict.fromkeys(labels)))}"
+
     def teach(self, photo: Photo, key: str, batch: str | None = None) -> str:
         """Add a photo, or move it here if it was taught before. Returns what happened, as a sentence."""
         label, heard = self.work.label(key), len(self.notes)
@@ -166,7 +173,7 @@ class Desk(ABC, Generic[M]):
         grown = copy.copy(self.model)
         (added,) = grown.add([photo], label)
         if (twin := self._twin(grown, added)) is None:
-            with self.changing(f"Added {'photos' if batch else 'a photo'} to “{label}”", batch) as draft:
+            with self.changing(self._additions(grown, batch), batch) as draft:
                 draft.model, draft.photos[added] = grown, self.set_aside(self._keep(photo))
             return f"Filed under “{label}”."
         del self.notes[heard:]  # the runtime's warnings of a copy, which is not kept

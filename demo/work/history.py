@@ -65,9 +65,13 @@ class History(Generic[M]):
     done: tuple[Step[M], ...]  # the last is the present
     undone: tuple[Step[M], ...] = ()
 
+    def before(self, batch: str | None) -> tuple[Step[M], ...]:
+        """The steps that stay when one of this batch is made."""
+        joins = batch is not None and batch == self.done[-1].batch and len(self.done) > 1
+        return self.done[:-1] if joins else self.done
+
     def after(self, step: Step[M]) -> "History[M]":
-        joins = step.batch is not None and step.batch == self.done[-1].batch and len(self.done) > 1
-        return History((*self.done[: -1 if joins else None][-MAX_UNDO:], step))
+        return History((*self.before(step.batch)[-MAX_UNDO:], step))
 
     def undo(self) -> "History[M]":
         if len(self.done) == 1:

@@ -1,17 +1,18 @@
 """Finding defects from good photos: regions, the false-reject rate and named defects."""
 
 import copy
+import math
 import time
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fewclip.demo.work.desk import Desk, Note
 from fewclip.demo.work.history import Work
 from fewclip.demo.work.photos import Photo
 from fewclip.demo.work.source import Source
-from fewclip.runtime import Example, FewclipError, Inspection, Inspector
+from fewclip.runtime import Example, FewclipError, Inspection, InspectionReport, Inspector
 
 GOOD = Inspector.GOOD
 
@@ -22,6 +23,14 @@ class Trial:
     model: Inspector
     inspection: Inspection
     milliseconds: float
+
+
+class Supply(NamedTuple):
+    """The good photos, against those that the rate of false rejects takes."""
+
+    photos: int
+    distinct: int  # near-duplicates count once
+    needed: int
 
 
 def _original(work: Work[Inspector], example: Example) -> Photo:
@@ -36,6 +45,7 @@ class Inspecting(Desk[Inspector]):
     def __init__(self, source: Source, scratch: Path, notes: list[Note]) -> None:
         super().__init__(source, source.bundle if source.inspects else None, scratch, notes)
         self._trial: Trial | None = None
+        self._checked: tuple[Inspector, InspectionReport] | None = None
 
     def _open(self) -> Inspector:
         encoder = self.source.encoder
@@ -85,6 +95,17 @@ class Inspecting(Desk[Inspector]):
     @property
     def good_photos(self) -> int:
         return sum(example.label == GOOD for example in self.model.examples)
+
+    @property
+    def report(self) -> InspectionReport | None:
+        if self.good_photos and (self._checked is None or self._checked[0] is not self.model):
+            self._checked = self.model, self.model.evaluate()
+        return self._checked[1] if self.good_photos and self._checked else None
+
+    @property
+    def supply(self) -> Supply:
+        distinct = self.report.distinct if self.report else None
+        return Supply(self.good_photos, distinct or 0, math.ceil(1 / self.model.reject - 1 - 1e-9))
 
     def trial(self, photo: Photo) -> Trial:
         last = self._trial

@@ -13,7 +13,7 @@ class Method(NamedTuple):
 
 METHODS = {
     "auto": Method(
-        "auto", "Weighs the names and your photos by how well each fits. The usual choice.", needs_text=False
+        "auto", "Weighs your photos and any names by how well each fits. The usual choice.", needs_text=False
     ),
     "zero-shot": Method("Zero-shot", "Reads the class names, and ignores your photos.", uses_labels=False),
     "mater": Method("MATeR", "Compares the photo with both the names and your photos."),

@@ -2,10 +2,9 @@
 
 import copy
 import shutil
-import statistics
 import tempfile
 import threading
-import time
+import timeit
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,8 +27,8 @@ class Choice(NamedTuple):
 
 
 class Cost(NamedTuple):
-    milliseconds: float
     size: int
+    milliseconds: float
     accuracy: float | None  # on the examples, each left out in turn, if every class could be tested
 
 
@@ -62,17 +61,21 @@ def _saved(model: Classifier | Inspector, slim: bool, scratch: Path) -> Iterator
         yield folder
 
 
-def _cost(model: Classifier | Inspector, slim: bool, photo: Photo, scratch: Path) -> Cost:
-    times = []
-    for _ in range(1 + _TIMED_RUNS):  # the first may open a session
-        start = time.perf_counter()
-        model.predict(photo)
-        times.append(1000 * (time.perf_counter() - start))
+def _milliseconds(model: Classifier | Inspector, photo: Photo) -> float:
+    """The best of a few runs: the first may open a session, and other visitors slow any of them."""
+    return 1000 * min(timeit.repeat(lambda: model.predict(photo), number=1, repeat=_TIMED_RUNS))
+
+
+def _size(model: Classifier | Inspector, slim: bool, scratch: Path) -> int:
     with _saved(model, slim, scratch) as folder:
-        size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-    report = model.evaluate() if isinstance(model, Classifier) else None
-    tested = report is not None and all(figures.count for figures in report.classes.values())
-    return Cost(statistics.median(times[1:]), size, report.accuracy if report and tested else None)
+        return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def _accuracy(model: Classifier | Inspector) -> float | None:
+    if not isinstance(model, Classifier):
+        return None
+    report = model.evaluate()
+    return report.accuracy if all(figures.count for figures in report.classes.values()) else None
 
 
 def measuring(desk: Desk[Any], photo: Photo) -> Job:
@@ -84,9 +87,13 @@ def measuring(desk: Desk[Any], photo: Photo) -> Job:
     model, offered, costs = desk.model, choices(desk), dict[str, Cost]()
 
     def run(job: Job) -> None:
+        by_depth: dict[int | None, tuple[float, float | None]] = {}  # whole and slim run the same model
         for done, (name, choice) in enumerate(offered.items()):
             job.progress(name, done, len(offered))
-            costs[name] = _cost(_model_for(model, choice), choice.slim, photo, desk.scratch)
+            chosen = _model_for(model, choice)
+            if choice.depth not in by_depth:
+                by_depth[choice.depth] = _milliseconds(chosen, photo), _accuracy(chosen)
+            costs[name] = Cost(_size(chosen, choice.slim, desk.scratch), *by_depth[choice.depth])
 
     desk.jobs["measuring"] = Job((desk.work, costs), run, _MEASURING)
     return desk.jobs["measuring"]

@@ -92,6 +92,7 @@ def leave_one_out(fitted: Fitted) -> InspectionReport:
         curve=_curve(counted, np.zeros(0)) if measured else (),
         mistakes=tuple(mistake for mistake in found.values() if mistake.score > threshold),
         suspects=tuple(mistake for photo, mistake in found.items() if calibration.outliers[photo]),
+        distinct=len(calibration.counted),
     )
 
 

@@ -94,6 +94,7 @@ class InspectionReport:
     curve: tuple[tuple[float, float | None, float | None], ...] = ()
     mistakes: tuple[InspectionMistake, ...] = ()  # the farthest from the threshold first
     suspects: tuple[InspectionMistake, ...] = ()  # the good examples that look defective
+    distinct: int | None = None  # in leave-one-out, the photos that set the threshold; a burst counts as one
 
     def as_json(self) -> dict[str, Any]:
         """Plain values, without the pictures."""

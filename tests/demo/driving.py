@@ -125,7 +125,7 @@ class Visit:
 
     def teach_folder(self, folder):
         self.choose("Add a folder of class folders", folder)
-        expect(self.find("#last")).to_contain_text("Added photos")
+        expect(self.find("#last")).to_contain_text(re.compile(r"Added \d+ photos"))
         expect(self.find("#upload")).to_be_hidden()
 
     def has(self, **photos):

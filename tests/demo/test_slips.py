@@ -20,6 +20,7 @@ def test_a_tap_enlarges_a_photo_and_every_change_can_be_undone(visit, address, s
     picture("red", 77, (1200, 900)).save(folder / "lone" / "only.jpg")
     user = visit(address, **PHONE).ready()
     user.teach_folder(folder)
+    expect(user.find("#last")).to_have_text("Added 19 photos to “blue”, “green”, “lone” and 1 more")
     user.card("lone").locator("img").tap()
     assert user.find("#viewer img").evaluate("image => image.decode().then(() => image.naturalWidth)") >= 600
     user.press("Remove this photo")
