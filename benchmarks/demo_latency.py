@@ -18,11 +18,8 @@ from tests.demo.driving import Visit, chromium, demo
 TARGET_MS, WARM_UP = 150, 3
 SIZES = ((250, 250), (1280, 960), (4032, 3024))
 
-# An answer that equals the last one would not be drawn, so the last one is marked first.
-_MARK = """() => {
-    const detail = document.querySelector("#answer .latency").parentNode.innerHTML.replace(" ms,", " marked");
-    document.dispatchEvent(new CustomEvent("fewclip-answer", { detail }));
-}"""
+# An answer that equals the last one would change nothing on the page, so the last one is marked first.
+_MARK = """() => { document.querySelector("#answer .latency").firstChild.data = "marked" }"""
 # The page's own clock, from the file input's event to the first frame after the answer has changed.
 _WATCH = """() => {
     window.elapsed = new Promise((resolve, reject) => {
@@ -42,7 +39,6 @@ def time_both(classifier, user, path):
     classifier.predict(path)
     bare = 1000 * (time.perf_counter() - start)
     user.page.evaluate(_MARK)
-    user.page.wait_for_timeout(300)  # for the mark to be drawn
     user.page.evaluate(_WATCH)
     user.page.set_input_files("#pick-try", path)
     on_page = user.page.evaluate("window.elapsed")
@@ -63,7 +59,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         classifier.save(bundle := Path(scratch, "bundle"), slim=True)
         with demo(bundle) as address, chromium() as browser:
-            user = Visit(browser, address).ready()
+            user = Visit(browser.new_page(), address).ready()
             user.try_photo(tried[0])
             for size in SIZES:
                 times, path = [], Path(scratch, "photo.jpg")

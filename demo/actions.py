@@ -14,7 +14,6 @@ from fewclip.demo.work import taking
 from fewclip.demo.work.desk import Desk, Note
 from fewclip.demo.work.folders import sort_listing
 from fewclip.demo.work.inspecting import GOOD, Inspecting
-from fewclip.demo.work.methods import METHODS
 from fewclip.demo.work.photos import Photo, preview, read_photo
 from fewclip.demo.work.sorting import Sorting
 from fewclip.demo.work.visitor import Visitor
@@ -67,15 +66,12 @@ def _sample(ask: Ask) -> dict[str, str]:
 
 
 def _correct(ask: Ask) -> None:
-    desk: Desk[Any] = ask.desk
-    if ask.visitor.photo is None:
+    desk: Sorting | Inspecting = ask.desk
+    if (photo := ask.visitor.photo) is None:
         raise FewclipError("there is no photo to file", "try one first")
-    desk.notes.append(Note(desk.teach(ask.visitor.photo, ask["key"])))
-    if isinstance(desk, Sorting) and not (method := METHODS[desk.model.adapter]).uses_labels:
-        ignored = (
-            f"{method.title} ignores how photos are filed, so its answer stays. Use auto, under Compare."
-        )
-        desk.notes.append(Note(ignored, "warning"))
+    desk.notes.append(Note(desk.teach(photo, ask["key"])))
+    if why := desk.why_unmoved(photo, desk.work.label(ask["key"])):
+        desk.notes.append(Note(why, "warning"))
 
 
 def _begin_upload(ask: Ask) -> None:

@@ -5,22 +5,10 @@ from typing import Annotated
 
 from typer import Option
 
-from fewclip.base.errors import FewclipError, needs
+from fewclip.base.errors import needs
 from fewclip.cli import options, terminal
 from fewclip.cli.options import Device, Threads
-
-
-def _read_password(path: Path) -> str:
-    try:
-        password = path.read_text("utf-8-sig").partition("\n")[0].strip()
-    except (OSError, UnicodeError) as error:
-        reason = getattr(error, "strerror", "it is not UTF-8")
-        raise FewclipError(
-            f"{path} cannot be read ({reason})", "give a text file with the password"
-        ) from error
-    if not password:
-        raise FewclipError(f"{path} starts with an empty line", "write the password on its first line")
-    return password
+from fewclip.cli.services import read_secret
 
 
 def demo(
@@ -43,7 +31,7 @@ def demo(
     from fewclip.runtime.encoder import towers_of
     from fewclip.runtime.opening import is_bundle
 
-    password = _read_password(password_file) if password_file else None
+    password = read_secret(password_file, "password") if password_file else None
     encoder = Encoder(source, device, threads)
     manifest = towers_of(encoder).manifest
     bundle = source if is_bundle(source) else None

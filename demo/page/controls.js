@@ -12,6 +12,7 @@ function look(change) {
   for (const button of element.querySelectorAll("[data-mode]")) {
     button.setAttribute("aria-pressed", button.dataset.mode === view.mode);
   }
+  find("#columns").dataset.kind = view.mode;
   return act("show");
 }
 

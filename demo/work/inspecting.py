@@ -115,6 +115,14 @@ class Inspecting(Desk[Inspector]):
             last = self._trial = Trial(photo, self.model, inspection, 1000 * (time.perf_counter() - start))
         return last
 
+    def why_unmoved(self, photo: Photo, label: str) -> str | None:
+        """Why filing this photo under `label` has not mended its verdict, if it could not."""
+        if label == GOOD or not self.good_photos or self.trial(photo).inspection.verdict == "fail":
+            return None
+        return (
+            "It still passes, as a defect's photos only name it. Allow more false rejects, or draw a region."
+        )
+
     def set_reject(self, rate: float) -> None:
         with self.changing(f"Set false rejects to {rate:.0%}", "false rejects") as draft:
             draft.model.reject = rate

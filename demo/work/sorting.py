@@ -90,6 +90,12 @@ class Sorting(Desk[Classifier]):
             self._trial = Trial(photo, features, 1000 * (time.perf_counter() - start))
         return self._trial
 
+    def why_unmoved(self, photo: Photo, label: str) -> str | None:
+        """Why filing this photo under `label` has not mended its answer, if it could not."""
+        if (method := METHODS[self.model.adapter]).uses_labels:
+            return None
+        return f"{method.title} ignores how photos are filed, so its answer stays. Use auto, under Compare."
+
     def add_to_heap(self, photo: Photo, batch: str | None) -> None:
         if len(self.work.heap) >= MAX_HEAP:
             raise FewclipError(f"the heap takes at most {MAX_HEAP} photos", "use `fewclip suggest` for more")

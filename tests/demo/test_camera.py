@@ -63,7 +63,7 @@ def parts(tmp_path):
     """Eight good parts that differ a little, and one with a mark at its lower right."""
     base, good = picture("red", 5, (96, 64)), [tmp_path / f"good{i}.png" for i in range(8)]
     for seed, path in enumerate(good):
-        Image.blend(base, picture("red", seed + 10, base.size), 0.08).save(path)
+        Image.blend(base, picture("red", seed + 10, base.size), 0.3).save(path)
     ImageDraw.Draw(base).rectangle((66, 40, 86, 58), "cyan")
     base.save(tmp_path / "marked.png")
     return good, tmp_path / "marked.png"
@@ -108,6 +108,8 @@ def test_finding_defects_with_a_heat_map_regions_and_a_slider(visit, address, ti
         step()
     expect(user.verdict).to_have_text("Pass")  # the mark lies outside it
     assert boxes_on_the_picture(user, "region") == pytest.approx([0.1, 0.1, 0.4, 0.4], abs=0.01)
+    user.press("stain", user.find("#corrections"))
+    user.is_told("It still passes")
     taken = Inspector.load(user.download("slim", tmp_path))
     assert taken.regions["region 1"] == pytest.approx((0.1, 0.1, 0.4, 0.4), abs=0.01)
     assert (taken.reject, taken.labels, taken.predict(marked).verdict) == (0.3, ["good", "stain"], "pass")

@@ -4,6 +4,7 @@ import gc
 import time
 
 import pytest
+from PIL import Image
 
 from fewclip.adapters.heads.registry import ADAPTERS
 from fewclip.demo import limits
@@ -17,6 +18,7 @@ from fewclip.demo.work.visitors import Visitors
 from fewclip.export import export
 from fewclip.runtime import Classifier, Encoder, FewclipError, Inspector
 from tests.checkpoints import write_dinov2
+from tests.conftest import picture
 
 pytestmark = pytest.mark.filterwarnings("ignore::fewclip.runtime.FewclipWarning")
 
@@ -124,6 +126,17 @@ def test_an_inspector_keeps_the_changes_of_both_and_says_why_its_regions_are_fix
     assert "Add 12 good photos" in drawn(visitor, "check", "inspect") and "stain" in drawn(
         visitor, "teach", "inspect"
     )
+
+
+def test_a_burst_of_one_good_part_gets_no_all_clear(tiny2, tmp_path):
+    visitor, part = Visitor(Source(Encoder(tiny2)), tmp_path), picture("red", 5)
+    desk = visitor.desk("inspect")
+    desk.set_reject(0.3)
+    for seed in range(4):
+        Image.blend(part, picture("red", seed + 10), 0.03).save(path := tmp_path / f"{seed}.png")
+        desk.teach(read_photo(path), desk.work.keys["good"])
+    shown = drawn(visitor, "check", "inspect")
+    assert "Add 2 good photos" in shown and "Your 4 count as 1" in shown and "stands out" not in shown
 
 
 @pytest.mark.slow
