@@ -27,7 +27,7 @@ Say = Callable[[str], None]
 GraphMaker = Callable[[], TracedGraph]
 _PATCH_STRIDES = (8, 16)  # a ResNet's stages 2 and 3: earlier ones know little, and the last is too coarse
 _PATCH_SIDE = 320  # more finds smaller defects, and takes longer
-_CLOSE = 0.995  # the mean cosine on the probes below which the first layers are worth their time in float32
+_CLOSE = 0.9975  # the mean cosine on the probes below which the first layers are worth their time in float32
 _FAITHFUL = 0.98  # the mean cosine on the probes below which int8 is not worth its speed
 
 

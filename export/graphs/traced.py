@@ -11,6 +11,7 @@ from typing import Any
 import onnx
 import torch
 from open_clip.modified_resnet import ModifiedResNet
+from timm.utils import reparameterize_model
 
 from fewclip.base.errors import FewclipError, first_line
 from fewclip.runtime.towers.manifest import ImageRules
@@ -62,10 +63,11 @@ class Tapped(torch.nn.Module):
 
     def __init__(self, visual: Any, stages: list[Stage]) -> None:
         super().__init__()
-        self.visual, self.stages = visual, stages
+        self.visual, self.stages = copy.deepcopy(visual), stages
+        reparameterize_model(self.visual, inplace=True)  # MobileCLIP's parallel branches become one
         if isinstance(visual, ModifiedResNet):
-            self.visual = copy.deepcopy(visual)
             self.visual.attnpool = _FirstQueryPool(self.visual.attnpool)
+            self.visual.layer1[0].downsample[0] = torch.nn.Identity()  # an average of one place
 
     def forward(self, images: torch.Tensor) -> tuple[torch.Tensor, ...]:
         """Takes normalised (n, 3, height, width)."""

@@ -34,7 +34,7 @@ class TracedGraph(Graph):
 
     def normalise(self, pixels: str) -> None:
         """Define the traced model's input."""
-        mean, std = (np.reshape(values, (3, 1, 1)) for values in (self.rules.mean, self.rules.std))
+        mean, std = np.array([self.rules.mean, self.rules.std], float).reshape(2, 3, 1, 1)
         channels = self.op("Transpose", self.op("Cast", pixels, to=TensorProto.FLOAT), perm=TO_CHANNELS_FIRST)
         self.define(IMAGES, self.op("Div", self.op("Sub", channels, 255 * mean), 255 * std))
 

@@ -66,19 +66,14 @@ class ConvNet:
         return strides
 
     def openings(self) -> list[int]:
-        """Numbers of first steps that may stay in float32: none, the stem, and the stem with the first stage.
+        """Numbers of first steps that may stay in float32, where faint detail is finer than a code.
 
-        After each of these, a single map holds all that the later steps read.
+        They are none, the stem, and the stem with each further block of the first stage. After each, a
+        single map holds all that the later steps read.
         """
         strides, last_reader = self.strides(), {n: i for i, s in enumerate(self.steps) for n in s.inputs}
-        ends = [
-            count
-            for count, step in enumerate(self.steps[:-1], 1)
-            if strides[step.output] == FINEST_STRIDE
-            and (strides[step.inputs[0]] < FINEST_STRIDE or any(step.output in n.input for n in self.rest))
-        ]
-        sound = [n for n in ends if all(last_reader.get(s.output, 0) < n for s in self.steps[: n - 1])]
-        return [0, *sound]
+        ends = [n for n, step in enumerate(self.steps[:-1], 1) if strides[step.output] == FINEST_STRIDE]
+        return [0, *(n for n in ends if all(last_reader.get(s.output, 0) < n for s in self.steps[: n - 1]))]
 
 
 def _step(node: onnx.NodeProto, constants: dict[str, Array], shapes: dict[str, list[int]]) -> Step | None:

@@ -15,6 +15,7 @@ from fewclip.export.int8.conv_net import ConvNet, Step
 _DEVIATIONS = 4  # of its input, that a ReLU's range spans at least
 _LEAST_SHARE = 0.5  # of the mean range in its map, that a ReLU's range spans at least
 _HEADROOM = {16: 1.5, 32: 2.5}  # by a map's stride, how far past the probes' range a photo may go
+_HEADROOM_A_STEP, _MOST_HEADROOM = 0.05, 4  # and in a deep trunk, whose channels are more selective
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Survey:
             )
         return maps
 
-    def _range(self, step: Step, stride: int) -> Array:
+    def _range(self, step: Step, stride: int, depth: int) -> Array:
         """(2, channels): from at most zero to above zero."""
         least, most, mean, square = np.stack(self._seen[step], axis=1)
         low, high = least.min(axis=0).clip(step.floor, 0), most.max(axis=0).clip(1e-6)
@@ -70,14 +71,15 @@ class Survey:
             high = np.maximum(high, _DEVIATIONS * spread)
             high = np.maximum(high, _LEAST_SHARE * high.mean())
         room = _HEADROOM.get(min(stride, max(_HEADROOM)), 1)
+        room = max(room, min(_HEADROOM_A_STEP * depth, _MOST_HEADROOM))
         return np.minimum(room * np.stack([low, high]), step.ceiling)
 
     def scales(self) -> dict[str, Scale]:
         """For each map."""
         ranges: dict[str, Array] = {}
         strides = self.net.strides()
-        for step in self.net.steps:
-            own = self._range(step, strides[step.output])
+        for depth, step in enumerate(self.net.steps):
+            own = self._range(step, strides[step.output], depth)
             ranges[step.output] = ranges[step.inputs[0]] if step.pools else own
             if step.kind == "Add" and step.floor == 0:
                 for term, other in (step.inputs, step.inputs[::-1]):
