@@ -97,6 +97,7 @@ def shake_batch_norms(model):
     for module in model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.weight.data = 1.5 + module.weight.data % 0.5  # or the image fades out on its way through
+            module.bias.data += 0.4  # or the ReLUs cut off nearly all of a faint one
     for name, statistic in model.named_buffers():
         if "running_" in name:
             statistic += 0.2 * torch.rand(statistic.shape, generator=generator)
@@ -109,6 +110,27 @@ def write_open_clip(folder, config, **preprocessing):
     described = {"model_cfg": config, "preprocess_cfg": preprocessing}
     (folder / "open_clip_config.json").write_text(json.dumps(described))
     return folder
+
+
+def write_siglip2(folder):
+    """SigLIP with Gemma's tokenizer, which keeps capitals and punctuation, and has a token for padding."""
+    write_tiny_siglip(folder)
+    pieces = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>", "▁", *string.ascii_letters[:40], *"+-<>."]
+    words = {piece: i for i, piece in enumerate(pieces)}
+    settings = {"add_bos_token": False, "add_eos_token": True, "padding_side": "right"}
+    transformers.GemmaTokenizer(words, [], **settings).save_pretrained(folder)
+    transformers.SiglipImageProcessorPil(size={"height": 32, "width": 32}).save_pretrained(folder)
+    return folder
+
+
+def write_mobileclip(folder):
+    """A FastViT beside a text tower that has no mask, and yet is pooled at the end token."""
+    shape = {"layers": [1, 1, 1, 1], "embed_dims": [16, 32, 64, 64]}
+    vision = {"timm_model_name": "fastvit_mci0", "timm_pool": "avg", "timm_proj": None, "image_size": 64}
+    config = open_clip_config(
+        vision | {"timm_model_kwargs": shape}, {"no_causal_mask": True}, quick_gelu=False
+    )
+    return write_open_clip(folder, config, mean=[0] * 3, std=[1] * 3, interpolation="bilinear")
 
 
 def write_dinov2(folder):
@@ -129,6 +151,7 @@ def write_dinov2(folder):
 
 TIMM = {
     "resnet": ("resnet18", {"layers": [1, 1, 1, 1], "channels": [16, 32, 48, 64]}),
+    "mobilenet2": ("mobilenetv2_035", {}),
     "mobilenet": ("mobilenetv3_small_050", {}),
     "convnext": ("convnext_atto", {"depths": [1, 1, 1, 1], "dims": [16, 32, 48, 64]}),
     "vit": ("vit_tiny_patch16_224", {"img_size": 64, "embed_dim": 48, "depth": 3}),

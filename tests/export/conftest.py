@@ -18,6 +18,9 @@ WRITERS = {
         mean=[0.1, 0.5, 0.7],
     ),
     "resnet": partial(checkpoints.write_open_clip, config=checkpoints.open_clip_config(checkpoints.RESNET)),
+    "siglip2": checkpoints.write_siglip2,
+    "mobileclip": checkpoints.write_mobileclip,
+    **{f"timm-{kind}": partial(checkpoints.write_timm, kind=kind) for kind in checkpoints.TIMM},
 }
 
 

@@ -28,6 +28,14 @@ class Reference:
     def texts(self, texts):
         return normalize(self.text_tower(self.ids(texts))).numpy()
 
+    def gradients(self, texts, cotangent):
+        """(n, context, width): that of sum(cotangent * vectors) by the embeddings of the padded texts."""
+        ids = self.ids(texts)
+        embeddings = self.table(ids).detach().requires_grad_()
+        with self.table.register_forward_hook(lambda *_: embeddings):
+            vectors = normalize(self.text_tower(ids))
+        return torch.autograd.grad(vectors, embeddings, torch.from_numpy(cotangent))[0].numpy()
+
 
 def _transformers(name, processor, tokenizer):
     model = transformers.AutoModel.from_pretrained(name).eval()
@@ -53,20 +61,28 @@ def pretrained(name):
     return _transformers(name, processor, transformers.AutoTokenizer.from_pretrained(name))
 
 
+def from_open_clip(name, **keywords):
+    model, _, transform = open_clip.create_model_and_transforms(name, **keywords)
+    model.eval()
+    return Reference(
+        transform, model.encode_image, open_clip.tokenize, model.encode_text, model.token_embedding
+    )
+
+
+def from_timm(name):
+    model = timm.create_model(name, pretrained=True).eval()
+    return Reference(
+        timm.data.create_transform(**timm.data.resolve_model_data_config(model)),
+        lambda pixels: model.forward_head(model.forward_features(pixels), pre_logits=True),
+    )
+
+
 @cache
 def reference(folder):
     if (folder / "open_clip_config.json").is_file():
-        model, _, transform = open_clip.create_model_and_transforms(f"local-dir:{folder}")
-        model.eval()
-        return Reference(
-            transform, model.encode_image, open_clip.tokenize, model.encode_text, model.token_embedding
-        )
+        return from_open_clip(f"local-dir:{folder}")
     if "architecture" in json.loads((folder / "config.json").read_text()):
-        model = timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
-        return Reference(
-            timm.data.create_transform(**timm.data.resolve_model_data_config(model)),
-            lambda pixels: model.forward_head(model.forward_features(pixels), pre_logits=True),
-        )
+        return from_timm(f"local-dir:{folder}")
     if (folder / "preprocessor_config.json").is_file():
         return pretrained(folder)
     # The tiny SigLIP has no sentencepiece model, so its texts must already be clean.
