@@ -1,7 +1,7 @@
 """The HTTP routes, behind one gate that checks and counts every request."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
@@ -20,6 +20,8 @@ from fewclip.serve import actions, guard, openapi, uploads
 from fewclip.serve.lanes import Lane
 from fewclip.serve.metrics import Metrics
 
+Fail = Callable[[Request, Exception], Response]
+_FAILURES = (HTTPException, ClientDisconnect, FewclipError)
 _COUNTED = {"POST /predict", "POST /examples", "GET /examples", "DELETE /examples", "GET /info"}
 # No other page may frame the OpenAPI page, and borrow a click on its buttons.
 _HEADERS = [(b"x-frame-options", b"DENY"), (b"x-content-type-options", b"nosniff")]
@@ -67,37 +69,52 @@ def _gated(app: ASGIApp, settings: Settings, metrics: Metrics) -> ASGIApp:
     return gate
 
 
-def _new_api(say: Callable[[str], None]) -> FastAPI:
-    """Without routes. Each failure is answered as {"error": "the problem; the remedy"}."""
+def _failure(say: Callable[[str], None], _: Request, error: Exception) -> Response:
+    """Each is answered as {"error": "the problem; the remedy"}."""
+    if isinstance(error, HTTPException):
+        return _refusal(error)
+    if isinstance(error, ClientDisconnect):
+        return _refusal(HTTPException(400, "the body is cut short; send it again"))
+    say(f"error: {error}")
+    return _refusal(HTTPException(500, str(error)))
+
+
+def _new_api(fail: Fail) -> FastAPI:
+    """Without routes."""
     api: FastAPI = FastAPIOffline(
         title="fewclip",
         version=version("fewclip"),
         redoc_url=None,
         static_url=guard.DOCS_FILES,
         telemetry={"auto_configure": False},  # no environment variable may send requests' details elsewhere
+        exception_handlers=dict.fromkeys(_FAILURES, fail),
     )
-
-    @api.exception_handler(HTTPException)
-    async def refuse(_: Request, error: HTTPException) -> Response:
-        return _refusal(error)
-
-    @api.exception_handler(ClientDisconnect)
-    async def let_go(_: Request, __: ClientDisconnect) -> Response:
-        return _refusal(HTTPException(400, "the body is cut short; send it again"))
-
-    @api.exception_handler(FewclipError)
-    async def fail(_: Request, error: FewclipError) -> Response:
-        say(f"error: {error}")
-        return _refusal(HTTPException(500, str(error)))
-
     return api
+
+
+def _with_short_cut(api: FastAPI, predict: Callable[[Request], Awaitable[Response]], fail: Fail) -> ASGIApp:
+    """`POST /predict` skips FastAPI's layers. It needs none, and they take half a millisecond."""
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        if (scope["method"], scope["path"]) != ("POST", "/predict"):
+            await api(scope, receive, send)
+            return
+        request = Request({**scope, "app": api}, receive)  # with an app, a bad form raises HTTPException
+        try:
+            response = await predict(request)
+        except _FAILURES as error:
+            response = fail(request, error)
+        await response(scope, receive, send)
+
+    return app
 
 
 def build_app(bundle: LiveBundle, settings: Settings, say: Callable[[str], None]) -> ASGIApp:
     """Changes have a lane of their own, so that no answer waits for a disk or for another writer."""
     answering = Lane("predict", settings.workers, settings.max_body)
     changing = Lane("examples", 1, settings.max_body)
-    api, metrics = _new_api(say), Metrics(bundle, [answering, changing])
+    fail = partial(_failure, say)
+    api, metrics = _new_api(fail), Metrics(bundle, [answering, changing])
 
     @api.post("/predict", openapi_extra=openapi.PREDICT)
     async def predict(request: Request) -> Response:
@@ -159,4 +176,4 @@ def build_app(bundle: LiveBundle, settings: Settings, say: Callable[[str], None]
 
     if settings.token:
         openapi.require_token(api.openapi())
-    return _gated(api, settings, metrics)
+    return _gated(_with_short_cut(api, predict, fail), settings, metrics)
