@@ -85,7 +85,8 @@ def _gather(path: Path, data: dict[str, Any], examples: Examples) -> None:
         if key not in found:
             file = finder.find(photos[key]["file_name"])
             found[key] = file, *_frame(file, photos[key])
-        (file, size, turn), label = found[key], str(classes[kind]["name"])
+        (file, size, turn), label = found[key], classes[kind]["name"]
+        label = str(label) if isinstance(label, int | float) else label
         if note.get("iscrowd") in (1, "1"):
             examples.leave_out("boxes around crowds", file)
         elif not (corners := _corners(note)).size:

@@ -9,7 +9,7 @@ from pathlib import Path
 from fewclip.base.errors import FewclipError, warn
 from fewclip.base.limits import MAX_CLASSES, MAX_EXAMPLES
 from fewclip.runtime.inputs.images import Region, path_of
-from fewclip.runtime.inputs.labels import clean_label
+from fewclip.runtime.inputs.labels import clean_label, lookalikes_among
 from fewclip.runtime.inputs.walking import is_file, some
 
 Labelled = tuple[list[Path | Region], list[str]]
@@ -51,6 +51,8 @@ class Examples:
         if not self._found:
             problem = ", and ".join([f"{self._source} holds no labelled photos", *notes])
             raise FewclipError(problem, "label some, or pass another part of the data set")
+        for label, other in lookalikes_among(label for _, label in self._found)[:5]:
+            notes.append(f"{label!r} and {other!r} are two classes; if they are one, spell them alike")
         for note in notes:
             warn(f"in {self._source}, {note}")
         return [image for image, _ in self._found], [label for _, label in self._found]

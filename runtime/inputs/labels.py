@@ -56,6 +56,17 @@ def lookalike_labels(new: Iterable[str], known: Iterable[str]) -> list[tuple[str
     return pairs
 
 
+def lookalikes_among(labels: Iterable[str]) -> list[tuple[str, str]]:
+    """Pairs of a label and an earlier one that it seems to be."""
+    seen: dict[str, str] = {}
+    pairs = []
+    for label in dict.fromkeys(labels):
+        pairs += lookalike_labels(
+            [label], {seen.setdefault(key, label) for key in _spellings(label)} - {label}
+        )
+    return pairs
+
+
 def _numbers(label: str) -> list[int]:
     return [int(number) for number in re.findall(r"^\d{1,9}", label)]
 
@@ -63,7 +74,7 @@ def _numbers(label: str) -> list[int]:
 def _spellings(label: str) -> list[str]:
     """Keys that two spellings of one label share. Signs at its end stay, as in A+ and A-."""
     text = re.sub("[\u0300-\u036f\u200b-\u200f\ufeff]", "", unicodedata.normalize("NFKD", label).casefold())
-    text = re.sub(r"^\d+[\s_.:)-]+(?=[^\W\d])", "", text)
+    text = re.sub(r"^\d+[\s_.:)-]+(?=[^\W\d])|(?<=[^\W\d])\.$", "", text)
     text = re.sub(r"(?<=[^\W\d])[\s_.'’-]+(?=\w)|(?<=\d)[\s_-]+(?=[^\W\d])", "", text)
     singulars = (re.sub(plural, end, text) for plural, end in (("s$", ""), ("es$", ""), ("ies$", "y")))
     return [text, *(singular for singular in singulars if singular != text and len(singular) > 2)]

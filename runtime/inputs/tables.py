@@ -151,6 +151,13 @@ def _label_column(path: Path, headings: list[str], rows: list[list[str]], paths:
     if len(filled) != 1:
         problem = "several columns that may hold the labels" if filled else "no column of labels"
         raise FewclipError(f"{path} has {problem}", _LAYOUT)
+    cells = [_cell(cells, filled[0]) for cells in rows]
+    if (
+        headings
+        and all(re.fullmatch(r"-?\d*[.,]\d+|[01]?", cell) for cell in cells)
+        and max(map(len, cells)) > 1
+    ):
+        raise FewclipError(f"{path} has no column of labels, only one of measurements or scores", _LAYOUT)
     return filled[0]
 
 

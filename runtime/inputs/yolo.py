@@ -100,7 +100,9 @@ def _description_near(folder: Path) -> Path | None:
     for place in _places(folder):
         files = [f for f in sorted(place.glob("*.y*ml")) if not is_passed_over(f.name) and is_file(f)]
         files = [
-            f for f in files if re.search("^['\"]?names", read_text(f, MAX_LIST_FILE_BYTES), re.MULTILINE)
+            f
+            for f in files
+            if re.search("(^|\r)['\"]?names", read_text(f, MAX_LIST_FILE_BYTES), re.MULTILINE)
         ]
         if len(files := [f for f in files if f.stem == "data"] or files) > 1:
             raise FewclipError(f"{place} holds several descriptions ({some(files)})", "pass one of them")

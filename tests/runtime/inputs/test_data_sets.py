@@ -92,6 +92,19 @@ def test_an_unclear_table_names_the_cause(data, message, read):
         read(data)
 
 
+@pytest.mark.parametrize("slip", ["CAT", "cats", "cat.", "ｃａｔ"])
+def test_two_spellings_in_a_table_get_a_warning(slip, read):
+    with pytest.warns(FewclipWarning, match=f"'{slip}' and 'cat' are two classes"):
+        assert read(CLEAN.replace("007", slip))[2] == ("3.jpg", slip)
+
+
+def test_scores_are_taken_for_labels_only_under_that_heading(read):
+    with pytest.raises(FewclipError, match="no column of labels"):
+        read("path,score\na/1.jpg,0.5\n3.jpg,1\n")
+    assert read("path,label\na/1.jpg,0.5\n3.jpg,1\n") == [("a/1.jpg", "0.5"), ("3.jpg", "1")]
+    assert read("path,broken\na/1.jpg,1\n3.jpg,0\n") == [("a/1.jpg", "1"), ("3.jpg", "0")]
+
+
 def test_a_tables_photos_may_lie_beside_it_or_in_the_current_folder(tmp_path, monkeypatch):
     make(tmp_path, "set/train/1.jpg", "shots/2.jpg")
     monkeypatch.chdir(tmp_path)
@@ -259,6 +272,13 @@ def test_what_is_left_out_of_a_data_set_is_named(files, message, tmp_path):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
+        (
+            {
+                "a.json": COCO | {"categories": [c | {"name": None} for c in COCO["categories"]]},
+                "1.png": SCENE,
+            },
+            "NoneType",
+        ),
         (FLAT | {"labels/1.txt": LINES + "2 0.5 0.5 0.1 0.1"}, r"1\.txt, line 3: class 2 is not among"),
         (FLAT | {"labels/1.txt": "0 16 8 24 16"}, "line 1: 24 is not a fraction"),
         (FLAT | {"labels/1.txt": LINES + "0 0,5 0,5 0,1 0,1"}, "line 3: .* is not numbers"),
