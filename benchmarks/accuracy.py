@@ -10,7 +10,7 @@ from benchmarks.baselines import BASELINES, logistic_regression
 from benchmarks.datasets import BUILD, SEEDS, SHOTS, load_sets, parser
 from benchmarks.printing import print_table, print_targets
 
-PUSH = {1: 79, 4: 90.5, 16: 95}
+TARGETS = {1: 84, 4: 92.5, 16: 96}
 
 
 def grid(sets, scores, seeds=SEEDS, shots=SHOTS):
@@ -27,7 +27,7 @@ def grid(sets, scores, seeds=SEEDS, shots=SHOTS):
 
 
 def ours(encoder, sets, adapter, **how):
-    return grid(sets, lambda s, k, seed: fitted(encoder, s, adapter, k, seed).head.scores(s.test), **how)
+    return grid(sets, lambda s, k, seed: fitted(encoder, s, adapter, k, seed).scores(s.test_features), **how)
 
 
 def baseline(sets, method, setting, **how):
@@ -96,7 +96,7 @@ def main():
         )
     )
     checks += [
-        (f"Push: auto at {k} shots", auto[:, SHOTS.index(k)].mean(), "at least", x) for k, x in PUSH.items()
+        (f"auto at {k} shots", auto[:, SHOTS.index(k)].mean(), "at least", x) for k, x in TARGETS.items()
     ]
 
     names = [s.name for s in sets]

@@ -68,4 +68,4 @@ def with_classes(task, kept):
     """The task without the other classes and their examples."""
     chosen = np.isin(task.targets, kept)
     targets = np.searchsorted(kept, task.targets[chosen])
-    return replace(task, text=task.text[kept], vectors=task.vectors[chosen], targets=targets)
+    return replace(task.subset(chosen), text=task.text[kept], targets=targets)

@@ -14,12 +14,13 @@ from benchmarks.datasets import encoder_folder, load_sets, parser
 from benchmarks.printing import cpu_description, print_table, print_targets
 from benchmarks.rivals import own_process
 from benchmarks.speed import megabytes
-from fewclip.adapters.evidence import regression
+from fewclip.adapters.evidence import sparse
 from fewclip.adapters.evidence.task import Task
 from fewclip.adapters.model import Model
 from fewclip.adapters.sphere import normalise
 from fewclip.runtime import Classifier
 from fewclip.runtime.classifier import keeper_of
+from fewclip.runtime.learning.fitted import Fitted
 from fewclip.runtime.learning.state import Class
 
 QUERIES, ADDS = 300, 9
@@ -59,9 +60,8 @@ def through_the_api(adapter, path):
     labels = list(map(str, stored["targets"]))
     classifier = Classifier(encoder_folder(), adapter=adapter)
     classes = tuple(Class(str(c), (str(c),), True, text) for c, text in enumerate(stored["text"]))
-    classifier._swap(
-        replace(keeper_of(classifier).fitted.state, classes=classes)
-    )  # with their text vectors given
+    keeper = keeper_of(classifier)  # the classes come with their text vectors
+    keeper.fitted = Fitted(keeper.towers, replace(keeper.fitted.state, classes=classes))
     fit, _ = timed(classifier.fit_embeddings, stored["vectors"], labels)
     seconds, answers = zip(*(timed(classifier.predict_embeddings, q) for q in stored["queries"]), strict=True)
     peak = megabytes(resource.getrusage(resource.RUSAGE_SELF))
@@ -116,7 +116,7 @@ def large_path_loss(sets):
         task, queries, truths = synthetic(sets, classes, 5000 // classes, 2000, MORE_NOISE)
         rows.append([f"{classes} classes"])
         for limit in (5000, 0):
-            with patch.object(regression, "EXACT_UP_TO", limit):
+            with patch.object(sparse, "EXACT_UP_TO", limit):
                 rows[-1].append(100 * np.mean(Model(task).head.scores(queries).argmax(axis=1) == truths))
     print_table(["auto, 5,000 examples", "Exact path", "Large path"], rows)
     return max(exact - large for _, exact, large in rows)

@@ -1,19 +1,21 @@
-"""How far confidence, "unknown" and the leave-one-out estimate can be trusted, set by set."""
+"""How far confidence, "unknown" and the leave-one-out estimate can be trusted, and whether teaching helps."""
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
+from benchmarks import teaching
 from benchmarks.adapting import fitted, with_classes
-from benchmarks.datasets import SEEDS, image_vectors, load_sets, parser
+from benchmarks.datasets import SEEDS, load_sets, parser
 from benchmarks.printing import print_table, print_targets
 from fewclip.adapters.model import Model
 from fewclip.runtime.analysis.evaluation import reliability
 
-REJECT, HALVES = 0.05, 10
+HALVES = 10
+COUNTS = (0, 1, 2, 3, 4, 5, 8, 12, 16)
 
 
 def calibration_error(model, labelled):
-    probabilities = model.probabilities(model.head.scores(labelled.test))
+    probabilities = model.probabilities(model.scores(labelled.test_features))
     return reliability(probabilities.max(axis=1), probabilities.argmax(axis=1) == labelled.test_targets)[1]
 
 
@@ -24,77 +26,130 @@ def auroc(labelled, shots):
     values = []
     for seed in range(HALVES):
         kept = np.sort(np.random.default_rng(seed).permutation(classes)[: classes // 2])
-        novelty = Model(with_classes(labelled.task(shots, seed), kept)).novelty.score(labelled.test)
+        novelty = Model(with_classes(labelled.task(shots, seed), kept)).novelty_of(labelled.test_features)
         values.append(roc_auc_score(~np.isin(labelled.test_targets, kept), novelty))
     return np.mean(values)
 
 
-def turned_away(model, vectors):
-    return 100 * np.mean(model.novelty.score(vectors) > model.threshold(REJECT))
-
-
 def estimate_gap(model, labelled):
     task = model.task
-    estimate = np.mean(model.head.held_out(task.testable).argmax(axis=1) == task.targets[task.testable])
-    return abs(100 * estimate - labelled.accuracy(model.head.scores(labelled.test)))
+    estimate = np.mean(model.held_out(task.testable).argmax(axis=1) == task.targets[task.testable])
+    return abs(100 * estimate - labelled.accuracy(model.scores(labelled.test_features)))
+
+
+def print_by_set(title, sets, rows, digits=1):
+    """`rows` maps what is measured to a value for each set."""
+    cells = {name: (np.nanmean(values), *values) for name, values in rows.items()}
+    print_table(
+        [title, "Mean", *(s.name for s in sets)],
+        [[name, *("" if np.isnan(x) else f"{x:.{digits}f}" for x in row)] for name, row in cells.items()],
+    )
+
+
+def confidence(encoder, sets, adapters):
+    def over_draws(measure, adapter, shots):
+        seeds = range(1 if adapter == "defo" else SEEDS)
+        return [np.mean([measure(fitted(encoder, s, adapter, shots, i), s) for i in seeds]) for s in sets]
+
+    errors = {f"{a}, {k}": over_draws(calibration_error, a, k) for a in adapters for k in (4, 16)}
+    areas = {k: [auroc(s, k) for s in sets] for k in (0, 4, 16)}
+    gaps = over_draws(estimate_gap, "auto", 16)
+    print_by_set("Calibration error, by adapter and photos a class", sets, errors, 3)
+    print_by_set(f"Novelty AUROC over {HALVES} halves, by photos a class", sets, areas, 3)
+    print_by_set("Leave-one-out against test accuracy", sets, {"Points, at 16 photos a class": gaps})
+    return [
+        ("Calibration error, 4 photos", np.mean(errors["auto, 4"]), "at most", 0.043),
+        ("Calibration error, 16 photos", np.mean(errors["auto, 16"]), "at most", 0.023),
+        ("Novelty AUROC, 4 photos", np.nanmean(areas[4]), "at least", 0.9),
+        ("Novelty AUROC, 16 photos", np.nanmean(areas[16]), "at least", 0.94),
+        ("Leave-one-out against test accuracy, points", np.mean(gaps), "at most", 4),
+    ]
+
+
+def first_photos(sets, strangers, draws):
+    means, tenths, caught = {}, {}, {}
+    for even in (True, False):
+        for most in COUNTS[not even :]:
+            name = f"{most} each" if even else f"0 to {most}"
+            shares = np.array([teaching.first_photos(s, most, even, strangers, draws) for s in sets])
+            means[name], caught[name] = shares.mean(axis=1).T
+            tenths[name] = np.quantile(shares[..., 0], 0.9, axis=1)
+    print_by_set(f"Members turned away at reject={teaching.REJECT}, %, by photos a class", sets, means)
+    print_by_set("The same, where the worst tenth of the draws begins", sets, tenths)
+    print_by_set("Unrelated photos turned away, %", sets, caught)
+    names = [s.name for s in sets]
+    taught = np.array([caught[f"{k} each"] for k in COUNTS if k >= 4])[:, np.not_equal(names, "cat, dog")]
+    pets = (
+        [
+            (
+                "Unrelated photos caught among pets, from names, %",
+                caught["0 each"][names.index("pets")],
+                "at least",
+                90,
+            )
+        ]
+        if "pets" in names
+        else []
+    )
+    return [
+        (
+            "Members turned away, %, at the worst count",
+            np.mean([*means.values()], axis=1).max(),
+            "at most",
+            10,
+        ),
+        ("The same on the worst set", np.max([*means.values()]), "at most", 10),
+        ("The same in the worst tenth of draws", np.max([*tenths.values()]), "at most", 25),
+        ("Unrelated photos caught from 4 photos a class, %, at worst", taught.min(), "at least", 90),
+        *pets,
+    ]
+
+
+def uneven_and_wrong(sets, strangers, draws):
+    looks = [teaching.two_looks(s, strangers, draws) if len(s.labels) > 3 else [np.nan] * 4 for s in sets]
+    figures = ("Leave-one-out", "Test accuracy", "Called mislabelled", "Strangers caught by one such class")
+    print_by_set("Classes of two looks, %", sets, dict(zip(figures, np.transpose(looks), strict=True)))
+    recalls = {
+        k: np.transpose([teaching.recalls_beside(s, k, 2 * draws) for s in sets]) for k in (1, 4, 16, 60)
+    }
+    rows = {
+        f"{side} beside {k}": pair[i]
+        for k, pair in recalls.items()
+        for i, side in enumerate(("One photo,", "The other class,"))
+    }
+    print_by_set("Recall, by the other class's photos", sets, rows, 2)
+    found = {k: [teaching.wrong_labels(s, k, 5 * draws) for s in sets] for k in (2, 3, 4, 6)}
+    print_by_set("Two wrong labels of 24 among the first four suspects, %, by classes", sets, found)
+    return [
+        (
+            "Gap between the two recalls, at worst",
+            max(abs(np.subtract(*pair)).mean() for pair in recalls.values()),
+            "at most",
+            0.2,
+        ),
+        *(
+            (
+                f"Sets that show both wrong labels in 95% of trials, {k} classes",
+                np.sum(np.array(x) >= 95),
+                "at least",
+                5,
+            )
+            for k, x in found.items()
+        ),
+    ]
 
 
 def main():
     options = parser(__doc__)
-    options.add_argument("--defo-seeds", type=int, default=1, help="0 leaves DeFo out")
+    options.add_argument("--adapters", nargs="*", default=["zero-shot", "mater", "mater-text", "defo"])
+    options.add_argument("--draws", type=int, default=20, help="for each point of the teaching curves")
     arguments = options.parse_args()
     encoder, sets = load_sets(arguments.data, arguments.sets)
-    rows, checks = [], []
-
-    def row(title, values, digits):
-        rows.append(
-            [title, *("" if np.isnan(x) else f"{x:.{digits}f}" for x in (np.nanmean(values), *values))]
-        )
-        return np.nanmean(values)
-
-    def over_draws(measure, shots, adapter="auto", seeds=SEEDS):
-        return [
-            np.mean([measure(fitted(encoder, s, adapter, shots, i), s) for i in range(seeds)]) for s in sets
-        ]
-
-    for adapter in ("auto", "zero-shot", "mater", "mater-text", *["defo"] * bool(arguments.defo_seeds)):
-        seeds = arguments.defo_seeds if adapter == "defo" else SEEDS
-        errors = [
-            row(
-                f"Calibration error, {adapter}, {k} shots",
-                over_draws(calibration_error, k, adapter, seeds),
-                3,
-            )
-            for k in ((4, 8, 16) if adapter == "auto" else (4, 16))
-        ]
-        checks.append((f"Calibration error from 4 shots, {adapter}", max(errors), "at most", 0.06))
-    areas = [row(f"Novelty AUROC, {k} shots", [auroc(s, k) for s in sets], 3) for k in (0, 4, 16)]
-    members = [
-        row(f"Members turned away, %, {k} shots", over_draws(lambda m, s: turned_away(m, s.test), k), 1)
-        for k in (0, 1, 4, 16)
-    ]
-    if (arguments.data / "photos").is_dir():
-        photos = image_vectors(encoder, sorted((arguments.data / "photos").iterdir()))
-        for k in (0, 16):
-            row(
-                f"Unrelated photos turned away, %, {k} shots",
-                over_draws(lambda m, s: turned_away(m, photos), k),
-                1,
-            )
-    gap = row("Leave-one-out against test accuracy, points, 16 shots", over_draws(estimate_gap, 16), 1)
-    print(
-        f"Means over {SEEDS} draws (DeFo: {arguments.defo_seeds}; AUROC: {HALVES} halves), reject={REJECT}\n"
-    )
-    print_table(["Measure", "Mean", *(s.name for s in sets)], rows)
-    print_targets(
-        [
-            *checks,
-            ("Novelty AUROC, 16 shots", areas[-1], "at least", 0.9),
-            ("Members turned away, %, 16 shots", members[-1], "at least", 2),
-            ("Members turned away, %, 16 shots", members[-1], "at most", 9),
-            ("Leave-one-out against test accuracy, points", gap, "at most", 4),
-        ]
-    )
+    strangers = teaching.unrelated_photos(encoder, arguments.data)
+    broad = [teaching.cats_and_dogs(encoder, s) for s in sets if s.name == "pets"]
+    checks = confidence(encoder, sets, ["auto", *arguments.adapters])
+    checks += first_photos([*sets, *broad], strangers, arguments.draws)
+    print_targets([*checks, *uneven_and_wrong(sets, strangers, arguments.draws)])
 
 
 if __name__ == "__main__":

@@ -33,13 +33,14 @@ class LinearProbe(LinearHead):
         self._inputs = np.pad(
             centred @ basis.astype(np.float32), ((0, 0), (0, 1)), constant_values=_BIAS_INPUT
         )
-        layer = self._fit(np.ones(len(centred), bool), 5 * ITERATIONS)
+        layer = self._fit(np.ones(len(centred), bool))
         weights = (basis @ layer[:-1]).T
         names = np.zeros_like(weights), np.zeros(task.classes)
         photos = weights, _BIAS_INPUT * layer[-1] - weights @ task.centre
         self.set_weights(*with_named_classes(task, names, photos, task.counts == 0))
 
-    def _fit(self, chosen: Array, iterations: int = ITERATIONS) -> Array:
+    def _fit(self, chosen: Array) -> Array:
+        """The folds converge as far as the whole, or their scores would calibrate it wrongly."""
         task, start = self.task, np.zeros((self._inputs.shape[1], self.task.classes), np.float32)
         return fit_logistic(
             task,
@@ -48,7 +49,7 @@ class LinearProbe(LinearHead):
             start,
             start == 0,
             1 / self.options.c,
-            iterations,
+            5 * ITERATIONS,
         )
 
     @cached_property

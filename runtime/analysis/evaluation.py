@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from fewclip.adapters.model import in_chunks
+from fewclip.adapters.choosing.suspects import doubts_of, rank_suspects, second_look
+from fewclip.adapters.model import Model, in_chunks
 from fewclip.base.arrays import Array
 from fewclip.runtime.learning.fitted import Fitted
 from fewclip.runtime.results import Bin, ClassFigures, Mistake, Report
 
 MAX_PICTURES = 200
 _ENOUGH_PHOTOS, _GOOD_RECALL = 4, 0.8  # higher, and more classes are said to need photos
-_MISLABELLED_ODDS = 9  # a wrong label is named only where another is this many times as likely
 
 #: The source, example id and thumbnail of the image at an index; the flag says whether to make the thumbnail.
 Describe = Callable[[int, bool], tuple[str, str | None, bytes | None]]
@@ -27,15 +27,22 @@ def reliability(confidence: Array, right: Array) -> tuple[tuple[Bin, ...], float
     return bins, sum(b.count * abs(b.confidence - b.accuracy) for b in bins) / len(right)
 
 
-def _report(
-    fitted: Fitted, score: Callable[[Array], Array], items: Array, targets: Array, describe: Describe
-) -> Report:
-    def summarise(rows: Array) -> Array:
-        probabilities = fitted.model.probabilities(score(items[rows]))
-        own = probabilities[np.arange(len(rows)), targets[rows]]
-        return np.column_stack([probabilities.argmax(axis=1), probabilities.max(axis=1), own])
+def _report(fitted: Fitted, model: Model, rows: Array | None, targets: Array, describe: Describe) -> Report:
+    """Of test `rows` or, without them, of the examples that can be held out."""
 
-    answers, confidence, own = in_chunks(summarise, np.arange(len(items))).T
+    def summarise(part: Array) -> Array:
+        scores = model.held_out(model.task.testable[part]) if rows is None else model.scores(rows[part])
+        probabilities = model.probabilities(scores)
+        best = probabilities.argmax(axis=1), probabilities.max(axis=1)
+        return np.column_stack([*best, doubts_of(probabilities, targets[part])])
+
+    def mistake(rank: int, index: int, answer: int, probability: float) -> Mistake:
+        source, key, picture = describe(index, rank < MAX_PICTURES)
+        return Mistake(source, key, labels[targets[index]], labels[answer], float(probability), picture)
+
+    summary = in_chunks(summarise, np.arange(len(targets)))
+    answers, confidence, doubts = summary[:, 0], summary[:, 1], summary[:, 2:]
+    suspects = rank_suspects(second_look(model, doubts) if rows is None else doubts)
     answers, labels = answers.astype(int), fitted.labels
     right = answers == targets
     confusions: dict[str, dict[str, int]] = {}
@@ -47,12 +54,6 @@ def _report(
         np.bincount(x, minlength=len(labels)).tolist() for x in (targets, answers, targets[right])
     )
     wrong = sorted(np.flatnonzero(~right).tolist(), key=lambda i: -confidence[i])
-    mistakes = []
-    for rank, i in enumerate(wrong):
-        source, key, picture = describe(i, rank < MAX_PICTURES)
-        mistakes.append(
-            Mistake(source, key, labels[targets[i]], labels[answers[i]], float(confidence[i]), picture)
-        )
     bins, error = reliability(confidence, right)
     return Report(
         accuracy=float(right.mean()),
@@ -64,10 +65,8 @@ def _report(
             for label, n, said, hit in zip(labels, truths, given, hits, strict=True)
         },
         confusions=confusions,
-        mistakes=tuple(mistakes),
-        mislabelled=tuple(
-            m for m, i in zip(mistakes, wrong, strict=True) if confidence[i] > _MISLABELLED_ODDS * own[i]
-        ),
+        mistakes=tuple(mistake(rank, i, answers[i], confidence[i]) for rank, i in enumerate(wrong)),
+        mislabelled=tuple(mistake(rank, *suspect) for rank, suspect in enumerate(suspects)),
         reliability=bins,
         calibration_error=error,
     )
@@ -90,7 +89,7 @@ def on_test_set(fitted: Fitted, vectors: Array, labels: Sequence[str], describe:
     """Score (n, d) or (n, D) rows against their labels."""
     model = fitted.model.for_rows(vectors)
     places = {label: fitted.state.index(label) for label in dict.fromkeys(labels)}
-    report = _report(fitted, model.scores, vectors, np.array([places[label] for label in labels]), describe)
+    report = _report(fitted, model, vectors, np.array([places[label] for label in labels]), describe)
     unknown = model.novelty_of(vectors) > fitted.threshold_of(model)
     needs = _needs_photos(fitted, report, np.zeros(len(fitted.labels), bool))
     return replace(report, needs_photos=needs, unknown_rate=float(unknown.mean()))
@@ -122,7 +121,7 @@ def leave_one_out(fitted: Fitted) -> Report:
         example = state.examples[task.testable[index]]
         return example.source, example.id, state.thumbnail(example.id) if picture else None
 
-    report = _report(fitted, fitted.model.head.held_out, task.testable, task.targets[task.testable], describe)
+    report = _report(fitted, fitted.model, None, task.targets[task.testable], describe)
     if untested := [label for label, count in distinct.items() if count < 2]:
         reason = f"not tested, with fewer than two distinct photos: {', '.join(untested)}"
     needs = _needs_photos(fitted, report, few)

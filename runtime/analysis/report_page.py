@@ -33,7 +33,12 @@ def write_report(report: Report, path: Path) -> None:
     )
     templates.filters["share"] = lambda value: "–" if value is None else f"{value:.1%}"
     templates.filters["base64"] = lambda content: b64encode(content).decode()
+    doubted, wrong = ({(m.source, m.id) for m in each} for each in (report.mislabelled, report.mistakes))
     page = templates.get_template("report_page.html").render(
-        report=report, matrix=_matrix_labels(report), mistakes=report.mistakes[:MAX_PICTURES]
+        report=report,
+        matrix=_matrix_labels(report),
+        mistakes=report.mistakes[:MAX_PICTURES],
+        doubted=doubted,
+        also_doubted=[m for m in report.mislabelled if (m.source, m.id) not in wrong],
     )
     write_file(path, page.encode("utf-8", "backslashreplace"))
