@@ -4,6 +4,7 @@ import resource
 import sys
 import tempfile
 import time
+from concurrent.futures import wait
 from contextlib import ExitStack
 from importlib.metadata import version
 from itertools import cycle, islice
@@ -163,6 +164,7 @@ def main():
             )
             for key, kind in kinds.items()
         }
+        wait([process.submit(_footprint) for process in processes.values()])  # all load at once
         take_turns(processes, "one", {tower: images[:WARM_UP] for tower, images in pixels.items()})
         seconds, vectors = take_turns(processes, "one", pixels)
         passes, _ = take_turns(processes, "many", dict.fromkeys(pixels, [jpegs] if jpegs else []))

@@ -8,7 +8,7 @@ import shutil
 
 import pytest
 
-from benchmarks.datasets import BUILD
+from benchmarks.datasets import BUILD, encoder_folder
 from tests.packaging.installs import check_main_job, compare_bundle, run, uv
 
 pytestmark = pytest.mark.arm
@@ -82,8 +82,9 @@ def test_the_doctor_finds_the_dot_product(arm, tiny):
 
 
 @pytest.mark.real
-def test_a_real_bundle_gives_the_vectors_and_labels_of_x86(arm, real, teach, real_photos):
-    answer, cosines = compare_bundle(arm, teach(real), real_photos)
+@pytest.mark.parametrize("tower", ["siglip", "dinov2", "b32", "resnet18"])
+def test_a_real_bundle_gives_the_vectors_and_labels_of_x86(arm, tower, teach, real_photos):
+    answer, cosines = compare_bundle(arm, teach(encoder_folder(f"{tower}-int8")), real_photos)
     print(f"\n{answer['machine']}, onnxruntime {answer['onnxruntime']}: cosines to x86 {cosines.round(4)}")
     assert answer["machine"] == "aarch64"
     assert cosines.min() >= 0.995
