@@ -33,14 +33,14 @@ class LinearProbe(LinearHead):
         self._inputs = np.pad(
             centred @ basis.astype(np.float32), ((0, 0), (0, 1)), constant_values=_BIAS_INPUT
         )
-        layer = self._fit(np.ones(len(centred), bool))
+        layer = self._fit(np.ones(len(centred), bool), 5 * ITERATIONS)
+        self._size = np.linalg.norm(layer[:-1])
         weights = (basis @ layer[:-1]).T
         names = np.zeros_like(weights), np.zeros(task.classes)
         photos = weights, _BIAS_INPUT * layer[-1] - weights @ task.centre
         self.set_weights(*with_named_classes(task, names, photos, task.counts == 0))
 
-    def _fit(self, chosen: Array) -> Array:
-        """The folds converge as far as the whole, or their scores would calibrate it wrongly."""
+    def _fit(self, chosen: Array, iterations: int = ITERATIONS) -> Array:
         task, start = self.task, np.zeros((self._inputs.shape[1], self.task.classes), np.float32)
         return fit_logistic(
             task,
@@ -49,12 +49,19 @@ class LinearProbe(LinearHead):
             start,
             start == 0,
             1 / self.options.c,
-            5 * ITERATIONS,
+            iterations,
         )
 
     @cached_property
     def _fold_scores(self) -> Array:
-        return fold_scores(self.task, lambda out: self._inputs[out] @ self._fit(~out))
+        """Fewer examples give smaller weights. At the whole layer's size, the folds calibrate it rightly."""
+
+        def score(out: Array) -> Array:
+            layer = self._fit(~out)
+            scores: Array = self._inputs[out] @ layer * (self._size / (np.linalg.norm(layer[:-1]) + 1e-12))
+            return scores
+
+        return fold_scores(self.task, score)
 
     def held_out(self, indices: Array) -> Array:
         return np.where(
