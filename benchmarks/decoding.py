@@ -1,6 +1,8 @@
 """With a small tower, where the time goes from a JPEG to its answer, and what decoding it smaller costs."""
 
 import tempfile
+import threading
+import time
 import warnings
 from functools import partial
 from itertools import cycle
@@ -16,8 +18,11 @@ from fewclip.runtime import FewclipWarning
 from fewclip.runtime.encoder import towers_of
 from fewclip.runtime.inputs.folders import find_images, labelled_images
 from fewclip.runtime.inputs.images import open_image
+from fewclip.runtime.jobs.following import LiveBundle
+from fewclip.runtime.jobs.watching import Settings, Watch
 from fewclip.runtime.towers.ordered_map import ordered_map
 from fewclip.runtime.towers.preprocess import size_needed, to_pixels
+from tests.videos import write_video
 
 LARGE, TILE = (4000, 3000), (500, 375)
 SIZES = ((640, 480), (1920, 1080), LARGE)
@@ -65,6 +70,16 @@ def steps(classifier, path, rounds):
     return [1000 * seconds for seconds in median_seconds(dict(enumerate(calls)), rounds).values()]
 
 
+def watched(classifier, photos, scratch, size):
+    """Milliseconds from one of `watch`'s records to the next, in an H.264 clip that pans across a photo."""
+    scene = np.asarray(next(photos).resize(size))
+    frames = [Image.fromarray(np.roll(scene, 4 * number, axis=1)) for number in range(40)]
+    write_video(clip := scratch / f"{size[0]}.mp4", frames, "libx264", "yuv420p")
+    classifier.save(bundle := scratch / f"bundle{size[0]}", slim=True)
+    records = Watch(LiveBundle(bundle), str(clip), Settings(), print).records(threading.Event())
+    return 1000 * np.median(np.diff([time.perf_counter() for _ in records]))
+
+
 def report_time(classifier, data, scratch, files):
     photos = cycle([open_image(path).resize(TILE) for path in find_images(data / "photos")])
     samples = {size: write_mosaic(scratch / f"{size[0]}.jpg", photos, size) for size in SIZES}
@@ -73,11 +88,20 @@ def report_time(classifier, data, scratch, files):
         ["JPEG", "MB", "Decoding, ms", "Resizing", "Tower", "Head", "All of predict"],
         [[f"{w} x {h}", p.stat().st_size / 1e6, *steps(classifier, p, 20)] for (w, h), p in samples.items()],
     )
+    print_table(
+        ["Video", "watch, ms"], [[size, watched(classifier, photos, scratch, size)] for size in SIZES[:2]]
+    )
     distinct = [write_mosaic(scratch / f"large{index}.jpg", photos, LARGE) for index in range(4)]
     paths = [distinct[index % len(distinct)] for index in range(files)]
     ways = {"fewclip": classifier.predict, "in full": partial(folder_in_full, classifier)}
     seconds = median_seconds({name: partial(way, paths) for name, way in ways.items()}, 3)
     print_table([f"{files} JPEGs of 12 megapixels", "Images/s"], [[n, files / s] for n, s in seconds.items()])
+    encode = classifier.encoder.encode_image
+    exact = towers_of(classifier.encoder).image.run(
+        np.stack([in_full(classifier, path) for path in distinct])
+    )
+    cosines = (encode(distinct) * exact[:, : classifier.encoder.dim]).sum(axis=1)
+    print(f"Cosine of a mosaic's vector to that of its full decode: {cosines.min():.4f} at worst\n")
     return [
         ("The folder's speed against a full decode", seconds["in full"] / seconds["fewclip"], "at least", 2.5)
     ]

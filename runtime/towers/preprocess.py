@@ -16,12 +16,10 @@ from fewclip.runtime.towers.manifest import ImageRules
 Crop = tuple[float, float, float, float]
 FIXED_VIEWS = 2
 _MIDDLE = 0.8  # of each side, in the cropped view: a new scale, against losing what lies at the edge
-_DETAIL = (
-    2  # a JPEG may be decoded smaller, down to this many pixels for each of the tower's: time against drift
-)
-_SPILL = (
-    0.25  # of the frame. A box that reaches further out is more likely in pixels, or given by its corners
-)
+# A JPEG may be decoded smaller, down to this many pixels for each of the tower's: time against drift.
+_DETAIL = 1.5
+# Of the frame. A box that reaches further out is more likely in pixels, or given by its corners.
+_SPILL = 0.25
 _THUMBNAIL = 160
 _LONGEST_STRIP = 64  # past this aspect ratio, resizing before the centre cut would take gigabytes
 
