@@ -17,9 +17,18 @@ def squared_lengths(vectors: Array) -> Array:
     return lengths
 
 
+def products(a: Array, b: Array) -> Array:
+    """(n, d) and (m, d) to (n, m). One row is multiplied by each of `b` in turn, which stays on one thread.
+
+    As one product it would wake BLAS's threads. They spin for 0.1 s after it, on the next image's cores.
+    """
+    result: Array = (b[:, None] @ a.T)[:, 0].T if len(a) == 1 else a @ b.T
+    return result
+
+
 def squared_distances(a: Array, b: Array, b_lengths: Array | None = None) -> Array:
     """(n, d) and (m, d) to (n, m). For one row of `a`, `b_lengths` saves more than the product costs."""
-    squares: Array = a @ b.T
+    squares = products(a, b)
     squares *= -2
     squares += squared_lengths(a)[:, None]
     squares += squared_lengths(b) if b_lengths is None else b_lengths

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fewclip.adapters.sphere import squared_distances, squared_lengths
+from fewclip.adapters.sphere import products, squared_distances, squared_lengths
 from fewclip.base.arrays import Array
 
 DECAY = 0.15  # per unit of the examples' own spread; more follows each class's outline more closely
@@ -85,7 +85,8 @@ class Landmarks:
     def explain(self, kernel: Array) -> Array:
         """(q, m) coordinates whose squared length is the share of each query that the landmarks explain."""
         half = len(self) // 2  # the factor's upper right quarter is zeros
-        return np.hstack([kernel[:, :half] @ self.whitener[:half, :half].T, kernel @ self.whitener[half:].T])
+        top = products(kernel[:, :half], self.whitener[:half, :half])
+        return np.hstack([top, products(kernel, self.whitener[half:])])
 
     def variances(self, explained: Array) -> Array:
         """(q,): what is left to a Gaussian process on these points."""
