@@ -194,7 +194,10 @@ def test_many_classes_keep_their_labels_and_the_plot_its_colours(visit, address,
     user.tab("Check")
     assert user.find("#doubtful figure").count() >= len(report.mistakes) > 24
     expect(user.find("#confusions li").first).to_contain_text("was taken for")
-    expect(user.find("#needy li").first).to_contain_text("add 4, as it gets 0 of 2 right, and is most often")
+    label, rival, _ = report.main_confusions[0]
+    right = report.confusions[label].get(label, 0)
+    reason = f"{label}: add 4, as it gets {right} of 2 right, and is most often taken for “{rival}”."
+    assert reason in user.find("#needy li > span").all_inner_texts()
     expect(user.find("#todo")).to_contain_text("filed wrongly. Add photos")
     user.unfold("all-answers")
     assert labels_stay_in_place(user.page)
