@@ -120,6 +120,7 @@ class Bank:
         ranks = np.arange(len(by_shot)) - np.repeat(starts, counts)
         priority = self.novelty.copy()
         priority[by_shot[ranks < self.capacity // 2 // len(counts)]] = np.inf
+        priority[: self.capacity // 6] = np.inf  # plain rows, by which to measure the first shot
         return self._taking(np.sort(np.argsort(-priority, kind="stable")[: self.capacity]))
 
     def renumbered(self, numbers: Array) -> "Bank":
@@ -171,7 +172,8 @@ class HeldOut:
         """
         own, others = np.flatnonzero(self._shots == shot), np.flatnonzero(~without[self._shots])
         distances = np.zeros(0, np.float32)
-        if len(others := others[: self._bank.index_size]):
+        # The first shot stands for all that is plain, so its like are outside the index.
+        if len(others := others if without[self._bank.shots[0]] else others[: self._bank.index_size]):
             halves = np.full(others[-1] + 1, np.inf, np.float32)
             halves[others] = self._halves[others]
             for block in np.split(own, range(_BLOCK, len(own), _BLOCK)):

@@ -15,9 +15,9 @@ from fewclip.base.arrays import Array
 #: one odd patch, and dilutes a small defect. A long strip takes no more rows, and so dilutes nothing.
 _WORST = 0.015
 _LEAST_DISTANCE = 1e-4  # of a usual photo, where all are the same to the last bit
-#: With one part there is none to hold out. Another is taken to lie this much farther off than a nudged copy.
-_OTHER_PART = 1.5
 _LEAST_TAIL = 0.1  # how much the threshold rises for each factor of e that the rate lies beyond the photos
+#: Nudged parts may fail this many times as often. Less passes more of them, and more defects.
+_NUDGED_RATE = 2.5
 _LEAST_OUTLIER = 1.25  # times the usual score
 
 
@@ -69,8 +69,8 @@ class Calibration:
         """(regions, scales): the factor from a distance to a score, which is 1 for usual patches."""
         if len(self.firsts) > 1:
             usual = np.ma.median(np.ma.masked_invalid(self.distances[2 * self.firsts]), axis=0).filled(0)
-        else:
-            usual = _OTHER_PART * np.nan_to_num(self.distances).max(axis=0)
+        else:  # there is no other part to hold out, so a nudged copy stands for one
+            usual = np.nan_to_num(self.distances).max(axis=0)
         detail = np.maximum(usual[:, :1], _LEAST_DISTANCE)
         usual = np.maximum(usual, detail * [scale.floor for scale in SCALES])
         return np.array([scale.weight for scale in SCALES] / usual, np.float32)
@@ -118,13 +118,17 @@ class Calibration:
             return 0.0
         return max(0.0, float(np.median(self._shot_scores[2 * nudged + 1] - self.scores[nudged])))
 
-    def threshold(self, reject: float) -> float:
+    def _level(self, rate: float) -> float:
         """The k-th greatest of n held-out scores fails k / (n + 1) of good parts.
 
         Past the greatest, their tail is taken to be exponential.
         """
         scores = self.scores[self.counted] if len(self.firsts) > 1 else np.ones(1)
         tail = max(_LEAST_TAIL, float(np.mean(scores[scores >= np.median(scores)] - np.median(scores))))
-        beyond = max(0.0, -math.log(reject * (len(scores) + 1)))
-        quantile = float(np.quantile(scores, 1 - reject, method="weibull"))
-        return max(quantile, _LEAST_TAIL) + tail * beyond + self.allowance
+        beyond = max(0.0, -math.log(rate * (len(scores) + 1)))
+        quantile = float(np.quantile(scores, max(0.0, 1 - rate), method="weibull"))
+        return max(quantile, _LEAST_TAIL) + tail * beyond
+
+    def threshold(self, reject: float) -> float:
+        """It holds the rate for parts as they were photographed, and a looser one for nudged parts."""
+        return max(self._level(reject), self._level(_NUDGED_RATE * reject) + self.allowance)

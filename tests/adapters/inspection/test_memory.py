@@ -103,6 +103,17 @@ def test_one_odd_photo_does_not_make_near_duplicates_of_the_rest():
     assert scorer_of(memory).calibration.outliers[8]
 
 
+@pytest.mark.parametrize("photos", [20, 70], ids=["past the index", "past the bank"])
+def test_the_first_photo_is_no_outlier_for_having_covered_the_rest(photos):
+    rng, views = np.random.default_rng(0), []
+    for _ in range(photos):  # each has 8 patches that are plain and exact, among others that vary
+        grid = PIECES[0] + rng.normal(0, 0.03, (SIDE, SIDE, WIDTH))
+        grid[0, :8] = PIECES[1]
+        views.append(view_of(unit(grid).astype(np.float32), PIECES[0].astype(np.float32), SIDE))
+    scores = scorer_of(memory_of(views)).calibration.scores
+    assert scores[0] < 1.3 * np.median(scores)
+
+
 def test_folding_keeps_cosines():
     rng = np.random.default_rng(0)
     rows = unit(rng.normal(size=(40, 1000)) + rng.normal(size=1000))
