@@ -1,6 +1,7 @@
 """The experiments of MATeR's paper. `loaded` maps an encoder's title to the encoder and its sets."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from fewclip.adapters.heads.mater import REDUCTIONS
 from fewclip.adapters.sphere import frechet_mean, normalise
 
 UNLABELLED, UNLABELLED_SEEDS = (1, 2, 3, 5, 10), 10
+TEXT_SCALES = 0.5, 0.3  # the paper's figures are met only with texts that are less spread than unit vectors
 TABLE_3 = gap.nearest_text, gap.nearest_photo, gap.nearest_shifted_text, gap.mean_shift, gap.ensemble
 TABLE_1 = gap.nearest_text, gap.mean_shift, gap.mean_shift_cosine, gap.rotation, gap.relative
 
@@ -57,15 +59,14 @@ def beside(figure, sets, theirs):
 
 
 def table_3(loaded):
-    if "RN50" in loaded:
-        sets, rows = with_clips_prompts(*loaded["RN50"]), published.MATER_TABLE_3.items()
-        print_table(
-            ["RN50, 1 shot: the paper / ours", *(s.name for s in sets)],
-            [
-                [name, *beside(one_shot(sets, m), sets, row)]
-                for (name, row), m in zip(rows, TABLE_3, strict=True)
-            ],
-        )
+    if "RN50" not in loaded:
+        return
+    sets, rows = with_clips_prompts(*loaded["RN50"]), []
+    for (name, theirs), method in zip(published.MATER_TABLE_3.items(), TABLE_3, strict=True):
+        for scale in (1, *TEXT_SCALES) if "U'" in name else (1,):
+            figure = one_shot([replace(s, text=scale * s.text) for s in sets], method)
+            rows.append([name if scale == 1 else f"{name}, texts x {scale}", *beside(figure, sets, theirs)])
+    print_table(["RN50, 1 shot: the paper / ours", *(s.name for s in sets)], rows)
 
 
 def table_1(loaded):
@@ -81,8 +82,11 @@ def table_1(loaded):
 
 
 def label_only(loaded):
-    def gain(sets):
-        return adapted(sets, "mater-text", 1) - zero_shot(sets)
+    def gain(sets, scale):
+        def names_part(s, seed):
+            return head_of(s.task(1, seed), "mater", {"text_scale": scale}).parts(s.test)[0]
+
+        return Figure.of(sets, names_part, SEEDS) - zero_shot(sets)
 
     rows = [
         [
@@ -90,10 +94,11 @@ def label_only(loaded):
             *(f"{x:+.1f}" for x in (*published.MATER_TABLE_5, published.MATER_TABLE_4)),
         ]
     ]
-    for title, (encoder, sets) in loaded.items():
+    for (title, (encoder, sets)), scale in product(loaded.items(), (1, TEXT_SCALES[-1])):
         shared = with_clips_prompts(encoder, sets)
-        gains = {s.name: figure.signed() for s, figure in zip(shared, gain(shared).by_set(), strict=True)}
-        rows.append([title, *(gains.get(name, "") for name in published.MATER_SETS), gain(sets).signed()])
+        gains = {s.name: x.signed() for s, x in zip(shared, gain(shared, scale).by_set(), strict=True)}
+        cells = [gains.get(name, "") for name in published.MATER_SETS]
+        rows.append([f"{title}, text_scale={scale}", *cells, gain(sets, scale).signed()])
     print_table(["Label-only, gain over zero-shot", *published.MATER_SETS, "All sets"], rows)
 
 
