@@ -65,6 +65,7 @@ class Tapped(torch.nn.Module):
         super().__init__()
         self.visual, self.stages = copy.deepcopy(visual), stages
         reparameterize_model(self.visual, inplace=True)  # MobileCLIP's parallel branches become one
+        self.visual.requires_grad_(False)
         if isinstance(visual, ModifiedResNet):
             self.visual.attnpool = _FirstQueryPool(self.visual.attnpool)
             self.visual.layer1[0].downsample[0] = torch.nn.Identity()  # an average of one place

@@ -98,7 +98,7 @@ def test_a_sensitive_trunk_keeps_its_first_layers_in_fp32(checkpoint, tmp_path, 
     assert "too sensitive for int8, kept in fp32: the first 6 layers" in said
     assert worst_cosine(encoder, checkpoint("timm-resnet")) >= 0.995
     operators = operators_as_run(encoder, tmp_path)
-    assert (operators["Conv"] + operators["FusedConv"], operators["QLinearConv"]) == (3, 9)
+    assert (operators["Conv"] + operators["FusedConv"], operators["QLinearConv"]) == (4, 9)
 
 
 def test_a_tower_that_int8_would_spoil_stays_in_fp32(checkpoint, tmp_path, monkeypatch):
