@@ -29,7 +29,8 @@ from fewclip.runtime.inspection.evaluation import auroc
 os.environ.update(CI="true", NNCF_CI="1", HF_HUB_DISABLE_TELEMETRY="1")
 
 REQUIREMENTS = ("anomalib==2.7.0", "openvino", "nncf")
-SHOTS, TIMED, OURS = 16, 12, "fewclip"
+SHOTS, TIMED = 16, 12
+OURS = {"fewclip": None, "fewclip at size 256": 256, "fewclip at size 192": 192}
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 
 
@@ -114,11 +115,12 @@ def measure(folder, encoder, threads, parts):
     )
     if not ((built := BUILD / "patchcore" / folder.name) / "int8.bin").exists():
         build_patchcore(train, built)
-    inspector, good = Inspector(encoder).fit(train), np.array(labels) == "good"
-    forms = {OURS: lambda image: inspector.predict(image).score, **patchcore_forms(built, threads)}
+    inspectors = {name: Inspector(encoder, size=size).fit(train) for name, size in OURS.items()}
+    forms = {name: lambda image, own=own: own.predict(image).score for name, own in inspectors.items()}
+    forms, good = forms | patchcore_forms(built, threads), np.array(labels) == "good"
     rows = {name: [np.nan] * 3 for name in forms}
     if "accuracy" in parts:
-        for name in (OURS, "OpenVINO", "OpenVINO int8"):  # the other two have OpenVINO's weights
+        for name in (*OURS, "OpenVINO", "OpenVINO int8"):  # the other two have OpenVINO's weights
             scores = np.array([forms[name](path) for path in test])
             rows[name][0] = 100 * auroc(scores[good], scores[~good])
     if "time" in parts:
@@ -150,12 +152,14 @@ def main():
         print_table(
             [title, "AUROC", "ms from a file", "ms from a frame"], [[k, *row] for k, row in rows.items()]
         )
-    ours, rivals = means.pop(OURS), np.array(list(means.values()))
-    targets = [
-        ("AUROC, less PatchCore's best", ours[0] - np.nanmax(rivals[:, 0]), "at least", 0),
-        ("Speed from a file, over its quickest", rivals[:, 1].min() / ours[1], "at least", 2),
-        ("Speed from a frame, over its quickest", rivals[:, 2].min() / ours[2], "at least", 2),
-    ]
+    rivals, targets = np.array([row for name, row in means.items() if name not in OURS]), []
+    for name in OURS:
+        ours = means[name]
+        targets += [
+            (f"{name}: AUROC, less PatchCore's best", ours[0] - np.nanmax(rivals[:, 0]), "at least", 0),
+            (f"{name}: speed from a file, over its quickest", rivals[:, 1].min() / ours[1], "at least", 2),
+            (f"{name}: speed from a frame, over its quickest", rivals[:, 2].min() / ours[2], "at least", 2),
+        ]
     print_targets([target for target in targets if not np.isnan(target[1])])
 
 
