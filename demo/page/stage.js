@@ -101,8 +101,12 @@ async function watchCamera(use) {
     const soonest = pause(100);
     const image = document.hidden ? null : await grabFrame();
     if (image && camera === use) {
+      const answered = use.lastFrame;
       use.lastFrame = image;
-      if (!(await act("try", { name: "webcam", draw: "photo" }, image)).ok && camera === use) stopCamera();
+      if (!(await act("try", { name: "webcam", draw: "photo" }, image)).ok && camera === use) {
+        use.lastFrame = answered; // the answer on the page is still about that one
+        stopCamera();
+      }
     }
     await soonest;
   }

@@ -34,15 +34,16 @@ def check_jpeg(data: bytes, start: int, image: Image.Image, name: str) -> None:
     if hole < 0 and not unended:
         whole = _decodes(codes)
     else:
-        whole = any(_decodes(c) and not _decodes(c[:-32]) for c in {unpadded, codes})
+        # The shortened codes get no padding, as zeros would pass for the flat blocks that end the picture.
+        whole = any(_decodes(c) and not _decodes(c[:-24], padding=0) for c in {unpadded, codes})
     if not whole:
         raise FewclipError(f"{name} is cut short, or partly blank", "copy it again or remove it")
 
 
-def _decodes(codes: bytes) -> bool:
-    """Whether a JPEG without its end marker holds enough for the whole picture."""
+def _decodes(codes: bytes, padding: int = 8) -> bool:
+    """Whether a JPEG without its end marker holds the whole picture. libjpeg reads 8 bytes ahead."""
     try:
-        image = JpegImagePlugin.JpegImageFile(io.BytesIO(codes + bytes(8)))  # libjpeg reads 8 bytes ahead
+        image = JpegImagePlugin.JpegImageFile(io.BytesIO(codes + bytes(padding)))
         image.draft("L", (1, 1))
         image.load()
     except Exception:  # cut within its header, it fails in many ways

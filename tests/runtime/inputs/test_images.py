@@ -451,3 +451,13 @@ def test_photos_of_100_and_200_megapixels_work(name, size, tmp_path):
     code += "print(image.size, image.getpixel((-1, -1)), limit == Image.MAX_IMAGE_PIXELS)"
     result = run_python(code, tmp_path / name, memory=2**31)
     assert (result.stdout, result.stderr) == (f"{size} (128, 128, 128) True\n", "")
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_flat_jpeg_with_its_own_codes_and_a_busy_last_corner_is_whole(seed):
+    """As a browser writes them: a flat block's code is all zeros, so padding would pass for picture."""
+    pixels = np.full((480, 640, 3), (0, 135, 0), np.uint8)
+    pixels[-16:, -16:] = np.random.default_rng(seed).integers(0, 255, (16, 16, 3))
+    Image.fromarray(pixels).save(content := io.BytesIO(), "JPEG", quality=92, optimize=True)
+    assert bytes(128) in content.getvalue()
+    assert np.array_equal(open_image(content.getvalue()), Image.open(content))
