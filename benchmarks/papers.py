@@ -54,7 +54,7 @@ def curves(loaded, everything, path):
             name: {shots: mater.adapted(sets, adapter, shots, **options) for shots in SHOTS}
             for name, (adapter, options, _) in CURVES.items()
         }
-        trained_at = SHOTS if everything else (16,) if title == "SigLIP" else (1, 4, 16)
+        trained_at = SHOTS if everything else (defo.SHOTS,)
         ours[GROWN] = {shots: defo.taught(encoder, sets, "defo", defo.GROW, shots) for shots in trained_at}
         rows = [[name, *(curve.get(shots, "") for shots in SHOTS)] for name, curve in ours.items()]
         for rival in (name for name, (_, _, style) in CURVES.items() if style != "-"):

@@ -1,6 +1,6 @@
 """The experiments of DeFo's paper. `loaded` maps an encoder's title to the encoder and its sets.
 
-Training through the text tower is slow, so most of these are one draw. SigLIP's tower reads 64 tokens however
+Training through the text tower is slow, so each of these is one draw. SigLIP's tower reads 64 tokens however
 short the prompt, and costs twenty times as much as CLIP's.
 """
 

@@ -83,10 +83,7 @@ def table_1(loaded):
 
 def label_only(loaded):
     def gain(sets, scale):
-        def names_part(s, seed):
-            return head_of(s.task(1, seed), "mater", {"text_scale": scale}).parts(s.test)[0]
-
-        return Figure.of(sets, names_part, SEEDS) - zero_shot(sets)
+        return adapted(sets, "mater-text", 1, text_scale=scale) - zero_shot(sets)
 
     rows = [
         [

@@ -17,14 +17,10 @@ PROBES = 100, 300, 1000, 3000, 10_000  # values of C, of which the best on the t
 LARGE = 20_000
 
 
-def draws_for(title, everything):
-    return SEEDS if everything or title != "SigLIP" else 1
-
-
 def accuracy(loaded, everything):
     targets, rows = [], []
     for title, (encoder, sets) in loaded.items():
-        chosen, draws = adapted(sets, "mater", SHOTS, alpha="auto"), draws_for(title, everything)
+        chosen, draws = adapted(sets, "mater", SHOTS, alpha="auto"), SEEDS if everything else 1
         grown = taught(encoder, sets, "defo", GROW, draws=draws)
         probes = {c: adapted(sets, "linear-probe", SHOTS, draws, c=c) for c in PROBES}
         best = max(probes, key=lambda c: probes[c].mean)

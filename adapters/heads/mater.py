@@ -32,6 +32,13 @@ class MaterOptions:
     text_scale: float | None = field(default=None, metadata={"range": (0.01, 100.0)})
 
 
+@dataclass(frozen=True)
+class LabelOnlyOptions:
+    """`text_scale` is as in `MaterOptions`."""
+
+    text_scale: float = field(default=1.0, metadata={"range": (0.01, 100.0)})
+
+
 class Setting(NamedTuple):
     """The options once `auto` has been settled."""
 
@@ -48,19 +55,22 @@ def tangent_bases(task: Task) -> tuple[Array, Array]:
 
 
 class Mater(Head):
-    """Without `options` this is the label-only form, softmax(a_u), in which images give only their mean."""
+    """With `LabelOnlyOptions` it is the label-only form, softmax(a_u): images give only their mean."""
 
     spread_misleads = True
 
-    def __init__(self, task: Task, options: MaterOptions | None, gpu: bool = False) -> None:
+    def __init__(self, task: Task, options: MaterOptions | LabelOnlyOptions, gpu: bool = False) -> None:
         self.task, (self.centre, text_centre) = task, tangent_bases(task)
         text = log_map(text_centre, task.text)  # equation 2
         self._held_out = HeldOutAffinity(task, self.centre)
-        self.options = self._settle(options, text) if options else Setting(1.0)
+        if isinstance(options, MaterOptions):
+            self.options, votes = self._settle(options, text), len(task.vectors) > 0
+        else:
+            self.options, votes = Setting(1.0, text_scale=options.text_scale), False
         self.text = self.options.text_scale * text
         # A class's mean and spread say little of its nearest example, so the minima always scan them all.
         exact = self.options.reduction != "inverse-mean"
-        self.support = Support(task, self.centre, gpu, exact) if options and len(task.vectors) else None
+        self.support = Support(task, self.centre, gpu, exact) if votes else None
         # Both softmaxes are nearly flat, so scores differ by about 1 / k of what goes into them.
         self.sharpness = 10.0 * task.classes / self.options.alpha / self.options.text_scale
 
@@ -141,10 +151,10 @@ class Mater(Head):
         return scores
 
 
-def _fit(given: Given, options: MaterOptions | None) -> Mater | None:
+def _fit(given: Given) -> Mater | None:
     task = given.task
-    return Mater(task, options, given.gpu) if len(task.vectors) + len(task.unlabelled) else None
+    return Mater(task, given.options, given.gpu) if len(task.vectors) + len(task.unlabelled) else None
 
 
-MATER = Adapter(lambda given: _fit(given, given.options), MaterOptions)
-MATER_TEXT = Adapter(lambda given: _fit(given, None), needs_names=True)
+MATER = Adapter(_fit, MaterOptions)
+MATER_TEXT = Adapter(_fit, LabelOnlyOptions, needs_names=True)

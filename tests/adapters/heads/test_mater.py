@@ -125,6 +125,8 @@ def test_shrinking_the_texts_stops_a_vague_name_from_winning_everything():
     for scale in (1, 0.1):
         scores = Model(task, "mater", {"alpha": 100, "text_scale": scale}).head.scores(queries)
         assert scores == pytest.approx(plain_mater.scores(task, queries, 100, text_scale=scale), abs=1e-4)
+        label_only = Model(task, "mater-text", {"text_scale": scale}).head.scores(queries)
+        assert np.mean(label_only.argmax(axis=1) == scores.argmax(axis=1)) > 0.95
         wins.append(np.mean(scores.argmax(axis=1) == 0))
     assert wins[0] > 0.3 and wins[1] < 0.2  # a fifth of the queries are its own
 
