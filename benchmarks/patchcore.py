@@ -137,6 +137,8 @@ def main():
     arguments.add_argument("--parts", nargs="+", default=["accuracy", "time"], choices=["accuracy", "time"])
     given = arguments.parse_args()
     if not importlib.util.find_spec("anomalib"):
+        # Without this, anomalib's coreset fragments glibc's heap until it takes 19 GB.
+        os.environ["MALLOC_MMAP_THRESHOLD_"] = "8000000"
         sys.exit(subprocess.run([own_environment(), "-m", "benchmarks.patchcore", *sys.argv[1:]]).returncode)
     warnings.simplefilter("ignore")
     threads = sessions.allowed_cpus()

@@ -1,7 +1,6 @@
 """What the shared commands do when the bundle is an inspector."""
 
 from collections import Counter
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -213,48 +212,3 @@ def evaluate(
         terminal.show_json(report.as_json())
     else:
         _show_report(report)
-
-
-def _fact(value: object) -> str:
-    """As it would be typed on the command line."""
-    if isinstance(value, dict):
-        return " ".join(f"{name}={_fact(box)}" for name, box in value.items()) or "none"
-    if isinstance(value, tuple):
-        return ",".join(map(_fact, value))
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    return "none" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
-
-
-def info(bundle: Path, *, as_json: bool, examples: bool) -> None:
-    from fewclip.runtime import Inspector
-    from fewclip.runtime.inspector import keeper_of
-
-    inspector = Inspector.load(bundle, device="cpu")
-    fitted, counts = keeper_of(inspector).fitted, Counter(example.label for example in inspector.examples)
-    banks = [region[0] for region in fitted.state.memory.banks] if fitted.state.memory else []
-    facts = {
-        **{
-            key: getattr(fitted.towers.manifest, key)
-            for key in ("kind", "source", "revision", "space", "precision", "slim")
-        },
-        **inspector.settings,
-        "threshold": inspector.threshold,
-        "distinct": len(fitted.calibration.firsts) if banks else 0,
-        "patches": sum(min(len(bank.rows), bank.index_size) for bank in banks),
-        "budget": sum(bank.index_size for bank in banks),
-    }
-    labels = {label: counts[label] for label in inspector.labels}
-    if as_json:
-        listed = {"examples": list(map(asdict, inspector.examples))} if examples else {}
-        terminal.show_json({**facts, "classes": labels, **listed})
-        return
-    for key, value in facts.items():
-        terminal.show(f"{key:<11} {_fact(value)}")
-    terminal.show()
-    terminal.show_table(("label", "examples"), labels.items())
-    if examples:
-        terminal.show()
-        terminal.show_table(
-            ("id", "label", "source"), ((e.id, e.label, e.source) for e in inspector.examples)
-        )

@@ -11,6 +11,7 @@ from PIL import Image
 from fewclip.runtime import Inspector
 from tests.cli.running import data, ok, run
 from tests.parts import SIZE, good_parts, part, quiet, write_parts
+from tests.videos import write_video
 
 pytestmark = quiet
 
@@ -112,6 +113,13 @@ def test_regions_are_named_in_the_answer():
     )
     assert ok("predict", "two", "test/stain/00.png").out.split()[-2:] == ["in", "cap"]
     assert "cap=0.5,0,0.5,0.5" in ok("info", "two").out
+
+
+def test_watch_does_not_smooth_away_one_failed_part():
+    frames = [*good_parts(4), part(60, "stain"), *good_parts(4, 4)]
+    write_video(Path("clip.mkv"), frames, "ffv1", "bgr0")
+    verdicts = [line["verdict"] for line in ok("watch", "part", "clip.mkv", "--changes").json_lines()]
+    assert verdicts[:2] == ["pass", "fail"] and verdicts.count("fail") == 1
 
 
 def test_doctor_and_freeze_take_an_inspector():
