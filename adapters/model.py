@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fewclip.adapters.evidence.regression import Regression
 from fewclip.adapters.evidence.sparse import fit_regression
 from fewclip.adapters.evidence.task import Task
 from fewclip.adapters.heads.adapter import Given, Learned
@@ -36,6 +37,8 @@ class Model:
     the same classifier before a change: it alters no answer, and makes adding examples quick.
     """
 
+    regression: Regression | None  # None without examples
+
     def __init__(
         self,
         task: Task,
@@ -48,7 +51,8 @@ class Model:
         if len(task.unlabelled) and len(task.unlabelled_pooled) != len(task.pooled):
             task = task.narrowed()
         self.task, self.adapter, self._arguments = task, adapter, (options, learned, gpu)
-        regression = fit_regression(task, earlier and earlier.regression) if len(task.vectors) else None
+        before = earlier.regression if earlier else None
+        regression = fit_regression(task, before) if len(task.vectors) else None
         self.regression, self.novelty = regression, Novelty(task, regression)
         chosen = find_adapter(adapter)
         given = Given(task, chosen.options(**options or {}), learned, regression, self.novelty, gpu)

@@ -46,7 +46,7 @@ def find_suspects(model):
     """The examples that a leave-one-out report names as mislabelled."""
     tested = model.task.testable
     doubts = doubts_of(model.probabilities(model.held_out(tested)), model.task.targets[tested])
-    return [tested[suspect.index] for suspect in rank_suspects(second_look(model, doubts))]
+    return [tested[suspect.row] for suspect in rank_suspects(second_look(model, doubts))]
 
 
 def taught(labelled, counts, rng, classes=None):

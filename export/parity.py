@@ -8,7 +8,7 @@ import torch
 
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError
-from fewclip.export.readers.weights import text_module
+from fewclip.export.readers.structure import text_module
 from fewclip.runtime.towers.manifest import TextRules
 from fewclip.runtime.towers.text_tower import TextTower
 

@@ -16,7 +16,7 @@ _FEW_EXAMPLES = 300  # among more, one wrong label has too little pull to hide a
 
 
 class Suspect(NamedTuple):
-    index: int  # of its row among the doubts
+    row: int  # among the doubts
     rival: int  # the class that it looks like
     confidence: float  # that class's probability
 

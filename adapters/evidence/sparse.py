@@ -56,7 +56,7 @@ def _capped(counts: Array, total: int) -> Array:
 
 class SparseRegression(Regression):
     def __init__(self, task: Task, metric: Metric) -> None:
-        count = _landmark_count(len(task.vectors) * task.rows_each, np.count_nonzero(task.counts))
+        count = _landmark_count(len(task.vectors) * task.rows_each, int(np.count_nonzero(task.counts)))
         most = int(_WORK / (count * (task.width + count) * task.rows_each))
         used = task.even_sample(np.arange(len(task.vectors)), max(most, 2 * task.classes))
         self._is_used = np.isin(np.arange(len(task.vectors)), used)

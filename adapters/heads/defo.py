@@ -56,7 +56,7 @@ class DefoTraining(PromptTraining):
         self.owners = np.where(places < len(names) * (self.options.form == "few-shot"), places, -1)
         room = self.tower.max_length - length
         self.openings = [self.tower.embed("")] * len(places)
-        self.endings = [self.tower.embed(names[c] if c >= 0 else "")[:room] for c in self.owners]
+        self.endings = [self.tower.embed(names[c] if c >= 0 else "")[:room] for c in self.owners.tolist()]
         self.prompts = self.random_prompts(len(places), length)
 
 

@@ -39,7 +39,7 @@ class HeldOutAffinity:
 
     @cached_property
     def _sample(self) -> _Tangents:
-        return _Tangents(self.task, self.centre, max(2, SAMPLE // np.count_nonzero(self.task.counts)))
+        return _Tangents(self.task, self.centre, max(2, SAMPLE // int(np.count_nonzero(self.task.counts))))
 
     @cached_property
     def _moments(self) -> tuple[Array, Array]:

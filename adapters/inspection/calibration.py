@@ -68,7 +68,8 @@ class Calibration:
     def gains(self) -> Array:
         """(regions, scales): the factor from a distance to a score, which is 1 for usual patches."""
         if len(self.firsts) > 1:
-            usual = np.ma.median(np.ma.masked_invalid(self.distances[2 * self.firsts]), axis=0).filled(0)
+            finite = np.ma.masked_invalid(self.distances[2 * self.firsts])
+            usual = np.ma.median(finite, axis=0).filled(0)  # type: ignore[no-untyped-call, unused-ignore]
         else:  # there is no other part to hold out, so a nudged copy stands for one
             usual = np.nan_to_num(self.distances).max(axis=0)
         detail = np.maximum(usual[:, :1], _LEAST_DISTANCE)

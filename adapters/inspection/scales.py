@@ -103,7 +103,8 @@ def view_of(detail: Array, vector: Array, side: int) -> View:
 
 def places_of(shape: Sequence[int]) -> Array:
     """(rows * columns, 2): each centre's y and x, in fractions of the frame."""
-    return ((np.indices(shape[:2]).reshape(2, -1).T + 0.5) / np.array(shape[:2])).astype(np.float32)
+    places: Array = (np.indices(shape[:2]).reshape(2, -1).T + 0.5) / np.array(shape[:2])
+    return places.astype(np.float32)
 
 
 def with_places(rows: Array, places: Array, scale: Scale) -> Array:

@@ -1,13 +1,10 @@
 """`fewclip explain`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from fewclip.cli import options, reports, terminal
 from fewclip.cli.options import Bundle, Device, Json, Threads
-
-if TYPE_CHECKING:
-    pass
 
 
 def explain(

@@ -1,15 +1,12 @@
 """`fewclip export`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 from fewclip.cli import terminal
 from fewclip.cli.options import Force, path_option
-
-if TYPE_CHECKING:
-    pass
 
 
 def export(
@@ -23,7 +20,7 @@ def export(
     fast: Annotated[bool, Option("--fast", help="Merge tokens: quicker, but small defects suffer.")] = False,
     force: Force = False,
 ) -> None:
-    """Turn a CLIP or SigLIP checkpoint into an encoder folder."""
+    """Turn a CLIP, SigLIP, DINOv2 or timm checkpoint into an encoder folder."""
     from fewclip.export import export
 
     export(model, output=output, precision=precision, fast=fast, force=force, say=terminal.note)

@@ -16,7 +16,7 @@ def sort_listing(starts: dict[str, bytes], scratch: Path) -> dict[str, str]:
     if not 0 < len(starts) <= MAX_LISTED:
         raise FewclipError(f"that folder holds {len(starts):,} files", f"choose one with 1 to {MAX_LISTED:,}")
     with tempfile.TemporaryDirectory(dir=scratch) as temporary:
-        top, names = Path(temporary).resolve(), {}
+        top, names = Path(temporary).resolve(), dict[object, str]()
         try:
             for name, start in starts.items():
                 path = top.joinpath(*PurePosixPath(name).parts)

@@ -9,7 +9,7 @@ from fewclip.demo.limits import MAX_UNDO
 from fewclip.demo.work.photos import Kept
 from fewclip.runtime import Classifier, FewclipError, Inspector
 
-M = TypeVar("M", Classifier, Inspector)
+M = TypeVar("M", bound=Classifier | Inspector)
 
 
 @dataclass(frozen=True, eq=False)

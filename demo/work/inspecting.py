@@ -136,7 +136,8 @@ class Inspecting(Desk[Inspector]):
                 "remove them and add them again, or use `fewclip fit --region`",
             )
         with self.changing(what) as draft:
-            draft.model = Inspector(self.source.encoder, **self.model.settings | {"regions": regions or None})
+            settings: dict[str, Any] = {**self.model.settings, "regions": regions or None}
+            draft.model = Inspector(self.source.encoder, **settings)
             for example in examples:
                 self._add_again(draft, _original(draft, example), example.id, example.label)
 

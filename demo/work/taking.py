@@ -49,7 +49,8 @@ def choices(desk: Desk[Any]) -> dict[str, Choice]:
 def _model_for(model: Classifier | Inspector, choice: Choice) -> Classifier | Inspector:
     if choice.depth is None or not isinstance(model, Classifier):
         return copy.copy(model)
-    cut = Classifier(model.encoder, **model.settings | {"depth": choice.depth})
+    settings: dict[str, Any] = {**model.settings, "depth": choice.depth}
+    cut = Classifier(model.encoder, **settings)
     cut.merge(model)
     return cut
 

@@ -1,6 +1,7 @@
 """One page's work of both kinds, and the photo on trial."""
 
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from secrets import token_hex
 from typing import Any
@@ -12,7 +13,7 @@ from fewclip.demo.work.sorting import Sorting
 from fewclip.demo.work.source import Source
 from fewclip.runtime import FewclipError
 
-_DESKS = {"sort": Sorting, "inspect": Inspecting}
+_DESKS: dict[str, Callable[..., Desk[Any]]] = {"sort": Sorting, "inspect": Inspecting}
 
 
 class Visitor:

@@ -152,7 +152,7 @@ def save_graphs(
     places: dict[bytes, tuple[str, int]] = {}
     read = {}
     for graph_name, graph in graphs.items():
-        stored, files = {}, {}
+        stored, files = {}, dict[str, None]()
         for name, array in graph.constants.items():
             if array.nbytes < _LEAST_STORED:
                 continue

@@ -77,7 +77,8 @@ def run_graph(path: Path, pixels: Array) -> dict[str, Array]:
 
 def reference_vector(path: Path, rules: ImageRules) -> list[float]:
     """What the manifest stores for a written graph."""
-    return np.round(run_graph(path, reference_pixels(rules)[None])["vectors"][0].astype(float), 6).tolist()
+    vector = run_graph(path, reference_pixels(rules)[None])["vectors"][0]
+    return list(np.round(vector.astype(float), 6).tolist())
 
 
 def write_image_files(tower: ImageGraphs, rules: ImageRules, folder: Path) -> ImageEntries:

@@ -70,7 +70,7 @@ class _TextGraph(Graph):
 
         return y, backward
 
-    def gelu(self, x: str) -> Layer:
+    def activation(self, x: str) -> Layer:
         kind = self.stack.activation
         gate = self.gate(x, kind)
 
@@ -133,7 +133,7 @@ class _TextGraph(Graph):
 
     def mlp_half(self, x: str, block: Block) -> Layer:
         up, down = (lambda h: self.linear(h, block.up)), (lambda h: self.linear(h, block.down))
-        return self.residual((x, lambda dy: dy), x, self.layer_norm, up, self.gelu, down)
+        return self.residual((x, lambda dy: dy), x, self.layer_norm, up, self.activation, down)
 
 
 def _rewind(tape: list[Backward], gradient: str) -> str:

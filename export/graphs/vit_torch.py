@@ -74,7 +74,8 @@ def middle_features(
     vit: Vit, images: Tensor, merges: dict[int, int]
 ) -> tuple[Array, dict[int, Array], dict[int, Array]]:
     """The vectors, and by the number of blocks run, the normed tokens and their mean and deviation."""
-    tokens, pooled = {}, {}
+    tokens: dict[int, Array] = {}
+    pooled: dict[int, Array] = {}
 
     def watch(x: Tensor, sizes: Tensor) -> None:
         shares, block = (sizes / sizes.sum(dim=1, keepdim=True)).mT, len(tokens) + 1

@@ -58,7 +58,8 @@ class _Windows:
     def add(self, x: torch.Tensor) -> None:
         """Take in one image's map."""
         step, size = self.step, self.step.weight.shape[2:]
-        windows = functional.unfold(x, size, **step.window())[0].T.unflatten(1, (-1, *size))
+        windows = functional.unfold(x, size, **step.window())[0].T
+        windows = torch.unflatten(windows, 1, (-1, *size))
         self.means.append(windows.mean(dim=0).numpy())
         if step.groups == 1 and step.weight[0].size <= _WIDEST_TUNED:
             self.samples.append(

@@ -31,7 +31,7 @@ def leaf_images(count: int, height: int, width: int, seed: int) -> Array:
         _leaves(rng, height, width) + rng.random() ** 2 * (grain - grain.mean(axis=(0, 1)))
         for grain in texture_images(count, height, width, seed)
     ]
-    return np.clip(images, 0, 255).astype(np.uint8)
+    return np.asarray(np.clip(images, 0, 255), np.uint8)
 
 
 def calibration_images(height: int, width: int) -> Array:

@@ -29,7 +29,7 @@ class Scale:
 
 def _families(net: ConvNet) -> dict[str, list[str]]:
     """For each map, those that must share its gains: only a convolution can change them."""
-    families = {}
+    families: dict[str, list[str]] = {}
     for step in net.steps:
         tied = [] if step.kind == "Conv" else [name for source in step.inputs for name in families[source]]
         members = list(dict.fromkeys([step.output, *tied]))
@@ -72,7 +72,7 @@ class Survey:
             high = np.maximum(high, _LEAST_SHARE * high.mean())
         room = _HEADROOM.get(min(stride, max(_HEADROOM)), 1)
         room = max(room, min(_HEADROOM_A_STEP * depth, _MOST_HEADROOM))
-        return np.minimum(room * np.stack([low, high]), step.ceiling)
+        return np.asarray(np.minimum(room * np.stack([low, high]), step.ceiling))
 
     def scales(self) -> dict[str, Scale]:
         """For each map."""

@@ -53,7 +53,9 @@ def _open(name: str, fast: bool) -> Checkpoint:
     _check_outline(outline.empty, name, fast)
     if snapshot:
         files.download_weights(repository, snapshot, outline.weights)
-    return replace(outline.empty, model=outline.load(), source=source, revision=snapshot and snapshot.name)
+    return replace(
+        outline.empty, model=outline.load(), source=source, revision=snapshot.name if snapshot else None
+    )
 
 
 def open_checkpoint(name: str, fast: bool = False) -> Checkpoint:

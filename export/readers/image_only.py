@@ -104,7 +104,7 @@ def _load_dinov2(trunk: Any, folder: Path) -> ImageOnly:
     """The positions are resized to the trunk's grid, as Transformers resizes them for each image."""
     state = _timm_state(read_weights(folder))
     first, rest = state["pos_embed"][:, :1], state["pos_embed"][0, 1:]
-    grid = rest.unflatten(0, (round(len(rest) ** 0.5), -1))
+    grid = torch.unflatten(rest, 0, (round(len(rest) ** 0.5), -1))
     resized = functional.interpolate(grid.permute(2, 0, 1)[None], trunk.patch_embed.grid_size, mode="bicubic")
     state["pos_embed"] = torch.cat([first, resized.flatten(2).mT], dim=1)
     trunk.load_state_dict(state, assign=True)

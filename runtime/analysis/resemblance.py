@@ -22,7 +22,8 @@ def _patches(towers: Towers, rules: PatchRules, thumbnail: bytes) -> Array:
     pixels = np.asarray(picture.resize((width, height), Image.Resampling.BICUBIC))
     layers = np.split(towers.patches.run(pixels[None])[0][0], np.cumsum(rules.widths)[:-1], axis=-1)
     units = [layer / np.linalg.norm(layer, axis=-1, keepdims=True).clip(1e-12) for layer in layers]
-    return np.concatenate(units, axis=-1) / np.float32(len(units) ** 0.5)
+    joined: Array = np.concatenate(units, axis=-1) / np.float32(len(units) ** 0.5)
+    return joined
 
 
 def resemblance(towers: Towers, picture: Image.Image, thumbnail: bytes | None) -> Array | None:

@@ -69,7 +69,7 @@ def _held_out_picture(fitted: Fitted, photo: int) -> bytes | None:
 def leave_one_out(fitted: Fitted) -> InspectionReport:
     calibration, good, threshold = fitted.calibration, fitted.state.good, fitted.threshold
     measured = len(calibration.firsts) > 1
-    scores, found = calibration.scores, {}
+    scores, found = calibration.scores, dict[int, InspectionMistake]()
     for photo in np.argsort(-scores, kind="stable").tolist():
         if measured and (scores[photo] > threshold or calibration.outliers[photo]):
             picture = _held_out_picture(fitted, photo) if len(found) < MAX_PICTURES else None

@@ -75,7 +75,7 @@ def overlay(heat: Array, threshold: float, width: int, height: int) -> Image.Ima
     smooth = Image.fromarray((heat / threshold).astype(np.float32)).resize(
         (width, height), Image.Resampling.BILINEAR
     )
-    channels = [np.interp(smooth, _COLOURS[:, 0], values) for values in _COLOURS[:, 1:].T]
+    channels = [np.interp(np.asarray(smooth), _COLOURS[:, 0], values) for values in _COLOURS[:, 1:].T]
     return Image.fromarray(np.stack(channels, axis=-1).astype(np.uint8))
 
 

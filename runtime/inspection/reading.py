@@ -89,7 +89,7 @@ class Reader:
         (height, width, _), stride = pixels.shape, self.rules.stride
         if len(tiles := tiles_of(width, height, self.rules)) == 1:
             return self._pass(pixels)
-        detail, vectors = np.zeros(0), []
+        detail, vectors = np.zeros(0), list[Array]()
         for tile in tiles:
             patches, vector = self._pass(pixels[tile.top : tile.bottom, tile.left : tile.right])
             if not vectors:

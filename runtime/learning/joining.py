@@ -34,7 +34,7 @@ def _find_examples(state: State, keys: ExampleKeys) -> list[str]:
     found = []
     for key in wanted:
         named = isinstance(key, str | os.PathLike) and os.fspath(key) != ""
-        ids = named and (by_key.get(key) or by_key.get(Path(os.path.abspath(source_name(key)))))  # type: ignore[arg-type] # noqa: PTH100
+        ids = named and (by_key.get(key) or by_key.get(Path(os.path.abspath(source_name(key)))))  # noqa: PTH100
         if not ids:
             raise FewclipError(
                 f"there is no example with the id or path {str(key)!r}",
