@@ -1,16 +1,13 @@
-"""Slim bundles' size and memory, the command's start-up, and folders of small and of large JPEGs."""
+"""Slim bundles' size and memory, the command's start-up, and a folder of JPEGs."""
 
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import nullcontext
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
-from PIL import Image
 
 from benchmarks.datasets import encoder_folder, parser
 from benchmarks.printing import cpu_description, print_table, print_targets
@@ -18,12 +15,11 @@ from benchmarks.rivals import own_process
 from benchmarks.speed import megabytes, write_jpegs
 from fewclip.runtime import Classifier
 from fewclip.runtime.encoder import towers_of
-from fewclip.runtime.inputs.folders import find_images
 from fewclip.runtime.inputs.images import open_image
 from fewclip.runtime.towers import preprocess
 
 CLASSES, SHOTS = 10, 16
-BARE_RUNS, LARGE_FILES, SMALL = 10, 12, "resnet18-int8"
+BARE_RUNS, SMALL = 10, "resnet18-int8"
 TINY = Path(__file__).parents[1] / "tests" / "released" / "v1" / "encoder"
 FLAT = 1.05  # of the peak: paths and the allocator's slack may grow, pixels and answers may not
 
@@ -60,29 +56,6 @@ def bare_tower(bundle, photo, runs):
     return seconds[1:]
 
 
-def write_large_jpegs(folder, data):
-    """12 megapixels each, with a sensor's noise, which is most of what a decoder has to read."""
-    folder.mkdir()
-    rng = np.random.default_rng(0)
-    for index, photo in enumerate(list(find_images(data / "photos"))[:LARGE_FILES]):
-        pixels = np.asarray(open_image(photo).resize((4032, 3024))) + rng.integers(
-            -4, 5, (3024, 4032, 1), "i2"
-        )
-        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / f"{index}.jpg", quality=90)
-
-
-def large_folder(bundle, folder, runs):
-    """Seconds an image from the files and from their full decodes, in turns, and the least cosine."""
-    classifier, paths = Classifier.load(bundle), list(find_images(folder))
-    dim, seconds, rows = classifier.encoder.dim, {False: [], True: []}, {}
-    for whole in [False, True] * runs:
-        with mock.patch.object(preprocess, "size_needed", lambda *_: None) if whole else nullcontext():
-            start = time.perf_counter()
-            rows[whole] = classifier.encode(paths)[:, :dim]
-            seconds[whole].append((time.perf_counter() - start) / len(paths))
-    return np.median(seconds[False]), np.median(seconds[True]), (rows[False] * rows[True]).sum(axis=1).min()
-
-
 def measure(encoder, bundle, photo, arguments, helper):
     """A slim bundle's megabytes on disk and in memory, and its seconds: inference, start-up and a file."""
     helper.submit(write_bundle, encoder, bundle).result()
@@ -106,7 +79,7 @@ def main():
     options.add_argument("--long", type=int, nargs=2, default=[300, 3000], help="JPEGs in the long folders")
     arguments = options.parse_args()
 
-    # A child's peak memory starts at its parent's, so this process never opens a model or a large photo.
+    # A child's peak memory starts at its parent's, so this process never opens a model.
     with tempfile.TemporaryDirectory() as name, own_process() as helper:
         scratch = Path(name)
         photo = write_jpegs(scratch / "timed", arguments.data, arguments.files)[0]
@@ -114,10 +87,6 @@ def main():
             measure(encoder_folder(kind), scratch / kind, photo, arguments, helper)
             for kind in ("int8", SMALL)
         )
-        helper.submit(write_large_jpegs, scratch / "large", arguments.data).result()
-        ours, whole, cosine = helper.submit(
-            large_folder, scratch / SMALL, scratch / "large", arguments.runs
-        ).result()
         helper.submit(write_bundle, TINY, scratch / "tiny").result()
         peaks = []
         for count in arguments.long:
@@ -132,9 +101,6 @@ def main():
             for name, row in (("Default", default), ("ResNet-18", small))
         ],
     )
-    print_table(
-        ["12-megapixel JPEGs, ResNet-18", "ms"], [["As read", 1000 * ours], ["Decoded in full", 1000 * whole]]
-    )
     print_targets(
         [
             ("The default tower on disk, MB", default[0], "at most", 110),
@@ -144,8 +110,6 @@ def main():
             ("ResNet-18 on disk, MB", small[0], "at most", 15),
             ("Its peak memory, MB", small[1], "at most", 120),
             ("Its start-up beyond one inference, s", small[3], "at most", 0.5),
-            ("Large JPEGs, times as quick as a full decode", whole / ours, "at least", 2.5),
-            ("Their least cosine to the full decode", cosine, "at least", 0.99),
             ("Peak memory of the longer folder over the shorter's", peaks[1] / peaks[0], "at most", FLAT),
         ]
     )

@@ -36,11 +36,13 @@ def _new_settings(old: Settings, changes: Mapping[str, Any]) -> Settings:
 def _changed(whole: Towers, state: State, new: Settings, new_photos: bool) -> State:
     """The state under new settings, without what they outdate."""
     old, levels = state.settings, state.levels if new.range == state.settings.range else new.range
-    reread = {"crop": new.crop != old.crop, "range": levels != state.levels, "views": new.views > old.views}
+    reread = {
+        "crop": new.crop != old.crop,
+        "range": levels != state.levels,
+        "number of views": new.views > old.views,
+    }
     for name in (name for name, differs in reread.items() if differs and state.examples and not new_photos):
-        raise FewclipError(
-            f"the stored examples were read with another {name} setting", "give the photos again"
-        )
+        raise FewclipError(f"the stored examples were read with another {name}", "give the photos again")
     if reread["crop"] or reread["range"]:
         state = replace(state, unlabelled=Features.empty(state.vectors.shape[1]))
     if new.views < old.views:

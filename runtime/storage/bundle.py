@@ -97,14 +97,14 @@ def _stored(arrays: dict[str, Array], pictures: Iterable[Path]) -> Stored:
 
 
 def read_state(folder: Path, manifest: Manifest) -> Stored:
-    """A bundle's state. Its header holds the embedding `space`."""
+    """A bundle's state. Its header holds the embedding `space`, and the checkpoint as its `source`."""
     path = state_path(folder, manifest)
     verify(path, manifest.state_fingerprint)
     with reading(path):
         arrays = safetensors.numpy.load_file(path)
         arrays.pop("checksum", None)
         stored = _stored(arrays, (folder.absolute() / folder_store.THUMBNAILS).glob("*.jpg"))
-    return replace(stored, header=stored.header | {"space": manifest.space})
+    return replace(stored, header=stored.header | {"space": manifest.space, "source": manifest.source})
 
 
 def read_lone_state(path: Path) -> Stored:
@@ -127,7 +127,7 @@ def check_suits(towers: Towers, stored: Stored, path: Path) -> None:
         raise FewclipError(
             f"{towers.files.parent} makes other vectors than those stored in {path} (its weights, "
             "preprocessing or --fast differ)",
-            "use an export of the same model, or fit again from the photos",
+            f"use an export of {stored.header['source']}, or fit again from the photos",
         )
     if stored.graph not in towers.manifest.graphs:
         raise FewclipError(
@@ -187,7 +187,8 @@ def save_bundle(folder: Path, towers: Towers, stored: Stored, force: bool, revis
     """Returns the new revision: the state file's name, which every save changes."""
     check = partial(check_replaceable, folder, force, revision)
     check()
-    header = {**stored.header, "kind": stored.kind, "graph": stored.graph, "space": towers.manifest.space}
+    header = {**stored.header, "kind": stored.kind, "graph": stored.graph}
+    header |= {"space": towers.manifest.space, "source": towers.manifest.source}
     arrays = {**stored.arrays, "header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     content = safetensors.numpy.save({**arrays, "checksum": _checksum(arrays)})

@@ -45,7 +45,7 @@ def refused(command, folder, status=1):
         (f"fit encoder absent {OVER}", "absent does not exist"),
         (f"fit encoder empty {OVER}", "empty holds no images"),
         (f"fit encoder yellow {OVER}", "photos but no class folders"),
-        (f"fit encoder photo.png {OVER}", "photo.png cannot be listed"),
+        (f"fit encoder photo.png {OVER}", "photo.png is not a folder"),
         (f"fit encoder splits {OVER}", "splits of a data set.*splits.train"),
         (f"fit encoder broken {OVER}", "z.png is cut short"),
         (f"fit encoder shots --unlabelled broken {OVER}", "z.png is cut short"),
@@ -135,7 +135,7 @@ def cut_state(bundle):
 
 @pytest.mark.parametrize(
     ("harm", "message"),
-    [(cut_state, "safetensors is damaged"), (lambda b: rewrite_manifest(b, version=2), "format version 2")],
+    [(cut_state, "safetensors is damaged"), (lambda b: rewrite_manifest(b, version=3), "format version 3")],
 )
 def test_every_command_refuses_a_damaged_or_newer_bundle(harm, message, place):
     harm(place / "bundle")
