@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 
 from fewclip.base.errors import FewclipWarning
+from fewclip.export import export
 from fewclip.runtime import Encoder
 from fewclip.runtime.encoder import towers_of
 from fewclip.runtime.engines import sessions
@@ -63,9 +64,9 @@ def test_lower_precisions_stay_close_and_keep_the_space(family, precision, least
 
 
 @pytest.mark.parametrize("family", ["siglip", "open-clip"])
-def test_fast_warns_and_is_a_nearby_space_of_its_own(family, exported):
+def test_fast_warns_and_is_a_nearby_space_of_its_own(family, exported, checkpoint, tmp_path):
     with pytest.warns(FewclipWarning, match="small defects"):
-        fast = exported(family, "fp32", True)
+        fast = export(checkpoint(family), output=tmp_path / "fast", precision="fp32", fast=True)
     plain = exported(family, "fp32")
     closeness = cosines(fast.encode_image(PHOTOS), plain.encode_image(PHOTOS))
     assert closeness.min() > 0.9

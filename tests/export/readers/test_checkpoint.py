@@ -174,6 +174,8 @@ def test_a_cached_model_exports_quietly_while_the_hub_is_down(checkpoint, tmp_pa
         "text",
         "text",
         "image",
+        "pooled",
+        "patches",
         "saved",
     ]
     manifest = json.loads((tmp_path / "out" / "manifest.json").read_text())
