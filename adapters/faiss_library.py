@@ -1,11 +1,14 @@
 """FAISS, loaded on first use: beside torch it crashes on macOS, and an export imports this package."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
+
+import numpy as np
 
 from fewclip.base.errors import warn
 from fewclip.base.forks import repair_after_fork
@@ -20,11 +23,31 @@ index.add(rows)
 assert index.search(rows, 1)[1].ravel().tolist() == list(range(8)), "its answers are wrong"
 """
 _TRIAL_SECONDS = 120  # The driver may first compile the kernels for a card that is newer than the wheel.
+_KERNEL_SETTING = "OPENBLAS_CORETYPE"
+#: OpenBLAS's kernels, the quickest first, with NumPy's names for the instructions that each needs.
+_KERNELS = {"SkylakeX": {"X86_V4", "AVX512_SKX"}, "Haswell": {"X86_V3", "AVX2"}}
+
+
+@contextmanager
+def _quick_kernel() -> Iterator[None]:
+    """Names a kernel while FAISS loads. The OpenBLAS in its wheels does not know CPUs from 2021 on, and
+    would search six times as slowly on them."""
+    found: set[str] = set()
+    if "faiss" not in sys.modules and _KERNEL_SETTING not in os.environ:
+        with suppress(TypeError):  # NumPy tells from 1.26 on
+            found.update(np.show_config("dicts").get("SIMD Extensions", {}).get("found", ()))
+    if kernel := next((name for name, needs in _KERNELS.items() if found & needs), None):
+        os.environ[_KERNEL_SETTING] = kernel
+    try:
+        yield
+    finally:
+        if kernel:
+            os.environ.pop(_KERNEL_SETTING, None)
 
 
 def load_faiss() -> Any:
     """The module. In a forked child it keeps to one thread, or it would wait for its parent's."""
-    with needs_runtime():
+    with needs_runtime(), _quick_kernel():
         import faiss
     repair_after_fork(faiss, lambda module: module.omp_set_num_threads(1))
     return faiss

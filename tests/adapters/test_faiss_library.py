@@ -1,5 +1,9 @@
 """FAISS's GPU build is played by a module on the trial's path."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 
 from fewclip.adapters import faiss_library
@@ -28,6 +32,25 @@ def card(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     monkeypatch.setattr(faiss_library, "_gpu_fault", faiss_library._gpu_fault.__wrapped__)
     return lambda age: monkeypatch.setenv("CARD", age)
+
+
+KERNELS = """
+import os, threadpoolctl
+from fewclip.adapters.faiss_library import load_faiss
+load_faiss()
+print(os.environ.get("OPENBLAS_CORETYPE"))
+for pool in threadpoolctl.threadpool_info():
+    print(pool.get("architecture", ""))
+"""
+
+
+def test_faiss_does_not_fall_back_to_the_oldest_kernel_and_leaves_the_environment_alone():
+    environment = {name: value for name, value in os.environ.items() if name != "OPENBLAS_CORETYPE"}
+    left, *kernels = subprocess.check_output(
+        [sys.executable, "-c", KERNELS], env=environment, text=True
+    ).split()
+    assert left == "None" and kernels
+    assert "Prescott" not in kernels
 
 
 def test_the_cpu_build_has_no_gpu():

@@ -57,7 +57,9 @@ def test_predict_answers_in_input_order_and_goes_on_past_bad_paths():
 def test_predict_decodes_a_folder_ahead_of_the_tower(monkeypatch):
     threads, open_image = set(), image_tower.open_image
     monkeypatch.setattr(
-        image_tower, "open_image", lambda *given: threads.add(threading.current_thread()) or open_image(*given)
+        image_tower,
+        "open_image",
+        lambda *given: threads.add(threading.current_thread()) or open_image(*given),
     )
     assert len(ok("predict", "bundle", "shots").out.splitlines()) == 18
     assert threads and threading.current_thread() not in threads
