@@ -19,6 +19,7 @@ from fewclip.adapters.heads.query_span import fit_span_layer
 from fewclip.base.arrays import Array
 
 PENALTY = 2.0  # on the layer; less fits few photos too closely, and more leaves wrong names uncorrected
+_GROWN_SHARPNESS = 2.0  # the `grow` recipe's whitened layer is about half as sure as it should be
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +86,7 @@ class QueryHead(LinearHead):
         self.task, self.queries, self.sharpness = task, queries, sharpness_of_logistic(task)
         if queries:
             self.why_optimistic = "the prompts have seen every example, so leaving one out would flatter them"
+            self.sharpness *= _GROWN_SHARPNESS if queries.grown else 1
         named = np.flatnonzero(task.named)
         self.projection: Array = queries.projection if queries else task.text[named]
         self.owners: Array = queries.owners if queries else named
