@@ -1,6 +1,7 @@
 """Write and check a plain ViT's image graphs, in any precision."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -22,8 +23,7 @@ from fewclip.runtime.towers.manifest import IMAGE_GRAPH, PATCH_GRAPH, ImageRules
 Say = Callable[[str], None]
 # Places in a tower, in twelfths of its depth.
 _POOLED = (4, 6, 8, 10)
-_PATCH_LAYERS = (4, 8, 12)
-_PATCH_LAYERS_WITH_TEXT = (3, 6, 9)  # the last blocks of such a tower have lost where things are
+_PATCH_LAYERS = (3, 6, 9)  # the last blocks of most towers have lost where things are
 _COARSE_PATCH = 32  # pixels, from which a tower's own size leaves too few patches to place a defect
 
 
@@ -31,11 +31,18 @@ def _blocks_at(twelfths: tuple[int, ...], blocks: int) -> list[int]:
     return sorted({max(1, blocks * place // 12) for place in twelfths})
 
 
-def _patch_rules(vit: Vit, rules: ImageRules, layers: list[int]) -> PatchRules:
-    """A tower that was trained on larger images than it classifies, as DINOv2 was, gains from detail."""
-    doubled = vit.trained_positions is not None or vit.patch >= _COARSE_PATCH
+def _patch_plan(vit: Vit, rules: ImageRules) -> tuple[list[int], PatchRules]:
+    """The blocks that give the patches, and their rules.
+
+    DINOv2 was trained patch by patch, and on larger images than it classifies. So it gains from detail, and
+    its last block is its best, with no centring.
+    """
+    blocks, dense = len(vit.stack.blocks), vit.trained_positions is not None
+    layers = [blocks] if dense else _blocks_at(_PATCH_LAYERS, blocks)
+    doubled = dense or vit.patch >= _COARSE_PATCH
     side = max(rules.height, rules.width) // vit.patch * vit.patch * (2 if doubled else 1)
-    return PatchRules(vit.patch, vit.patch, side, [vit.stack.width] * len(layers), reference=[])
+    patches = PatchRules(vit.patch, vit.patch, side, [vit.stack.width] * len(layers), reference=[])
+    return layers, replace(patches, centring=0.0) if dense else patches
 
 
 def _graph_maker(
@@ -67,12 +74,12 @@ def write_vit(
     """Every precision takes the rotation that int8 needs, so that all give the same middle features."""
     rules, vit, blocks = checkpoint.image, rotate(vit), len(vit.stack.blocks)
     merges = merge_schedule(blocks, len(vit.positions)) if fast else {}
-    layers = _blocks_at(_PATCH_LAYERS_WITH_TEXT if checkpoint.text else _PATCH_LAYERS, blocks)
+    layers, patch_rules = _patch_plan(vit, rules)
     new_graph = _graph_maker(vit, rules, precision, merges, say)
     whole, patches = new_graph(), new_graph()
     pooled = whole.add_tower(merges, _blocks_at(_POOLED, blocks))
     patches.add_patches(layers)
-    graphs = ImageGraphs(whole, blocks, pooled, (patches, _patch_rules(vit, rules, layers)))
+    graphs = ImageGraphs(whole, blocks, pooled, (patches, patch_rules))
     entries = write_image_files(graphs, rules, folder)
 
     compare, images = partial(parity.compare, say=say), normalised(probes, rules)

@@ -13,11 +13,12 @@ from fewclip.base.arrays import Array
 
 #: A scale's distance is the mean of its worst rows: this share of those of a square frame. More forgives
 #: one odd patch, and dilutes a small defect. A long strip takes no more rows, and so dilutes nothing.
-_WORST = 0.015
+_WORST = 0.01
 _LEAST_DISTANCE = 1e-4  # of a usual photo, where all are the same to the last bit
 _LEAST_TAIL = 0.1  # how much the threshold rises for each factor of e that the rate lies beyond the photos
 #: Nudged parts may fail this many times as often. Less passes more of them, and more defects.
 _NUDGED_RATE = 2.5
+_LONE_ALLOWANCE = 0.25  # one photo cannot show it. Less fails good parts, and more passes defects.
 _LEAST_OUTLIER = 1.25  # times the usual score
 
 
@@ -70,7 +71,9 @@ class Calibration:
         if len(self.firsts) > 1:
             finite = np.ma.masked_invalid(self.distances[2 * self.firsts])
             usual = np.ma.median(finite, axis=0).filled(0)  # type: ignore[no-untyped-call, unused-ignore]
-        else:  # there is no other part to hold out, so a nudged copy stands for one
+        elif len(self.memory) == 1:  # its nudged copy stands for another part, and each for the other
+            usual = np.sqrt(np.nan_to_num(self.distances).prod(axis=0))
+        else:  # near-duplicates are too near each other to say, so the farthest shot does
             usual = np.nan_to_num(self.distances).max(axis=0)
         detail = np.maximum(usual[:, :1], _LEAST_DISTANCE)
         usual = np.maximum(usual, detail * [scale.floor for scale in SCALES])
@@ -115,6 +118,8 @@ class Calibration:
     def allowance(self) -> float:
         """What a slight shift and change of light add to a score, if the photos themselves show none."""
         nudged = np.intersect1d(np.flatnonzero(self.memory.nudged), self.counted)
+        if len(self.memory) == 1:
+            return _LONE_ALLOWANCE
         if len(self.firsts) < 2 or not len(nudged):
             return 0.0
         return max(0.0, float(np.median(self._shot_scores[2 * nudged + 1] - self.scores[nudged])))

@@ -9,9 +9,6 @@ import numpy as np
 
 from fewclip.base.arrays import Array
 
-#: This share of a frame's mean feature is taken from each patch. More forgives light and finish, and
-#: magnifies the noise of a plain surface.
-CENTRING = 0.5
 #: The layout has about this many cells along a side. More see smaller pieces, and forgive less of a shift.
 CELLS = 8
 #: Rows wider than the first are folded to the second. Narrower rows are quicker to search, and noisier.
@@ -66,9 +63,9 @@ def fold(rows: Array) -> Array:
     return unit(np.einsum("...pd,pd->...d", rows.reshape(*rows.shape[:-1], *signs.shape), signs))
 
 
-def describe_patches(patches: Array, widths: Sequence[int]) -> Array:
+def describe_patches(patches: Array, widths: Sequence[int], centring: float) -> Array:
     """A tower's (rows, columns, sum of widths) patches as unit vectors, in which each layer counts alike."""
-    centred = patches - CENTRING * patches.mean(axis=(0, 1))
+    centred = patches - centring * patches.mean(axis=(0, 1))
     layers = np.split(centred, np.cumsum(widths)[:-1], axis=-1)
     return fold(np.concatenate([unit(layer) for layer in layers], axis=-1))
 

@@ -110,7 +110,7 @@ class InspectorGraph(Graph):
             )
         flat = self.op("Reshape", patches, [count, sum(widths)])
         centred = self.op(
-            "Sub", flat, self.op("Mul", self.op("ReduceSum", flat, [0]), scales.CENTRING / count)
+            "Sub", flat, self.op("Mul", self.op("ReduceSum", flat, [0]), self.rules.centring / count)
         )
         layers = self.multi("Split", len(widths), centred, widths, axis=1)
         return self.fold(self.op("Concat", *map(self.unit, layers), axis=1), sum(widths))

@@ -83,7 +83,7 @@ class Reader:
         grid, (rows, columns) = patches[0], (side // self.rules.stride for side in pixels.shape[:2])
         if (step := len(grid) // rows) > 1:
             grid = grid.reshape(rows, step, columns, step, -1).sum(axis=1).sum(axis=2)
-        return describe_patches(grid, self.rules.widths), vectors[0]
+        return describe_patches(grid, self.rules.widths, self.rules.centring), vectors[0]
 
     def _passes(self, pixels: Array) -> tuple[Array, Array]:
         (height, width, _), stride = pixels.shape, self.rules.stride

@@ -79,6 +79,9 @@ class PatchRules:
     side: int  # the default working size
     widths: list[int]  # of the layers that lie side by side in a patch
     reference: list[float]  # its vector for the reference image, at the image tower's own size
+    #: This share of a frame's mean feature is taken from each patch. More forgives light and finish, and
+    #: magnifies the noise of a plain surface.
+    centring: float = 0.5
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,9 @@ class Reference:
 
     @torch.no_grad()
     def images(self, images):
-        return normalize(self.image_tower(torch.stack([self.pixels(image.convert("RGB")) for image in images]))).numpy()
+        return normalize(
+            self.image_tower(torch.stack([self.pixels(image.convert("RGB")) for image in images]))
+        ).numpy()
 
     @torch.no_grad()
     def texts(self, texts):

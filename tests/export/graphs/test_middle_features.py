@@ -13,7 +13,7 @@ from fewclip.runtime.engines import sessions
 from tests.conftest import COLOURS, picture
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:--fast trades")]
-PATCH_LAYERS = {"siglip": [1, 2], "transformers-clip": [1, 2], "dinov2": [1, 2, 3]}
+PATCH_LAYERS = {"siglip": [1, 2], "transformers-clip": [1, 2], "dinov2": [3]}
 LEAST_COSINE = {"fp32": 0.999999, "fp16": 0.9999, "int8": 0.995}
 PATCH = 8
 
