@@ -116,7 +116,8 @@ def test_suggestions_find_the_rare_kinds_and_pass_over_what_is_known(tiny2):
     (rows, kinds), classifier = clusters([200, 40, 8, 4]), Classifier(tiny2)
     assert sorted(kinds[classifier.suggest_embeddings(rows, 4)]) == [0, 1, 2, 3]
     classifier.add_embeddings(rows[[0, 200]], ["a", "b"])
-    assert sorted(kinds[classifier.suggest_embeddings(rows[:, :64], 2)]) == [2, 3]
+    for pool in (rows, rows[:, :64]):  # a kind fifty times as large is worth a second photo
+        assert sorted(kinds[classifier.suggest_embeddings(pool, 3)]) == [0, 2, 3]
 
 
 def test_a_small_pool_is_suggested_whole_but_for_copies_and_examples(taught, shots):
