@@ -36,8 +36,8 @@ ALLOWED = {
 # Each part of a folder may import only the parts before it.
 LAYERS = {
     "adapters": "sphere faiss_library evidence trust heads model inspection choosing",
-    "runtime": "results progress inputs engines towers storage learning inspection analysis encoder keeper "
-    "classifier inspector opening sklearn jobs __init__",
+    "runtime": "results progress html_templates inputs engines towers storage learning inspection analysis "
+    "encoder keeper classifier inspector opening sklearn jobs __init__",
     "export": "probes background readers graphs int8 parity vit_tower traced_tower frozen pipeline __init__",
     "cli": "terminal options services reports inspection commands __init__ main __main__",
 }

@@ -1,12 +1,10 @@
 """A report as one HTML page that needs no other file, no script and no network."""
 
-from base64 import b64encode
 from pathlib import Path
-
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from fewclip.base.errors import FewclipError
 from fewclip.runtime.analysis.evaluation import MAX_PICTURES
+from fewclip.runtime.html_templates import templates_in
 from fewclip.runtime.results import Report
 from fewclip.runtime.storage.folder_store import write_file
 
@@ -24,15 +22,7 @@ def write_report(report: Report, path: Path) -> None:
     """Replace `path`, whole or not at all."""
     if not path.name:
         raise FewclipError(f"{path} is a folder", "give the report a file name, such as report.html")
-    templates = Environment(
-        loader=FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters["share"] = lambda value: "–" if value is None else f"{value:.1%}"
-    templates.filters["base64"] = lambda content: b64encode(content).decode()
+    templates = templates_in(Path(__file__).parent)
     doubted, wrong = ({(m.source, m.id) for m in each} for each in (report.mislabelled, report.mistakes))
     page = templates.get_template("report_page.html").render(
         report=report,

@@ -1,10 +1,8 @@
 """An inspection report as one HTML page that needs no other file, no script and no network."""
 
-from base64 import b64encode
 from pathlib import Path
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
-
+from fewclip.runtime.html_templates import templates_in
 from fewclip.runtime.inspection.evaluation import MAX_PICTURES
 from fewclip.runtime.inspection.results import InspectionReport
 
@@ -23,15 +21,7 @@ def _steps(report: InspectionReport, top: float, column: int) -> str:
 
 
 def render(report: InspectionReport) -> str:
-    templates = Environment(
-        loader=FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters["share"] = lambda value: "–" if value is None else f"{value:.1%}"
-    templates.filters["base64"] = lambda content: b64encode(content).decode()
+    templates = templates_in(Path(__file__).parent)
     top = 2.5 * report.threshold
     return templates.get_template("report_page.html").render(
         report=report,
