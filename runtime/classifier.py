@@ -20,7 +20,7 @@ from fewclip.runtime.keeper import Keeper, edit_keeper, load_keeper, read_stored
 from fewclip.runtime.learning import answering, joining, suggesting, teaching
 from fewclip.runtime.learning.fitted import Fitted, restore_fitted
 from fewclip.runtime.learning.gathering import Labels, check_vectors, gather_vectors
-from fewclip.runtime.learning.naming import ClassNames, declaring, warn_of_lookalikes, with_text
+from fewclip.runtime.learning.naming import ClassNames, declaring_untrained, warn_of_lookalikes, with_text
 from fewclip.runtime.learning.settings import check_reject, check_settings
 from fewclip.runtime.learning.state import State
 from fewclip.runtime.progress import Progress
@@ -173,7 +173,7 @@ class Classifier:
 
     def declare(self, labels: ClassNames) -> None:
         """Add classes by name, or give existing ones new names. Declared classes stay without photos."""
-        self._change(lambda whole, old: declaring(whole.cut(old.cut), old, labels))
+        self._change(lambda whole, old: declaring_untrained(whole.cut(old.cut), old, labels))
 
     def remove(self, ids: str | Iterable[str] | None = None, *, label: str | None = None) -> None:
         """Forget examples by id, or a whole class."""

@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -138,7 +139,9 @@ def test_a_declared_class_is_likeliest_on_what_looks_like_its_name_also_after_a_
     classifier = Classifier(encoder, adapter=adapter, templates=["{}"]).fit_embeddings(
         train[:24], labels[:24]
     )
-    classifier.declare(["dog"])
+    trains = adapter != "linear-probe"
+    with pytest.warns(FewclipWarning, match="trained without 'dog'") if trains else nullcontext():
+        classifier.declare(["dog"])
     classifier.save(tmp_path / "bundle")
     for each in (classifier, Classifier.load(tmp_path / "bundle")):
         answers = each.predict_embeddings(test)
