@@ -1,4 +1,4 @@
-"""The adapters' own time and memory, given the vectors: small sets, 100,000 examples, and DeFo's fit."""
+"""The adapters' own time and memory, given the features: small sets, 100,000 examples, and DeFo's fit."""
 
 import resource
 import tempfile
@@ -14,38 +14,15 @@ from benchmarks.datasets import encoder_folder, load_sets, parser
 from benchmarks.printing import cpu_description, print_table, print_targets
 from benchmarks.rivals import own_process
 from benchmarks.speed import megabytes
+from benchmarks.synthetic import MORE_NOISE, synthetic
 from fewclip.adapters.evidence import sparse
-from fewclip.adapters.evidence.task import Task
 from fewclip.adapters.model import Model
-from fewclip.adapters.sphere import normalise
 from fewclip.runtime import Classifier
 from fewclip.runtime.classifier import keeper_of
 from fewclip.runtime.learning.fitted import Fitted
 from fewclip.runtime.learning.state import Class
 
-QUERIES, ADDS = 300, 9
-# Of real differences between photos: enough to hold exact MATeR, and then `auto`, under 90%.
-NOISE, MORE_NOISE = 0.8, 3.0
-
-
-def synthetic(sets, classes, shots, queries, noise=NOISE):
-    """Each class is one real photo's vector. Its examples add the scaled differences of other real photos."""
-    rng = np.random.default_rng(0)
-    pool = np.concatenate([s.test for s in sets])
-    names = np.concatenate([s.text[s.test_targets] for s in sets])
-    chosen = rng.choice(len(pool), classes, replace=len(pool) < classes)
-
-    def photos(targets):
-        vectors = pool[chosen[targets]]
-        for part in np.array_split(vectors, len(vectors) // 4096 + 1):
-            first, second, third, fourth = pool[rng.integers(len(pool), size=(4, len(part)))]
-            part[:] = normalise(part + noise * (first - second + third - fourth) / 2)
-        return vectors
-
-    text = normalise(names[chosen] + 0.1 * (pool[chosen] - pool.mean(axis=0)))
-    targets, truths = np.arange(classes).repeat(shots), rng.integers(classes, size=queries)
-    task = Task(text, photos(targets), targets, pool[:0], sets[0].background, sets[0].logit_scale)
-    return task, photos(truths), truths
+QUERIES, ADDS = 300, 32
 
 
 def timed(work, *arguments):
@@ -55,32 +32,33 @@ def timed(work, *arguments):
 
 
 def through_the_api(adapter, path):
-    """Seconds to fit, to predict one vector and to add one; the peak megabytes; the answers."""
+    """Seconds to fit, to predict one row and to add one; the peak megabytes; the answers."""
     stored = np.load(path)
     labels = list(map(str, stored["targets"]))
     classifier = Classifier(encoder_folder(), adapter=adapter)
     classes = tuple(Class(str(c), (str(c),), True, text) for c, text in enumerate(stored["text"]))
     keeper = keeper_of(classifier)  # the classes come with their text vectors
     keeper.fitted = Fitted(keeper.towers, replace(keeper.fitted.state, classes=classes))
-    fit, _ = timed(classifier.fit_embeddings, stored["vectors"], labels)
+    fit, _ = timed(classifier.fit_embeddings, stored["rows"], labels)
     seconds, answers = zip(*(timed(classifier.predict_embeddings, q) for q in stored["queries"]), strict=True)
     peak = megabytes(resource.getrusage(resource.RUSAGE_SELF))
-    adds = [timed(classifier.add_embeddings, q, "0")[0] for q in stored["queries"][: ADDS if fit < 1 else 1]]
+    adds = [timed(classifier.add_embeddings, q, "0")[0] for q in stored["queries"][: ADDS if fit < 3 else 1]]
     return fit, np.median(seconds), np.median(adds), peak, np.array([int(a.label) for a in answers])
 
 
-def measure(sets, classes, shots, processes):
-    task, queries, truths = synthetic(sets, classes, shots, QUERIES)
+def measure(sets, classes, shots, processes, wide=True):
+    """Each adapter's first four figures, MATeR's agreement with its formula, and the formula's accuracy."""
+    task, queries, truths = synthetic(sets, classes, shots, QUERIES, wide=wide)
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "set.npz")
-        np.savez(path, text=task.text, vectors=task.vectors, targets=task.targets, queries=queries)
+        np.savez(path, text=task.text, rows=task.features(slice(None)), targets=task.targets, queries=queries)
         results = {
             name: processes.pop().submit(through_the_api, name, path).result() for name in ("auto", "mater")
         }
-    exact = plain_mater.scores(task, queries).argmax(axis=1)
+    exact = plain_mater.scores(task, queries[:, : task.dim]).argmax(axis=1)
     print_table(
         [
-            f"{classes:,} classes of {shots}",
+            f"{classes:,} classes of {shots}, {task.width:,} numbers each",
             "Fit, s",
             "Predict, ms",
             "Add, ms",
@@ -103,7 +81,7 @@ def measure(sets, classes, shots, processes):
         ],
     )
     return (
-        np.max([r[:4] for r in results.values()], axis=0),
+        np.array([r[:4] for r in results.values()]),
         100 * np.mean(results["mater"][4] == exact),
         100 * np.mean(exact == truths),
     )
@@ -131,22 +109,27 @@ def defo_seconds(encoder, sets):
 def main():
     arguments = parser(__doc__).parse_args()
     # A child's peak memory starts at its parent's, so the children start before this process holds anything.
-    processes = [own_process() for _ in range(4)]
+    processes = [own_process() for _ in range(8)]
     for process in processes:
         process.submit(int).result()
     encoder, sets = load_sets(arguments.data, arguments.sets)
-    print(f"{cpu_description()}; medians, one vector a call\n")
-    small, *_ = measure(sets, 100, 16, processes)
-    large, agreement, exact = measure(sets, 1000, 100, processes)
+    print(f"{cpu_description()}; medians, one row a call\n")
+    small = measure(sets, 100, 16, processes)[0].max(axis=0)
+    middling = measure(sets, 20, 100, processes)[0][0]
+    narrow, agreement, exact = measure(sets, 1000, 100, processes, wide=False)
+    large, wide = narrow.max(axis=0), measure(sets, 1000, 100, processes)[0][0]
     print_targets(
         [
             ("100 classes of 16: ms a prediction", 1000 * small[1], "at most", 2),
             ("100 classes of 16: ms an add", 1000 * small[2], "at most", 200),
-            ("100,000 examples: exact MATeR's accuracy, %", exact, "at most", 90),
-            ("100,000 examples: s to fit", large[0], "at most", 60),
-            ("100,000 examples: peak MB", large[3], "at most", 2000),
-            ("100,000 examples: ms a prediction", 1000 * large[1], "at most", 25),
-            ("100,000 examples: MATeR's agreement with the formula, %", agreement, "at least", 98),
+            ("auto, 2,000 examples: ms an add", 1000 * middling[2], "at most", 50),
+            ("auto, 100,000 examples: s to fit", wide[0], "at most", 10),
+            ("auto, 100,000 vectors: s to fit", narrow[0, 0], "at most", 10),
+            ("100,000 vectors: exact MATeR's accuracy, %", exact, "at most", 90),
+            ("100,000 vectors: s to fit", large[0], "at most", 60),
+            ("100,000 vectors: peak MB", large[3], "at most", 2000),
+            ("100,000 vectors: ms a prediction", 1000 * large[1], "at most", 25),
+            ("100,000 vectors: MATeR's agreement with the formula, %", agreement, "at least", 98),
             ("auto's large path behind its exact one, points", large_path_loss(sets), "at most", 1),
             ("DeFo's default fit, 10 classes of 16, s", defo_seconds(encoder, sets), "at most", 120),
         ]

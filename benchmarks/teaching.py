@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.datasets import cached, image_features
+from benchmarks.synthetic import MORE_NOISE, synthetic
 from fewclip.adapters.choosing.estimates import estimate
 from fewclip.adapters.choosing.suspects import doubts_of, rank_suspects, second_look
 from fewclip.adapters.model import Model
@@ -102,6 +103,15 @@ def two_looks(labelled, strangers, draws, each=6):
             ]
         )
     return np.mean(figures, axis=0)
+
+
+def many_looks(sets, looks, counts):
+    """The accuracy in % from each count of examples, for two nameless classes of `looks` sub-types each."""
+    task, queries, truths = synthetic(sets, 2 * looks, max(counts) // (2 * looks) + 1, 2000, MORE_NOISE / 2)
+    task = replace(task, targets=task.targets % 2, text=0 * task.text[:2])
+    order = np.random.default_rng(0).permutation(len(task.targets))
+    models = (Model(task.subset(order[:count])) for count in counts)
+    return [100 * np.mean(model.scores(queries).argmax(axis=1) == truths % 2) for model in models]
 
 
 def recalls_beside(labelled, many, draws, pair=None):

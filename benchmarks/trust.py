@@ -7,6 +7,7 @@ from benchmarks import teaching
 from benchmarks.adapting import fitted, with_classes
 from benchmarks.datasets import SEEDS, load_sets, parser
 from benchmarks.printing import print_table, print_targets
+from fewclip.adapters.evidence.sparse import EXACT_UP_TO
 from fewclip.adapters.model import Model
 from fewclip.runtime.analysis.evaluation import reliability
 
@@ -139,6 +140,14 @@ def uneven_and_wrong(sets, strangers, draws):
     ]
 
 
+def many_examples(sets):
+    counts = (500, EXACT_UP_TO, EXACT_UP_TO + 1, 5000, 20_000)
+    curves = {looks: teaching.many_looks(sets, looks, counts) for looks in (10, 30)}
+    print_table(["Accuracy by examples, %", *counts], [[f"{k} sub-types", *x] for k, x in curves.items()])
+    lost = max(curve[1] - min(curve[2:]) for curve in curves.values())
+    return [(f"Points lost past {EXACT_UP_TO:,} examples, at worst", lost, "at most", 1)]
+
+
 def main():
     options = parser(__doc__)
     options.add_argument("--adapters", nargs="*", default=["zero-shot", "mater", "mater-text", "defo"])
@@ -149,7 +158,8 @@ def main():
     broad = [teaching.cats_and_dogs(encoder, s) for s in sets if s.name == "pets"]
     checks = confidence(encoder, sets, ["auto", *arguments.adapters])
     checks += first_photos([*sets, *broad], strangers, arguments.draws)
-    print_targets([*checks, *uneven_and_wrong(sets, strangers, arguments.draws)])
+    checks += uneven_and_wrong(sets, strangers, arguments.draws)
+    print_targets([*checks, *many_examples(sets)])
 
 
 if __name__ == "__main__":

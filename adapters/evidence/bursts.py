@@ -8,6 +8,10 @@ from fewclip.base.arrays import Array
 
 # All of these are squared distances, or ratios of them.
 _SAME = 1e-3  # what sensor noise and compression make of a still scene
+# A shallow cut's vectors all lie close together, so beside a second class that is at most this share of the
+# spread of all the examples.
+_SAME_SHARE = 0.01
+_ROUNDING = 2e-6  # what float32 makes of no distance at all
 _NEAR = 0.3  # of the distance between two photos of a class
 # A class may be one burst, so its own spread is no yardstick below this share of that of all the examples.
 _LEAST_SPREAD = 0.5
@@ -37,7 +41,7 @@ def _walk(squares: Array) -> tuple[Array, Array]:
     return order, links
 
 
-def _bursts_among(vectors: Array, near: float) -> Iterator[Array]:
+def _bursts_among(vectors: Array, same: float, near: float) -> Iterator[Array]:
     """Near frames are a burst if they stand apart from all the rest, or form a trail.
 
     Nearness alone would chain a large class of distinct photos into one.
@@ -58,7 +62,7 @@ def _bursts_among(vectors: Array, near: float) -> Iterator[Array]:
         steps = links[start + 1 : end]
         weakest = start + 1 + int(steps.argmax())
         link = links[weakest]
-        if link <= _SAME or (
+        if link <= same or (
             link <= near
             and (
                 _GAP * link <= min(apart, to_the_rest[start:end].min())
@@ -89,13 +93,16 @@ def _windows(vectors: Array, indices: Array) -> Iterator[Array]:
 def find_bursts(vectors: Array, members: list[Array], lots: Array) -> Array:
     """(n,): for each vector, the one of its burst with the least lot. `members` lists each class's."""
     leaders = np.arange(len(vectors))
-    least = _LEAST_SPREAD * _spread(vectors) if len(vectors) else 0
+    spread = _spread(vectors) if len(vectors) else 0
+    several = sum(len(indices) > 0 for indices in members) > 1
+    least = _LEAST_SPREAD * spread
+    same = float(np.clip(_SAME_SHARE * spread, _ROUNDING, _SAME)) if several else _SAME
     for indices in members:
         if len(indices) > 1:
             indices = indices[np.argsort(lots[indices], kind="stable")]
-            near = max(_SAME, _NEAR * min(max(_spread(vectors[indices[:256]]), least), _WIDEST))
+            near = max(same, _NEAR * min(max(_spread(vectors[indices[:256]]), least), _WIDEST))
             for window in _windows(vectors, indices):
-                for burst in _bursts_among(vectors[window], near):
+                for burst in _bursts_among(vectors[window], same, near):
                     leaders[window[burst]] = window[burst.min()]
     return leaders
 

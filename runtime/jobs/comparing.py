@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fewclip.adapters.choosing.estimates import ENOUGH_PHOTOS, Estimate, first_as_good
@@ -62,21 +62,19 @@ def _choices_of(
         images, labels, progress=lambda stage, done, total: progress(f"{path}: {stage}", done, total)
     )
     taught = keeper_of(classifier).fitted
-    estimates, photo = (
-        estimates_by_depth(taught.whole, taught.state),
-        open_image(images[0], taught.state.levels),
-    )
+    estimates = estimates_by_depth(taught.whole, taught.state)
+    if (uncut := estimates[-1][1]) is None:
+        raise FewclipError(
+            "these photos give no estimate of accuracy",
+            f"give two classes or more, and about {ENOUGH_PHOTOS} distinct photos of each",
+        )
+    photo = open_image(images[0], taught.state.levels)
     choices: list[Choice] = []
-    for state, estimate in estimates:
-        if estimate is None:
-            raise FewclipError(
-                "these photos give no estimate of accuracy",
-                f"give two classes or more, and about {ENOUGH_PHOTOS} distinct photos of each",
-            )
+    # A shallow cut may take a whole class of fine texture for one burst, so the whole tower counts them.
+    for state, estimate in ((s, replace(e, enough=uncut.enough)) for s, e in estimates if e):
         if state is taught.state or all(estimate.merit > choice.estimate.merit for choice in choices):
-            fitted = Fitted(
-                towers_of(Encoder(path, device, threads)), state
-            )  # anew, to close its session after
+            # Opened anew, so that its session closes afterwards.
+            fitted = Fitted(towers_of(Encoder(path, device, threads)), state)
             cost = milliseconds_for(fitted, photo), slim_megabytes(fitted)
             choices.append(Choice(path, fitted.towers.depth, state is not taught.state, estimate, *cost))
     return choices

@@ -10,6 +10,7 @@ from benchmarks.datasets import jittered, load_sets
 from fewclip.adapters.evidence.bursts import find_copies
 from fewclip.adapters.heads.registry import ADAPTERS
 from fewclip.adapters.model import Model
+from fewclip.adapters.sphere import normalise
 from fewclip.runtime.inputs.images import open_image
 from tests.adapters.tasks import World, accuracy
 
@@ -58,6 +59,16 @@ def test_a_burst_is_left_out_whole(adapter, shuffled):
 def test_distinct_photos_are_no_burst_however_many_or_tight():
     assert World().task(300).distinct.tolist() == [300] * 5
     assert World(noise=0.7).task(8).distinct.tolist() == [8] * 5
+
+
+def test_vectors_that_share_a_large_mean_are_no_burst_but_their_copies_are():
+    """As a shallow cut gives them."""
+    world = World(noise=2)
+    vectors, targets = world.photos(8)
+    vectors = normalise(vectors + 60 * world.strangers(1))
+    assert ((vectors - vectors[0]) ** 2).sum(axis=1).max() < 1e-3
+    assert world.task_of(vectors, targets).distinct.tolist() == [8] * 5
+    assert world.task_of(vectors.repeat(3, axis=0), targets.repeat(3)).distinct.tolist() == [8] * 5
 
 
 def test_a_class_of_one_burst_cannot_be_left_out():
