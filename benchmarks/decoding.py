@@ -14,13 +14,13 @@ from PIL import Image
 from benchmarks.datasets import load_sets, parser
 from benchmarks.printing import cpu_description, print_table, print_targets
 from benchmarks.towers import median_seconds, taught
+from fewclip.base.ordered_map import ordered_map
 from fewclip.runtime import FewclipWarning
 from fewclip.runtime.encoder import towers_of
 from fewclip.runtime.inputs.folders import find_images, labelled_images
 from fewclip.runtime.inputs.images import open_image
 from fewclip.runtime.jobs.following import LiveBundle
 from fewclip.runtime.jobs.watching import Settings, Watch
-from fewclip.runtime.towers.ordered_map import ordered_map
 from fewclip.runtime.towers.preprocess import size_needed, to_pixels
 from tests.videos import write_video
 

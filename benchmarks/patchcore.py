@@ -30,7 +30,7 @@ os.environ.update(CI="true", NNCF_CI="1", HF_HUB_DISABLE_TELEMETRY="1")
 
 REQUIREMENTS = ("anomalib==2.7.0", "openvino", "nncf")
 SHOTS, TIMED = 16, 12
-OURS = {"fewclip": None, "fewclip at size 256": 256, "fewclip at size 192": 192}
+OURS = {"fewclip": None, "fewclip at size 256": 256, "fewclip at size 224": 224}
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 
 

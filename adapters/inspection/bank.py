@@ -5,7 +5,7 @@ the rest, as the coreset of PatchCore does (Roth et al., CVPR 2022), and yet can
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from fewclip.adapters.faiss_library import load_faiss, one_thread
 from fewclip.adapters.inspection.scales import Scale, places_of, with_places
 from fewclip.base.arrays import Array
+from fewclip.base.ordered_map import ordered_map
 
 #: The index holds the rows of this many photos, so an answer takes no longer after more have been taught.
 INDEX_PHOTOS = 12
@@ -25,6 +26,9 @@ _SEEDS = 2048
 _BLOCK = 128  # rows that are compared at once
 #: With fewer numbers in a query, a FAISS search does without BLAS and takes five times as long for each row.
 _LEAST_SEARCH = 128_000
+#: A search is shared between threads of at least this many multiply-adds, which is about 2 ms. Past a few,
+#: they would crowd a folder's photos, which have a core each.
+_THREAD_WORK, _MOST_THREADS = 50_000_000, 4
 
 
 def _nearest(points: Array, others: Array, index: Any = None) -> tuple[Array, Array]:
@@ -139,15 +143,23 @@ class Bank:
 class Index:
     """A bank's most novel rows, in a FAISS index. Threads may search it together."""
 
-    def __init__(self, bank: Bank) -> None:
+    def __init__(self, bank: Bank, threads: int = 1) -> None:
         self.scale, self.points = bank.scale, bank.points(bank.ranking[: bank.index_size])
+        self._threads = min(threads, _MOST_THREADS)
         self._index = load_faiss().IndexFlatL2(self.points.shape[1])
         self._index.add(self.points)
 
     def search(self, grid: Array) -> tuple[Array, Array]:
         """For a (rows, columns, width) grid: each distance to the nearest point, and which that is."""
         points = with_places(grid.reshape(-1, grid.shape[2]), places_of(grid.shape), self.scale)
-        distances, nearest = _nearest(points, self.points, self._index)
+        count = int(np.clip(len(points) * self.points.size // _THREAD_WORK, 1, self._threads))
+        search, parts = (
+            partial(_nearest, others=self.points, index=self._index),
+            np.array_split(points, count),
+        )
+        # FAISS's own threads would spin on, and slow the tower's next pass.
+        found = ordered_map(search, parts, count, count) if count > 1 else [search(points)]
+        distances, nearest = map(np.concatenate, zip(*found, strict=True))
         return distances.reshape(grid.shape[:2]), nearest.reshape(grid.shape[:2])
 
 

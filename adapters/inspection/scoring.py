@@ -56,10 +56,10 @@ def peaking_at(heat: Array, score: float, worst: int) -> Array:
 class Scorer:
     """The indexes of all regions and scales."""
 
-    def __init__(self, calibration: Calibration, side: int) -> None:
+    def __init__(self, calibration: Calibration, side: int, threads: int = 1) -> None:
         self.calibration, self.worst = calibration, worst_counts(side)
         self.looked_at = 4 * self.worst[0]  # the patches that make up the look of a defect
-        self.indexes = [[Index(bank) for bank in region] for region in calibration.memory.banks]
+        self.indexes = [[Index(bank, threads) for bank in region] for region in calibration.memory.banks]
 
     def find(self, region: int, view: View) -> Finding:
         found = [index.search(grid) for index, grid in zip(self.indexes[region], view, strict=True)]

@@ -41,7 +41,7 @@ class Fitted:
 
     @cached_property
     def scorer(self) -> Scorer:
-        return Scorer(self.calibration, self.reader.side)
+        return Scorer(self.calibration, self.reader.side, self.towers.threads)
 
     @cached_property
     def threshold(self) -> float:

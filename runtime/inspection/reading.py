@@ -12,13 +12,13 @@ from PIL import Image
 from fewclip.adapters.inspection.scales import View, describe_patches, unit, view_of
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError
+from fewclip.base.ordered_map import ordered_map
 from fewclip.runtime.inputs.image_depth import Levels
 from fewclip.runtime.inputs.images import ImageLike, open_image, source_name
 from fewclip.runtime.inspection.settings import Settings
 from fewclip.runtime.inspection.tiling import tiles_of, working_shape
 from fewclip.runtime.towers import preprocess
 from fewclip.runtime.towers.manifest import PatchRules
-from fewclip.runtime.towers.ordered_map import ordered_map
 from fewclip.runtime.towers.towers import Towers
 
 T = TypeVar("T")

@@ -8,10 +8,10 @@ import numpy as np
 
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError
+from fewclip.base.ordered_map import ordered_map
 from fewclip.runtime.inputs.images import ImageLike, open_image, source_name
 from fewclip.runtime.towers import preprocess
 from fewclip.runtime.towers.checked_graph import CheckedGraph
-from fewclip.runtime.towers.ordered_map import ordered_map
 
 _LONG_RUN = 16  # images a core, from which a core each gains more than opening another session costs
 

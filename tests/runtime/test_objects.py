@@ -185,3 +185,18 @@ def test_a_closed_output_costs_neither_the_report_nor_a_traceback(bundle, shots,
     adding = [*command, "add", bundle, shots / "red" / "0.png", "--label", "pink"]
     done = subprocess.run(adding, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: os.close(1))
     assert done.returncode == 0 and "Traceback" not in done.stderr and "4 classes" in done.stderr
+
+
+def test_a_thread_that_outlives_the_main_one_still_gets_answers(bundle, shots):
+    script = """
+    import sys, threading, pathlib
+    from fewclip.runtime import Classifier
+    classifier, photos = Classifier.load(sys.argv[1]), sorted(pathlib.Path(sys.argv[2]).glob("*/*"))
+    expected = [answer.label for answer in classifier.predict(photos)]
+    def work():
+        threading.main_thread().join()
+        print([answer.label for answer in classifier.predict(photos)] == expected, len(expected))
+    threading.Thread(target=work).start()
+    """
+    done = python(script, bundle, shots)
+    assert (done.stdout, done.stderr) == ("True 18\n", "")

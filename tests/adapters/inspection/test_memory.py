@@ -53,6 +53,14 @@ def test_a_patchs_distance_is_the_cosine_distance_to_the_nearest_good_one(scorer
     np.testing.assert_allclose(scorer.indexes[0][0].search(view(50).detail)[0], expected, atol=2e-4)
 
 
+def test_a_search_shared_between_threads_finds_the_same_patches(scorer, monkeypatch):
+    monkeypatch.setattr(bank, "_THREAD_WORK", 1)
+    distances, nearest = Scorer(scorer.calibration, SIDE, threads=3).indexes[0][0].search(view(50).detail)
+    expected = scorer.indexes[0][0].search(view(50).detail)
+    np.testing.assert_allclose(distances, expected[0], atol=1e-6)
+    assert np.mean(nearest == expected[1]) > 0.99
+
+
 def test_each_photo_is_measured_against_the_others_alone(scorer):
     views = [view(seed) for seed in range(10)]
     distances = [nearest(seen.detail, views[:i] + views[i + 1 :]).ravel() for i, seen in enumerate(views)]

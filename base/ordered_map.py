@@ -15,7 +15,12 @@ def ordered_map(work: Callable[[T], R], items: Iterable[T], workers: int, ahead:
     pending: deque[Future[R]] = deque()
     try:
         for item in items:
-            pending.append(pool.submit(work, item))
+            try:
+                pending.append(pool.submit(work, item))
+            except RuntimeError:  # Python refuses once the main thread has ended, though others run on
+                while pending:
+                    yield pending.popleft().result()
+                yield work(item)
             if len(pending) >= ahead:
                 yield pending.popleft().result()
         while pending:
