@@ -93,7 +93,7 @@ def large_path_loss(sets):
     for classes in (50, 250):
         task, queries, truths = synthetic(sets, classes, 5000 // classes, 2000, MORE_NOISE)
         rows.append([f"{classes} classes"])
-        for limit in (5000, 0):
+        for limit in (5000, sparse.EXACT_UP_TO):
             with patch.object(sparse, "EXACT_UP_TO", limit):
                 rows[-1].append(100 * np.mean(Model(task).head.scores(queries).argmax(axis=1) == truths))
     print_table(["auto, 5,000 examples", "Exact path", "Large path"], rows)
