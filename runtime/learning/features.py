@@ -12,7 +12,9 @@ _ROOM = 1.25  # of the pooled features' size: memory that is set aside, against 
 
 def _rounded(values: Array) -> Array:
     """To the float16 of a state file, so that saving changes no answer."""
-    return values.astype(np.float16).astype(np.float32)
+    # Asked for in float16, a ufunc rounds through a small buffer; `astype` would copy the whole array.
+    rounded: Array = np.positive(values, out=np.empty(values.shape, np.float32), dtype=np.float16)
+    return rounded
 
 
 def cut_rows(rows: Array, dim: int, widths: Sequence[int], kept: int) -> Array:

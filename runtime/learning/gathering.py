@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -86,7 +87,7 @@ def encode_images(
 
 def _as_rows(vectors: Any, width: int) -> Array:
     try:
-        array = np.atleast_2d(np.array(vectors, np.float32, order="C"))
+        array = np.atleast_2d(np.asarray(vectors, np.float32, order="C"))
     except (TypeError, ValueError) as error:
         raise FewclipError(
             f"the vectors are not numbers in rows ({error})", f"give an (n, {width}) array"
@@ -94,11 +95,8 @@ def _as_rows(vectors: Any, width: int) -> Array:
     return np.zeros((0, width), np.float32) if array.shape == (1, 0) else array
 
 
-def check_vectors(vectors: Any, whole: Towers, cut: int | None) -> Array:
-    """A float32 copy of an encoder's vectors or features, as rows of the tower that is cut there.
-
-    One row may come without its first axis. The vector in each row gets unit length.
-    """
+def _checked(vectors: Any, whole: Towers, cut: int | None) -> tuple[Array, Array]:
+    """The rows, which may be the caller's own gigabytes, and a copy of their vectors at unit length."""
     array, towers = _as_rows(vectors, whole.width), whole.cut(cut)
     widths = sorted({whole.dim, whole.width} if towers is whole else {whole.width, towers.width})
     if array.ndim != 2 or array.shape[1] not in widths:
@@ -110,24 +108,34 @@ def check_vectors(vectors: Any, whole: Towers, cut: int | None) -> Array:
         array = cut_rows(array, whole.dim, whole.widths, len(towers.widths))
     vector, pooled = array[:, : towers.dim], array[:, towers.dim :]
     lengths = np.sqrt(np.einsum("ij,ij->i", vector, vector))
-    storable = np.abs(pooled).max(axis=1, initial=0) <= np.finfo(np.float16).max
+    largest = np.maximum(pooled.max(axis=1, initial=0), -pooled.min(axis=1, initial=0))
+    storable = largest <= np.finfo(np.float16).max
     if (bad := np.flatnonzero(~np.isfinite(lengths) | (lengths == 0) | ~storable)).size:
         raise FewclipError(
             f"vector {bad[0]} holds NaN or infinity, or is all zero", "encode that image again"
         )
-    vector /= lengths[:, None]
-    return array
+    return array, vector / lengths[:, None]
+
+
+def check_vectors(vectors: Any, whole: Towers, cut: int | None) -> Array:
+    """A float32 copy of an encoder's vectors or features, as rows of the tower that is cut there.
+
+    One row may come without its first axis. The vector in each row gets unit length.
+    """
+    rows, units = _checked(vectors, whole, cut)
+    return np.concatenate([units, rows[:, units.shape[1] :]], axis=1)
 
 
 def gather_features(vectors: Any, whole: Towers, state: State) -> Features:
     """The features of rows that the caller has encoded."""
-    return Features.of_rows(check_vectors(vectors, whole, state.cut), state.vectors.shape[1])
+    rows, units = _checked(vectors, whole, state.cut)
+    return replace(Features.of_rows(rows, units.shape[1]), vectors=units)
 
 
 def gather_vectors(vectors: ArrayLike | None, labels: Labels | None, whole: Towers, state: State) -> Batch:
     """A batch of such rows. They have no pixels to mirror or crop, so each stands in for its own views."""
-    rows, views = check_vectors([] if vectors is None else vectors, whole, state.cut), None
-    if state.settings.views and rows.shape[1] == whole.cut(state.cut).width:
-        views = rows[:, None].repeat(FIXED_VIEWS, axis=1)
-    features = Features.of_rows(rows, state.vectors.shape[1], views)
-    return Batch(labels_for(labels, len(rows), state), features, [f"<vector {i}>" for i in range(len(rows))])
+    features = gather_features([] if vectors is None else vectors, whole, state)
+    if state.settings.views and (rows := features.rows()).shape[1] == whole.cut(state.cut).width:
+        features = Features.of_rows(rows, state.vectors.shape[1], rows[:, None].repeat(FIXED_VIEWS, axis=1))
+    count = len(features)
+    return Batch(labels_for(labels, count, state), features, [f"<vector {i}>" for i in range(count)])
