@@ -21,10 +21,18 @@ def photos(data):
 
 
 @pytest.mark.real
+def test_names_alone_turn_few_members_away(photos):
+    """No photo sets this threshold, so the rate holds over the sets. TrashNet alone is at 10%."""
+    sets = [photos[name] for name in ("pets", "cat, dog", "trashnet")]
+    members = [teaching.first_photos(s, 0, True, photos["strangers"], 1)[0, 0] for s in sets]
+    assert np.mean(members) <= 200 * teaching.REJECT and max(members) <= 15
+
+
+@pytest.mark.real
 @pytest.mark.parametrize("even", [True, False], ids=["even", "uneven"])
 @pytest.mark.parametrize("name", ["cat, dog", "trashnet"])
 def test_the_first_photos_do_not_turn_members_away(photos, name, even):
-    for most in (0, 1, 2, 5, 16):
+    for most in (1, 2, 5, 16):
         members = teaching.first_photos(photos[name], most, even, photos["strangers"], 20)[:, 0]
         assert members.mean() <= 200 * teaching.REJECT and np.quantile(members, 0.9) <= 25, most
 
