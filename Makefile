@@ -20,7 +20,8 @@ test: lint system-packages
 
 test-quick: $(VENV)/.dev
 	$(BIN)/ruff check .
-	$(BIN)/pytest -q -m 'not real and not slow' tests/adapters tests/runtime tests/cli tests/test_layout.py tests/test_released.py
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 -m 'not real and not slow' \
+		tests/adapters tests/runtime tests/test_layout.py tests/test_released.py --ignore tests/adapters/heads/test_papers.py
 
 system-packages:
 	@command -v chromium >/dev/null && command -v firefox-esr >/dev/null && command -v qemu-x86_64 >/dev/null && command -v npm >/dev/null || \

@@ -113,6 +113,7 @@ def test_the_servers_take_only_the_runtimes_public_names(folder):
     assert used and used <= set(runtime.__all__)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("module", "absent"),
     [

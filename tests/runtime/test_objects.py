@@ -71,6 +71,7 @@ def test_an_error_keeps_its_remedy_as_data(bundle):
     assert str(error) == "a; b.jpg does not exist; check the path"
 
 
+@pytest.mark.slow
 @posix
 @pytest.mark.parametrize("adapter", ["auto", "mater"])
 def test_a_forked_worker_predicts_and_may_delete_the_classifier(adapter, bundle, shots):
@@ -95,6 +96,7 @@ def test_a_forked_worker_predicts_and_may_delete_the_classifier(adapter, bundle,
     assert python(script, bundle, shots / "red" / "0.png", adapter).stdout == "1 32 red\n"
 
 
+@pytest.mark.slow
 @posix
 @pytest.mark.parametrize("end", [0, signal.SIGTERM, signal.SIGKILL])
 def test_an_unpacked_zip_outlives_a_child_and_not_its_owner(end, bundle, tmp_path):
@@ -114,6 +116,7 @@ def test_an_unpacked_zip_outlives_a_child_and_not_its_owner(end, bundle, tmp_pat
     assert (done.returncode, done.stdout, list(scratch.iterdir())) == (-end, "(1, 64) 1\n", [])
 
 
+@pytest.mark.slow
 @posix
 @pytest.mark.parametrize("name", ["parts", "p" * 60])
 def test_killed_first_saves_do_not_pile_up(name, bundle, tmp_path):
@@ -163,6 +166,7 @@ def test_saving_slim_in_place_leaves_a_shared_encoder_as_it_was(bundle, tmp_path
     assert (shared.encode_text("red") == vector).all()
 
 
+@pytest.mark.slow
 @posix
 def test_a_fit_in_place_waits_for_another_writer(bundle):
     command = [sys.executable, "-m", "fewclip.cli", "fit", bundle, "-o", bundle, "--reject", "0.2"]
@@ -174,6 +178,7 @@ def test_a_fit_in_place_waits_for_another_writer(bundle):
     assert (len(Classifier.load(bundle).examples), Classifier.load(bundle).reject) == (19, 0.2)
 
 
+@pytest.mark.slow
 @posix
 def test_a_closed_output_costs_neither_the_report_nor_a_traceback(bundle, shots, tmp_path):
     reading, writing = os.pipe()

@@ -115,6 +115,7 @@ class Machine(RuleBasedStateMachine):
             assert sum(answer.scores.values()) == pytest.approx(1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("adapter", ["auto", "zero-shot", "mater", "mater-text", "defo"])
 def test_any_sequence_of_changes_matches_the_model(adapter, tiny, tmp_path_factory):
     encoder, options = Encoder(tiny), {"steps": 1} if adapter == "defo" else None

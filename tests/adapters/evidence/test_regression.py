@@ -113,6 +113,7 @@ def test_it_learns_without_text_or_background():
     assert np.mean(model.novelty_of(World(seed=1).rows(20)[0]) > model.threshold(0.05)) > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("views", [False, True])
 def test_an_earlier_model_saves_work_and_changes_no_answer(views):
     world = World(noise=3)

@@ -147,6 +147,7 @@ def test_a_large_set_agrees_with_the_formula(large, reduction):
     assert np.mean(head.scores(queries).argmax(axis=1) == plain) >= 0.98
 
 
+@pytest.mark.slow
 def test_a_gpu_takes_only_a_large_set_and_its_failure_is_named(large, monkeypatch):
     """A CPU index stands in for the GPU's, so this checks our side only."""
     task, queries, _ = large

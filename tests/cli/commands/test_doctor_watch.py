@@ -31,6 +31,7 @@ def watching(*arguments):
             process.kill()
 
 
+@pytest.mark.slow
 def test_doctor_passes_a_sound_bundle_and_fails_a_cut_one(bundle):
     sound = fewclip("doctor", bundle)
     assert (sound.returncode, sound.stderr) == (0, "")
@@ -43,6 +44,7 @@ def test_doctor_passes_a_sound_bundle_and_fails_a_cut_one(bundle):
     assert remedy.split()[0] == "remedy"
 
 
+@pytest.mark.slow
 def test_watch_prints_each_frame_or_each_change(bundle, shots, tmp_path):
     labels = ["red"] * 4 + ["blue"] + ["red"] * 3 + ["green"] * 4
     clip = write_video(tmp_path / "clip.mkv", [open_image(shots / label / "0.png") for label in labels])
@@ -69,6 +71,7 @@ def test_watch_refuses_flags_that_would_do_nothing(flags):
     assert (done.returncode, flags[-2] in done.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_watch_outlives_a_lost_stream_and_a_changed_bundle(bundle, shots):
     with (
         Camera(open_image(shots / "red" / "0.png")) as camera,
@@ -87,6 +90,7 @@ def test_watch_outlives_a_lost_stream_and_a_changed_bundle(bundle, shots):
         assert process.stderr.read() == f"the http stream is back\nreloaded {bundle}\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "silent"), [(signal.SIGTERM, True), (signal.SIGINT, False)])
 def test_watch_ends_cleanly_on_a_signal(bundle, kind, silent):
     with Camera(picture("red", 0)) as camera, watching(bundle, camera.url) as process:

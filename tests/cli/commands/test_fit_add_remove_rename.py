@@ -140,6 +140,7 @@ def test_a_warning_is_one_line_on_stderr_and_the_work_goes_on():
     assert warning.startswith("warning: the same photo is under two labels") and "19 examples" in saved
 
 
+@pytest.mark.slow
 def test_a_crop_is_stored_and_every_command_reads_only_that_region(place, monkeypatch):
     def session(*crop):
         ok("fit", "encoder", "shots", "-o", "new", "--adapter", "mater", "--unlabelled", "test", *crop)

@@ -171,6 +171,7 @@ def test_info_describes_an_inspector(tiny2):
     assert ["regions", "cap=0,0,0.5,1"] in map(str.split, ok("info", "part").out.splitlines())
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
 def test_output_that_cannot_be_written_ends_without_a_traceback():
     command = [sys.executable, "-m", "fewclip.cli", "predict", "bundle", "shots"]

@@ -441,6 +441,7 @@ def test_a_file_past_a_limit_is_refused_before_it_is_read(tmp_path):
         assert line.startswith("FewclipError") and f"past the limit of {limit:,}" in line
 
 
+@pytest.mark.slow
 @linux_only
 @pytest.mark.parametrize(
     ("name", "size"), [("a.jpg", (11648, 8736)), ("a.jpg", (16320, 12240)), ("a.tif", (16320, 12240))]

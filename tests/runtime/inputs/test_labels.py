@@ -250,6 +250,7 @@ def test_an_index_is_no_part_of_a_label_and_a_size_is(text, known, labels, saved
     assert list(read_labels(saved(text.encode()), known)) == labels
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("read", [read_labels, read_templates])
 @pytest.mark.parametrize("filling", [b"x", b'""'])
 def test_the_longest_quoted_cell_gets_the_length_refusal(read, filling, saved):

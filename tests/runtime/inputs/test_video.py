@@ -18,6 +18,8 @@ from fewclip.runtime.inputs import video
 from tests.conftest import picture
 from tests.videos import Camera, write_video
 
+pytestmark = pytest.mark.slow
+
 RED, BLUE = Image.new("RGB", (64, 48), "red"), Image.new("RGB", (64, 48), "blue")
 
 
@@ -211,7 +213,6 @@ def test_a_recording_in_a_pipe_is_read_in_full(name, codec, layout, pipe, tmp_pa
     assert [time.sleep(0.002) or is_blue(frame) for frame in frames(pipe)] == [False] * 20 + [True] * 10
 
 
-@pytest.mark.slow
 def test_a_camera_in_a_pipe_gives_its_newest_frame_and_its_silence(pipe, monkeypatch):
     monkeypatch.setattr(video, "TIMEOUT", 3)
     seeing, said = [RED], []

@@ -14,6 +14,8 @@ from fewclip.runtime.jobs import diagnosis
 from fewclip.runtime.towers.manifest import Manifest, read_manifest
 from tests.good_parts import write_inspector
 
+pytestmark = pytest.mark.slow
+
 
 def findings(bundle=None, device="auto"):
     return {finding.subject: finding for finding in diagnosis.diagnose(bundle, device, None)}

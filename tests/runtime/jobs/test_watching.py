@@ -18,6 +18,8 @@ from tests.conftest import picture
 from tests.good_parts import part, write_inspector
 from tests.videos import Camera, write_video
 
+pytestmark = pytest.mark.slow
+
 PATIENCE = 30
 RED = np.asarray(picture("red", [0, 0, 0]))  # one of the shots
 STRANGE = Image.fromarray(np.kron(np.indices((5, 6)).sum(0) % 2 * 255, np.ones((8, 8))).astype("u1")).convert(

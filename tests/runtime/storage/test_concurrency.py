@@ -39,6 +39,7 @@ def bundle(tiny, tmp_path):
     return tmp_path / "bundle"
 
 
+@pytest.mark.slow
 def test_six_add_processes_at_once_all_land(bundle, shots):
     def add(i):
         return fewclip("add", bundle, *shots.glob(f"*/{i}.png"), "--label", f"class {i}")
@@ -85,6 +86,7 @@ def test_of_several_first_saves_one_wins_and_the_rest_are_told(exists, tiny, tmp
     assert list(tmp_path.iterdir()) == [bundle] and not strays(bundle)
 
 
+@pytest.mark.slow
 def test_a_reader_never_sees_half_a_change(bundle, tiny, tmp_path):
     encoders = [tiny, another_export(tiny, tmp_path / "other")]
 
@@ -102,6 +104,7 @@ def test_a_reader_never_sees_half_a_change(bundle, tiny, tmp_path):
     assert len(seen) > 3 and all(examples == 3 * classes for classes, examples in seen)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("adapter", ["auto", "mater", "defo"])
 def test_threads_predict_from_the_old_state_or_the_new_while_another_teaches(adapter, tiny, shots):
     clf = Classifier(tiny, adapter=adapter, options={"steps": 1} if adapter == "defo" else None).fit(shots)

@@ -47,6 +47,7 @@ def held(folder):
     return [(example, clf.thumbnail(example.id)) for example in clf.examples], manifest["model"], files
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("harm", ["kill", "fail"])
 @pytest.mark.parametrize(
     "change", ["new folder", "empty folder", "examples", "encoder", "to slim", "to whole"]
@@ -94,6 +95,7 @@ while True:
 """
 
 
+@pytest.mark.slow
 def test_a_killed_writer_loses_no_acknowledged_add_and_keeps_no_lock(tiny, tmp_path):
     taught(tiny, "red").save(tmp_path)
     for seed in range(5):
@@ -143,6 +145,7 @@ def test_each_file_and_its_name_are_synced_before_the_manifest_and_that_before_t
     check([bundle / manifest_of(bundle)["state"]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("room", [100, 1500, 30_000])
 def test_a_write_that_the_kernel_cuts_short_leaves_the_old_bundle(room, tiny, shots, tmp_path):
     import resource
@@ -161,6 +164,7 @@ def test_a_write_that_the_kernel_cuts_short_leaves_the_old_bundle(room, tiny, sh
     assert held(bundle) == before and all(name.startswith("thumbnails/") for name in strays(bundle))
 
 
+@pytest.mark.slow
 def test_a_read_only_bundle_answers_and_refuses_changes(tiny, shots, tmp_path):
     def run(*arguments):
         # Root ignores permission bits unless it gives up these capabilities.
