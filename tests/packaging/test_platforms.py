@@ -55,6 +55,8 @@ def test_the_oldest_and_the_newest_python(python, wheel, tmp_path, tiny, shots, 
     ["aarch64-manylinux_2_31", "aarch64-apple-darwin", "x86_64-apple-darwin", "x86_64-pc-windows-msvc"],
 )
 def test_cpu_and_video_resolve_to_wheels(platform, python):
+    if platform == "x86_64-apple-darwin":
+        python = min(python, "3.13")  # the last for which onnxruntime has an Intel Mac's wheel
     pins = resolve(platform, python, "cpu", "video")
     assert {"onnxruntime", "faiss-cpu", "av"} <= pins.keys()
     assert "torch" not in pins
