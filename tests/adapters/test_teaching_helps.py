@@ -28,6 +28,16 @@ def test_names_alone_turn_few_members_away(photos):
     assert np.mean(members) <= 200 * teaching.REJECT and max(members) <= 15
 
 
+MISSED = pytest.mark.xfail(reason="10.3% with VNNI; see Unknown in docs/methods.md", raises=AssertionError)
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("name", ["pets", "cat, dog", pytest.param("trashnet", marks=MISSED)])
+def test_names_alone_hold_the_rate_on_each_set(photos, name):
+    members = teaching.first_photos(photos[name], 0, True, photos["strangers"], 1)[0, 0]
+    assert members <= 200 * teaching.REJECT
+
+
 @pytest.mark.real
 @pytest.mark.parametrize("even", [True, False], ids=["even", "uneven"])
 @pytest.mark.parametrize("name", ["cat, dog", "trashnet"])

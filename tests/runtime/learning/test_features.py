@@ -43,6 +43,19 @@ def test_features_start_with_the_vector(encoder, tiny):
     assert encoder.encode_features([]).shape == (0, 320)
 
 
+@pytest.mark.parametrize("views", [False, True])
+@pytest.mark.parametrize("width", [64, 320])
+def test_the_callers_rows_are_neither_changed_nor_kept(encoder, photos, width, views):
+    given = 3 * encoder.encode_features(photos[0])[:, :width]
+    rows = given.copy()
+    classifier = Classifier(encoder, views=views).fit_embeddings(rows, photos[1])
+    classifier.predict_embeddings(rows)
+    assert np.array_equal(rows, given)
+    assert not any(
+        np.shares_memory(rows, kept) for kept in (task(classifier).vectors, *task(classifier).pooled)
+    )
+
+
 def test_features_teach_what_photos_teach_and_survive_a_save(encoder, photos, tmp_path):
     taught = Classifier(encoder).fit(*photos)
     same = Classifier(encoder).fit_embeddings(encoder.encode_features(photos[0]), photos[1])
