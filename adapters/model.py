@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fewclip.adapters.evidence.regression import Regression
-from fewclip.adapters.evidence.sparse import fit_regression
-from fewclip.adapters.evidence.task import Task
+from fewclip.adapters.gaussian_process.regression import Regression
+from fewclip.adapters.gaussian_process.sparse import fit_regression
+from fewclip.adapters.gaussian_process.task import Task
 from fewclip.adapters.heads.adapter import Given, Learned
 from fewclip.adapters.heads.head import Head
 from fewclip.adapters.heads.registry import find_adapter

@@ -14,7 +14,7 @@ from benchmarks.datasets import cached
 from fewclip.adapters.heads.queries import Queries
 from fewclip.adapters.heads.registry import ADAPTERS
 from fewclip.adapters.model import Model
-from fewclip.runtime.encoder import towers_of
+from fewclip.runtime.encoder.encoder import towers_of
 
 _TRAINING_FILES = re.compile("adam|coop|defo|logistic|prompt_training|quer.*|target_optimization")
 

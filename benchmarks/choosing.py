@@ -6,14 +6,14 @@ import numpy as np
 
 from benchmarks.datasets import BUILD, SEEDS, cached, encoder_folder, load_sets, parser
 from benchmarks.printing import cpu_description, print_table, print_targets
-from fewclip.adapters.choosing.estimates import estimate, first_as_good
-from fewclip.adapters.choosing.suggestions import suggest
 from fewclip.adapters.model import Model
+from fewclip.adapters.trust.estimates import estimate, first_as_good
+from fewclip.adapters.trust.suggestions import suggest
 from fewclip.runtime import Classifier
-from fewclip.runtime.classifier import keeper_of
-from fewclip.runtime.encoder import towers_of
-from fewclip.runtime.jobs.comparing import milliseconds_for
-from fewclip.runtime.learning.features import cut_rows
+from fewclip.runtime.classifier.classifier import keeper_of
+from fewclip.runtime.classifier.features import cut_rows
+from fewclip.runtime.encoder.encoder import towers_of
+from fewclip.runtime.tools.compare import milliseconds_for
 
 SHOTS, ROUNDS = 16, 2
 PICKED, RANDOM, RAREST = 25, 40, 0.1

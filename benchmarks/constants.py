@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.datasets import SEEDS, load_sets, parser
 from benchmarks.printing import print_table
 from benchmarks.trust import auroc, calibration_error
-from fewclip.adapters.evidence import kernel, metric
+from fewclip.adapters.gaussian_process import kernel, metric
 from fewclip.adapters.heads import auto
 from fewclip.adapters.model import Model
 from fewclip.adapters.trust import novelty

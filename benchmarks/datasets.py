@@ -12,13 +12,13 @@ import numpy as np
 import xxhash
 from PIL import ImageOps
 
-from fewclip.adapters.evidence.task import Task
+from fewclip.adapters.gaussian_process.task import Task
 from fewclip.adapters.sphere import frechet_mean
 from fewclip.export import DEFAULT_MODEL
-from fewclip.runtime.encoder import Encoder, towers_of
-from fewclip.runtime.inputs.folders import draw_shots, labelled_images
-from fewclip.runtime.inputs.images import open_image
-from fewclip.runtime.inputs.labels import read_templates
+from fewclip.runtime.datasets.folders import draw_shots, labelled_images
+from fewclip.runtime.datasets.labels import read_templates
+from fewclip.runtime.encoder.encoder import Encoder, towers_of
+from fewclip.runtime.images.image import open_image
 
 SHOTS, SEEDS = (1, 2, 4, 8, 16), 5
 BUILD = Path(os.environ.get("FEWCLIP_BUILD", Path(__file__).parents[1] / "build"))

@@ -16,12 +16,12 @@ from benchmarks.printing import cpu_description, print_table, print_targets
 from benchmarks.towers import median_seconds, taught
 from fewclip.base.ordered_map import ordered_map
 from fewclip.runtime import FewclipWarning
-from fewclip.runtime.encoder import towers_of
-from fewclip.runtime.inputs.folders import find_images, labelled_images
-from fewclip.runtime.inputs.images import open_image
-from fewclip.runtime.jobs.following import LiveBundle
-from fewclip.runtime.jobs.watching import Settings, Watch
-from fewclip.runtime.towers.preprocess import size_needed, to_pixels
+from fewclip.runtime.datasets.folders import find_images, labelled_images
+from fewclip.runtime.encoder.encoder import towers_of
+from fewclip.runtime.encoder.preprocess import size_needed, to_pixels
+from fewclip.runtime.images.image import open_image
+from fewclip.runtime.live_bundle import LiveBundle
+from fewclip.serve.watch import Settings, Watch
 from tests.videos import write_video
 
 LARGE, TILE = (4000, 3000), (500, 375)

@@ -14,9 +14,9 @@ from benchmarks.printing import cpu_description, print_table, print_targets
 from benchmarks.rivals import own_process
 from benchmarks.speed import megabytes, write_jpegs
 from fewclip.runtime import Classifier
-from fewclip.runtime.encoder import towers_of
-from fewclip.runtime.inputs.images import open_image
-from fewclip.runtime.towers import preprocess
+from fewclip.runtime.encoder import preprocess
+from fewclip.runtime.encoder.encoder import towers_of
+from fewclip.runtime.images.image import open_image
 
 CLASSES, SHOTS = 10, 16
 BARE_RUNS, SMALL = 10, "resnet18-int8"

@@ -15,12 +15,12 @@ from benchmarks.printing import cpu_description, print_table, print_targets
 from benchmarks.rivals import own_process
 from benchmarks.speed import megabytes
 from benchmarks.synthetic import MORE_NOISE, synthetic
-from fewclip.adapters.evidence import sparse
+from fewclip.adapters.gaussian_process import sparse
 from fewclip.adapters.model import Model
 from fewclip.runtime import Classifier
-from fewclip.runtime.classifier import keeper_of
-from fewclip.runtime.learning.fitted import Fitted
-from fewclip.runtime.learning.state import Class
+from fewclip.runtime.classifier.classifier import keeper_of
+from fewclip.runtime.classifier.fitted import Fitted
+from fewclip.runtime.classifier.state import Class
 
 QUERIES, ADDS = 300, 32
 

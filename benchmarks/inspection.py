@@ -13,11 +13,11 @@ from benchmarks.datasets import cached, encoder_folder, parser
 from benchmarks.inspection_scenes import FAULTS, board, disturbed
 from benchmarks.printing import print_table, print_targets
 from fewclip.runtime import Encoder, FewclipWarning, Inspector
-from fewclip.runtime.encoder import towers_of
-from fewclip.runtime.inputs.folders import find_images, labelled_images
-from fewclip.runtime.inputs.images import open_image
-from fewclip.runtime.inspection.evaluation import auroc
-from fewclip.runtime.inspector import keeper_of
+from fewclip.runtime.datasets.folders import find_images, labelled_images
+from fewclip.runtime.encoder.encoder import towers_of
+from fewclip.runtime.images.image import open_image
+from fewclip.runtime.inspector.evaluation import auroc
+from fewclip.runtime.inspector.inspector import keeper_of
 
 SHOTS, REJECT, NAMED = (1, 4, 16), 0.1, 3
 TARGETS = {"dinov2-int8": (90, 95.5, 97.5), "resnet18-int8": (83, 91, 94), "siglip-int8": (82, 88, 91)}

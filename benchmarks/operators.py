@@ -13,12 +13,12 @@ from onnx import TensorProto
 
 from benchmarks.datasets import encoder_folder
 from benchmarks.printing import cpu_description, print_table, print_targets
-from fewclip.export.graphs.graph import CONTRIB, Graph
+from fewclip.export.graph import CONTRIB, Graph
 from fewclip.runtime import Encoder
-from fewclip.runtime.encoder import towers_of
-from fewclip.runtime.engines import sessions
-from fewclip.runtime.towers import preprocess
-from fewclip.runtime.towers.manifest import IMAGE_GRAPH
+from fewclip.runtime.bundle.manifest import IMAGE_GRAPH
+from fewclip.runtime.encoder import preprocess
+from fewclip.runtime.encoder.encoder import towers_of
+from fewclip.runtime.encoder.engines import sessions
 
 ROWS, INNER, COLUMNS = 384, 768, 768  # large enough to hide a call's cost, small enough to stay in cache
 

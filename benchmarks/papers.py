@@ -13,7 +13,7 @@ from benchmarks.datasets import BUILD, SHOTS, TOWERS, load_sets, parser
 from benchmarks.papers_calip import calip_terms, unit_tokens
 from benchmarks.papers_figures import ENCODERS, Figure
 from benchmarks.printing import print_table
-from fewclip.runtime.inputs.folders import labelled_images
+from fewclip.runtime.datasets.folders import labelled_images
 
 #: Each curve's adapter and options. The dashed ones are the rivals as MATeR's paper sets them.
 CURVES = {

@@ -15,9 +15,9 @@ from benchmarks.papers_figures import Figure
 from benchmarks.papers_mater import adapted, with_clips_prompts, zero_shot
 from benchmarks.printing import print_table
 from fewclip.adapters.heads.registry import ADAPTERS
-from fewclip.runtime.encoder import towers_of
-from fewclip.runtime.inputs.images import open_image
-from fewclip.runtime.towers.preprocess import random_view
+from fewclip.runtime.encoder.encoder import towers_of
+from fewclip.runtime.encoder.preprocess import random_view
+from fewclip.runtime.images.image import open_image
 
 SHOTS, GROW = 16, {"recipe": "grow"}
 #: The paper trains for 50. These come to about 40 and 20 steps, and take 10 minutes on one core.

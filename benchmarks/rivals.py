@@ -8,11 +8,11 @@ from multiprocessing import get_context
 import numpy as np
 
 from benchmarks.datasets import BUILD, TOWERS, encoder_folder, set_folders
-from fewclip.runtime.engines import sessions
-from fewclip.runtime.inputs.folders import labelled_images
-from fewclip.runtime.inputs.images import open_image
-from fewclip.runtime.towers import preprocess
-from fewclip.runtime.towers.manifest import read_manifest
+from fewclip.runtime.bundle.manifest import read_manifest
+from fewclip.runtime.datasets.folders import labelled_images
+from fewclip.runtime.encoder import preprocess
+from fewclip.runtime.encoder.engines import sessions
+from fewclip.runtime.images.image import open_image
 
 # OpenVINO and NNCF send no telemetry where these are set. fewclip's `sessions` does that for onnxruntime.
 os.environ.update(CI="true", NNCF_CI="1", HF_HUB_DISABLE_TELEMETRY="1")

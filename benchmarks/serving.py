@@ -15,7 +15,7 @@ import psutil
 from benchmarks.datasets import encoder_folder, parser
 from benchmarks.printing import cpu_description, print_table, print_targets
 from fewclip.runtime import Classifier
-from fewclip.runtime.inputs.images import open_image
+from fewclip.runtime.images.image import open_image
 from tests.serve.servers import serving
 from tests.serve.test_server import teach_until_killed
 

@@ -16,11 +16,11 @@ from benchmarks import rivals
 from benchmarks.datasets import TOWERS, encoder_folder, parser, set_folders
 from benchmarks.printing import cpu_description, print_table, print_targets
 from fewclip.runtime import Encoder
-from fewclip.runtime.encoder import towers_of
-from fewclip.runtime.engines import sessions
-from fewclip.runtime.inputs.folders import find_images, labelled_images
-from fewclip.runtime.inputs.images import open_image
-from fewclip.runtime.towers.manifest import IMAGE_GRAPH
+from fewclip.runtime.bundle.manifest import IMAGE_GRAPH
+from fewclip.runtime.datasets.folders import find_images, labelled_images
+from fewclip.runtime.encoder.encoder import towers_of
+from fewclip.runtime.encoder.engines import sessions
+from fewclip.runtime.images.image import open_image
 
 INT8, FAST = "fewclip int8", "fewclip int8 --fast"
 DEFAULT = "siglip"

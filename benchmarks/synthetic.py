@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fewclip.adapters.evidence.task import Task
+from fewclip.adapters.gaussian_process.task import Task
 from fewclip.adapters.sphere import normalise
 
 # Of real differences between photos: enough to hold exact MATeR, and then `auto`, under 90%.

@@ -7,12 +7,12 @@ import numpy as np
 
 from benchmarks.datasets import cached, image_features
 from benchmarks.synthetic import MORE_NOISE, synthetic
-from fewclip.adapters.choosing.estimates import estimate
-from fewclip.adapters.choosing.suspects import doubts_of, rank_suspects, second_look
 from fewclip.adapters.model import Model
 from fewclip.adapters.sphere import frechet_mean
-from fewclip.runtime.encoder import towers_of
-from fewclip.runtime.learning.settings import DEFAULT_TEMPLATES
+from fewclip.adapters.trust.estimates import estimate
+from fewclip.adapters.trust.suspects import doubts_of, rank_suspects, second_look
+from fewclip.runtime.classifier.settings import DEFAULT_TEMPLATES
+from fewclip.runtime.encoder.encoder import towers_of
 
 REJECT = 0.05
 DOG_OR_CAT = re.compile(r"n02(08[5-9]|09|10|11[0-3]|12[34])")  # WordNet's numbers

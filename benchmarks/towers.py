@@ -9,10 +9,10 @@ from benchmarks.datasets import SEEDS, TOWERS, load_sets, parser
 from benchmarks.printing import cpu_description, print_table, print_targets
 from fewclip.adapters.model import Model
 from fewclip.runtime import Classifier, FewclipWarning
-from fewclip.runtime.encoder import towers_of
-from fewclip.runtime.inputs.images import open_image
-from fewclip.runtime.towers.manifest import IMAGE_GRAPH
-from fewclip.runtime.towers.preprocess import to_pixels
+from fewclip.runtime.bundle.manifest import IMAGE_GRAPH
+from fewclip.runtime.encoder.encoder import towers_of
+from fewclip.runtime.encoder.preprocess import to_pixels
+from fewclip.runtime.images.image import open_image
 
 SHOTS = (0, 1, 4, 16)
 LEAST_ACCURACY = {"b32": 88, "dinov2": 91.5, "resnet18": 85}

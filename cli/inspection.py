@@ -54,8 +54,8 @@ def fit(
     device: str,
     threads: int | None,
 ) -> None:
-    from fewclip.runtime.jobs.inspector_fitting import fit_inspector
-    from fewclip.runtime.jobs.refitting import turn_to_write
+    from fewclip.runtime.tools.inspector_fitting import fit_inspector
+    from fewclip.runtime.tools.refitting import turn_to_write
 
     given = {
         "reject": reject,
@@ -102,7 +102,7 @@ def _line(answer: dict[str, Any]) -> list[str]:
 
 def _answer(path: Path, result: "Inspection | FewclipError") -> dict[str, Any]:
     """A photo that cannot be read fails, so that no script takes it for a pass."""
-    from fewclip.runtime.inputs.images import source_name
+    from fewclip.runtime.images.image import source_name
 
     facts = (
         {"verdict": "fail", "error": str(result)} if isinstance(result, FewclipError) else result.as_json()
@@ -122,8 +122,8 @@ def predict(
 ) -> bool:
     """A line for each photo. Returns whether any could not be read."""
     from fewclip.runtime import Inspector
-    from fewclip.runtime.inputs.folders import find_images
-    from fewclip.runtime.inspection.heatmap_files import HeatmapFolder
+    from fewclip.runtime.datasets.folders import find_images
+    from fewclip.runtime.inspector.heatmap_files import HeatmapFolder
 
     inspector, folder = (
         Inspector.load(bundle, device=device, threads=threads),
@@ -200,7 +200,7 @@ def evaluate(
     bundle: Path, photos: Path | None, *, as_json: bool, page: Path | None, device: str, threads: int | None
 ) -> None:
     from fewclip.runtime import Inspector
-    from fewclip.runtime.storage.folder_store import write_file
+    from fewclip.runtime.bundle.folder_store import write_file
 
     inspector = Inspector.load(bundle, device=device, threads=threads)
     with terminal.progress_bars() as progress:

@@ -45,7 +45,7 @@ def class_names(
     label: list[str] | None, file: Path | None, known: Collection[str] = ()
 ) -> dict[str, tuple[str, ...]]:
     """The classes of --labels and of each --label. `known` labels settle what a line like `0 cat` means."""
-    from fewclip.runtime.inputs.labels import parse_labels, read_labels
+    from fewclip.runtime.datasets.labels import parse_labels, read_labels
 
     listed = read_labels(file, known) if file else {}
     return listed | {key: names for key, names in parse_labels(label).items() if key not in listed}

@@ -56,7 +56,7 @@ def show_json(value: object) -> None:
 
 
 def _real_paths(record: dict[str, object]) -> dict[str, object]:
-    from fewclip.runtime.inputs.images import path_of
+    from fewclip.runtime.images.image import path_of
 
     return {k: path_of(v) if k in _PATH_KEYS and isinstance(v, str) else v for k, v in record.items()}
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fewclip.cli import terminal
 from fewclip.runtime import Classifier, Encoder, FewclipError
-from fewclip.runtime.inputs.folders import draw_shots, labelled_images
+from fewclip.runtime.datasets.folders import draw_shots, labelled_images
 
 SHOTS, HELD_OUT = 16, 50
 ADAPTERS = ("zero-shot", "mater-text", "mater", "defo", "auto")

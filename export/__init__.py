@@ -6,9 +6,9 @@ from functools import partial
 from pathlib import Path
 
 from fewclip.base.errors import FewclipError, needs
-from fewclip.runtime.encoder import Encoder
-from fewclip.runtime.engines import sessions
-from fewclip.runtime.storage.bundle import check_replaceable
+from fewclip.runtime.bundle.bundle import check_replaceable
+from fewclip.runtime.encoder.encoder import Encoder
+from fewclip.runtime.encoder.engines import sessions
 
 __all__ = ["export", "freeze"]
 
@@ -39,5 +39,5 @@ def export(
 def freeze(bundle: str | os.PathLike[str], *, output: str | os.PathLike[str], force: bool = False) -> None:
     """Write a bundle's tower and head as one ONNX file. Only `force` replaces a file of another kind."""
     with needs("freeze"):
-        from fewclip.export.frozen.freezing import write_frozen
+        from fewclip.export.frozen.frozen_file import write_frozen
     write_frozen(Path(bundle), Path(output), force)

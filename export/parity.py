@@ -8,9 +8,9 @@ import torch
 
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError
-from fewclip.export.readers.structure import text_module
-from fewclip.runtime.towers.manifest import TextRules
-from fewclip.runtime.towers.text_tower import TextTower
+from fewclip.export.checkpoints.structure import text_module
+from fewclip.runtime.bundle.manifest import TextRules
+from fewclip.runtime.encoder.text_tower import TextTower
 
 LEAST_COSINE = {"fp32": 0.9999, "fp16": 0.999, "int8": 0.97}
 _GREATEST_ERROR = 1e-3  # of an fp32 unit vector's entry: the wrong GELU passes the cosine but not this

@@ -11,22 +11,22 @@ from safetensors.numpy import save_file
 
 from fewclip.base.errors import warn
 from fewclip.export import parity
-from fewclip.export.background import BACKGROUND_PROMPTS
-from fewclip.export.graphs.graph import save_graphs
-from fewclip.export.graphs.image_files import ImageEntries
-from fewclip.export.graphs.text_graph import gradient_graph, text_graph
+from fewclip.export.checkpoints.checkpoint import Checkpoint, open_checkpoint
+from fewclip.export.checkpoints.structure import gelu_kind
+from fewclip.export.checkpoints.weights import read_text, read_vit
+from fewclip.export.convnet.traced_tower import write_traced
+from fewclip.export.graph import save_graphs
+from fewclip.export.image_files import ImageEntries
 from fewclip.export.probes import probe_images
-from fewclip.export.readers.checkpoint import Checkpoint, open_checkpoint
-from fewclip.export.readers.structure import gelu_kind
-from fewclip.export.readers.weights import read_text, read_vit
-from fewclip.export.traced_tower import write_traced
-from fewclip.export.vit_tower import write_vit
-from fewclip.runtime.engines import sessions
-from fewclip.runtime.storage import folder_store
-from fewclip.runtime.towers import manifest as names
-from fewclip.runtime.towers.manifest import Manifest
-from fewclip.runtime.towers.preprocess import reference_pixels
-from fewclip.runtime.towers.text_tower import TextTower
+from fewclip.export.text.background import BACKGROUND_PROMPTS
+from fewclip.export.text.text_graph import gradient_graph, text_graph
+from fewclip.export.vit.vit_tower import write_vit
+from fewclip.runtime.bundle import folder_store
+from fewclip.runtime.bundle import manifest as names
+from fewclip.runtime.bundle.manifest import Manifest
+from fewclip.runtime.encoder.engines import sessions
+from fewclip.runtime.encoder.preprocess import reference_pixels
+from fewclip.runtime.encoder.text_tower import TextTower
 
 Say = Callable[[str], None]
 _CHECKING_PROBES = 6

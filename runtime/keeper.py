@@ -7,11 +7,11 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from fewclip.base.errors import FewclipError
 from fewclip.base.forks import Lock
-from fewclip.runtime.encoder import Encoder, PathLike, encoder_around, towers_of
-from fewclip.runtime.storage import archive, bundle, folder_store
-from fewclip.runtime.storage.bundle import Stored
-from fewclip.runtime.towers.manifest import Manifest, read_manifest
-from fewclip.runtime.towers.towers import Towers
+from fewclip.runtime.bundle import archive, bundle, folder_store
+from fewclip.runtime.bundle.bundle import Stored
+from fewclip.runtime.bundle.manifest import Manifest, read_manifest
+from fewclip.runtime.encoder.encoder import Encoder, PathLike, encoder_around, towers_of
+from fewclip.runtime.encoder.towers import Towers
 
 
 class Storable(Protocol):

@@ -4,11 +4,11 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from fewclip.runtime.classifier import Classifier
-from fewclip.runtime.encoder import Encoder, PathLike
-from fewclip.runtime.inspector import Inspector
-from fewclip.runtime.storage.archive import folder_of
-from fewclip.runtime.towers.manifest import read_manifest
+from fewclip.runtime.bundle.archive import folder_of
+from fewclip.runtime.bundle.manifest import read_manifest
+from fewclip.runtime.classifier.classifier import Classifier
+from fewclip.runtime.encoder.encoder import Encoder, PathLike
+from fewclip.runtime.inspector.inspector import Inspector
 
 
 def is_bundle(path: Path) -> bool:

@@ -7,10 +7,10 @@ import numpy as np
 
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError, needs
-from fewclip.runtime.classifier import Classifier
-from fewclip.runtime.encoder import Encoder, PathLike
-from fewclip.runtime.inputs.images import is_image
-from fewclip.runtime.inputs.labels import clean_label
+from fewclip.runtime.classifier.classifier import Classifier
+from fewclip.runtime.datasets.labels import clean_label
+from fewclip.runtime.encoder.encoder import Encoder, PathLike
+from fewclip.runtime.images.image import is_image
 
 with needs("sklearn"):
     from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin

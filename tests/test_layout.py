@@ -99,10 +99,8 @@ def test_the_check_of_private_names_can_fail(tmp_path):
     assert foreign_private_names(module) == {"_b", "_d", "_e"}
 
 
-def test_every_package_is_installed():
-    packages = {".".join(["fewclip", *path.parent.relative_to(ROOT).parts]) for path in SOURCES}
-    listed = (ROOT / "pyproject.toml").read_text("utf-8")
-    assert [name for name in packages if f'    "{name}",' not in listed] == []
+def test_every_folder_of_source_is_a_package():
+    assert [path for path in SOURCES if not (path.parent / "__init__.py").exists()] == []
 
 
 @pytest.mark.parametrize("folder", ["serve", "demo"])
@@ -119,9 +117,9 @@ def test_the_servers_take_only_the_runtimes_public_names(folder):
     [
         ("cli", HEAVY | {"numpy"}),
         ("runtime", HEAVY - {"PIL"}),
-        ("export.frozen.freezing", {"torch", "faiss"}),
+        ("export.frozen.frozen_file", {"torch", "faiss"}),
         ("serve.mqtt", {"fastapi", "av"}),
-        ("runtime.jobs.watching", {"av"}),
+        ("serve.watch", {"av"}),
         ("export.pipeline", {"faiss"}),
     ],
 )

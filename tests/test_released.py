@@ -16,7 +16,7 @@ import typer
 from fewclip import export, runtime
 from fewclip.cli import app
 from fewclip.runtime import Classifier, Encoder, Inspector, results
-from fewclip.runtime.inspection import results as inspection_results
+from fewclip.runtime.inspector import results as inspection_results
 from tests.cli.running import data
 from tests.folders import contents
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from fewclip.adapters.evidence.regression import Regression
-from fewclip.adapters.evidence.task import Task
+from fewclip.adapters.gaussian_process.regression import Regression
+from fewclip.adapters.gaussian_process.task import Task
 from fewclip.adapters.heads.head import Head
 from fewclip.adapters.trust.novelty import Novelty
 from fewclip.base.arrays import Array

@@ -5,9 +5,9 @@ docs/methods.md gives the formulas, and how the constants were chosen.
 
 import numpy as np
 
-from fewclip.adapters.evidence import names
-from fewclip.adapters.evidence.regression import Evidence, Regression
-from fewclip.adapters.evidence.task import Task, draw_lots, side_by_side
+from fewclip.adapters.gaussian_process import names
+from fewclip.adapters.gaussian_process.regression import Evidence, Regression
+from fewclip.adapters.gaussian_process.task import Task, draw_lots, side_by_side
 from fewclip.adapters.heads.adapter import Adapter
 from fewclip.adapters.heads.head import Head
 from fewclip.adapters.sphere import softmax

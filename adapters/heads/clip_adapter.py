@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from fewclip.adapters.evidence.names import text_weights
-from fewclip.adapters.evidence.task import Task
+from fewclip.adapters.gaussian_process.names import text_weights
+from fewclip.adapters.gaussian_process.task import Task
 from fewclip.adapters.heads.adam import Adam
 from fewclip.adapters.heads.adapter import Adapter, from_photos
 from fewclip.adapters.heads.head import Head

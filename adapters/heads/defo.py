@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fewclip.adapters.evidence.task import Task
+from fewclip.adapters.gaussian_process.task import Task
 from fewclip.adapters.heads.adapter import Adapter, Tick, Tower, Trainer
 from fewclip.adapters.heads.prompt_training import PromptOptions, PromptTraining, check_length
 from fewclip.adapters.heads.queries import Queries, features, fit_grown_layer, fit_query_head

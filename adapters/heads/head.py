@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fewclip.adapters.evidence.regression import Evidence
-from fewclip.adapters.evidence.task import Task
+from fewclip.adapters.gaussian_process.regression import Evidence
+from fewclip.adapters.gaussian_process.task import Task
 from fewclip.base.arrays import Array
 
 

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from fewclip.adapters.evidence.task import Task, spread_sample
+from fewclip.adapters.gaussian_process.task import Task, spread_sample
 from fewclip.base.arrays import Array
 
 Setting = TypeVar("Setting")

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fewclip.adapters.evidence.task import Task
+from fewclip.adapters.gaussian_process.task import Task
 from fewclip.adapters.heads.adapter import Adapter, from_photos
 from fewclip.adapters.heads.head import LinearHead
 from fewclip.adapters.heads.held_out import fold_scores

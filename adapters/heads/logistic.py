@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fewclip.adapters.evidence.names import text_weights
-from fewclip.adapters.evidence.task import Task
+from fewclip.adapters.gaussian_process.names import text_weights
+from fewclip.adapters.gaussian_process.task import Task
 from fewclip.adapters.sphere import softmax
 from fewclip.base.arrays import Array
 

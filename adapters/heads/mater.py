@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fewclip.adapters.evidence.task import Task
+from fewclip.adapters.gaussian_process.task import Task
 from fewclip.adapters.heads.adapter import AUTO_OR_POSITIVE, Adapter, Given
 from fewclip.adapters.heads.head import Head
 from fewclip.adapters.heads.held_out import best_setting, neutral, trial_examples

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fewclip.adapters.evidence.task import Task
+from fewclip.adapters.gaussian_process.task import Task
 from fewclip.adapters.heads.held_out import ClassColumns
 from fewclip.adapters.heads.mater_index import class_moments, distances_of
 from fewclip.adapters.sphere import log_map, squared_distances, squared_lengths

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fewclip.adapters.evidence.task import Task
 from fewclip.adapters.faiss_library import gpu_works, load_faiss, one_thread
+from fewclip.adapters.gaussian_process.task import Task
 from fewclip.adapters.sphere import log_map, squared_distances
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fewclip.adapters.evidence.task import Task
+from fewclip.adapters.gaussian_process.task import Task
 from fewclip.adapters.heads.adam import Adam
 from fewclip.adapters.heads.adapter import Tick, Tower
 from fewclip.adapters.heads.logistic import loss_gradient

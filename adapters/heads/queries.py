@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fewclip.adapters.evidence.task import Task
+from fewclip.adapters.gaussian_process.task import Task
 from fewclip.adapters.heads.adapter import Given
 from fewclip.adapters.heads.head import LinearHead, QueryShare
 from fewclip.adapters.heads.held_out import fold_scores

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fewclip.adapters.evidence.names import text_weights
-from fewclip.adapters.evidence.task import Task
+from fewclip.adapters.gaussian_process.names import text_weights
+from fewclip.adapters.gaussian_process.task import Task
 from fewclip.adapters.heads.adapter import AUTO_OR_POSITIVE, Adapter, from_photos
 from fewclip.adapters.heads.head import Head
 from fewclip.adapters.heads.held_out import ClassColumns, best_setting, trial_examples

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fewclip.adapters.evidence.task import Task, spread_sample
+from fewclip.adapters.gaussian_process.task import Task, spread_sample
 from fewclip.adapters.heads.adapter import AUTO_OR_POSITIVE, Adapter, from_photos
 from fewclip.adapters.heads.held_out import best_setting, trial_examples
 from fewclip.adapters.heads.tip_adapter import TipAdapter, TipOptions, candidates

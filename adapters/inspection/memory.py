@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fewclip.adapters.evidence.bursts import find_bursts
+from fewclip.adapters.gaussian_process.bursts import find_bursts
 from fewclip.adapters.inspection.bank import Bank
 from fewclip.adapters.inspection.scales import SCALES, View, fold, pooled, unit
 from fewclip.base.arrays import Array

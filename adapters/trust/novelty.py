@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fewclip.adapters.evidence.kernel import log_distances
-from fewclip.adapters.evidence.names import SAMPLE, name_accuracy, text_weights
-from fewclip.adapters.evidence.regression import Evidence, Regression
-from fewclip.adapters.evidence.task import FEATURELESS, Task
+from fewclip.adapters.gaussian_process.kernel import log_distances
+from fewclip.adapters.gaussian_process.names import SAMPLE, name_accuracy, text_weights
+from fewclip.adapters.gaussian_process.regression import Evidence, Regression
+from fewclip.adapters.gaussian_process.task import FEATURELESS, Task
 from fewclip.adapters.trust.threshold import USUAL_RATE, Members
 from fewclip.base.arrays import Array
 

@@ -55,7 +55,7 @@ def add(
 ) -> None:
     """Learn more photos at once, and print their ids. An inspector takes them as good, or as a defect."""
     from fewclip.runtime import Classifier
-    from fewclip.runtime.inputs.folders import labelled_images
+    from fewclip.runtime.datasets.folders import labelled_images
 
     name = options.only(label, "--label")
     with _editing(bundle, device, threads) as taught, terminal.progress_bars() as progress:

@@ -8,7 +8,7 @@ from fewclip.cli import options, terminal
 from fewclip.cli.options import Device, Json, Threads
 
 if TYPE_CHECKING:
-    from fewclip.runtime.jobs.comparing import Choice
+    from fewclip.runtime.tools.compare import Choice
 
 
 def _as_data(choice: "Choice", pick: "Choice") -> dict[str, Any]:
@@ -45,10 +45,10 @@ def compare(
     threads: Threads = None,
 ) -> None:
     """Find the quickest encoder and depth that is as good as the best on your photos."""
-    from fewclip.runtime.jobs import comparing
+    from fewclip.runtime.tools import compare
 
     with terminal.progress_bars() as progress:
-        choices, pick = comparing.compare(photos, encoders, device, threads, progress)
+        choices, pick = compare.compare(photos, encoders, device, threads, progress)
     paths = [f"./{path}" if str(path).startswith("-") else str(path) for path in (pick.encoder, photos)]
     command = shlex.join(
         ["fewclip", "fit", *paths, "-o", "bundle", *["--depth", str(pick.depth)] * pick.is_cut]

@@ -28,7 +28,7 @@ def demo(
     from fewclip.demo.server import serve
     from fewclip.demo.work.source import Source
     from fewclip.runtime import Encoder
-    from fewclip.runtime.encoder import towers_of
+    from fewclip.runtime.encoder.encoder import towers_of
     from fewclip.runtime.opening import is_bundle
 
     password = read_secret(password_file, "password") if password_file else None

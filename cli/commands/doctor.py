@@ -17,7 +17,7 @@ def doctor(
     threads: Threads = None,
 ) -> None:
     """Check this device, its libraries and a bundle, and say how to mend each fault."""
-    from fewclip.runtime.jobs.diagnosis import diagnose
+    from fewclip.runtime.tools.doctor import diagnose
 
     failed = False
     for finding in diagnose(bundle, device, threads):

@@ -23,7 +23,7 @@ def embed(
     threads: Threads = None,
 ) -> None:
     """Write images' vectors and paths for NumPy. A bad file is named, and the rest go on."""
-    from fewclip.runtime.jobs.embedding import write_vectors
+    from fewclip.runtime.tools.embed import write_vectors
 
     errors = []
 

@@ -33,7 +33,7 @@ def evaluate(
     with terminal.progress_bars() as progress:
         report = classifier.evaluate(photos, progress=progress)
     if page:  # first, because a reader such as `head` may end the command as it prints
-        from fewclip.runtime.analysis.report_page import write_report
+        from fewclip.runtime.classifier.report_page import write_report
 
         write_report(report, page)
         terminal.note(f"saved {page}")

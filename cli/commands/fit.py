@@ -59,9 +59,9 @@ def fit(
     threads: Threads = None,
 ) -> None:
     """Teach from class names and photos. A bundle keeps its settings and, without PHOTOS, its examples."""
-    from fewclip.runtime.inputs.labels import read_templates
-    from fewclip.runtime.jobs.refitting import fit_bundle, turn_to_write
+    from fewclip.runtime.datasets.labels import read_templates
     from fewclip.runtime.opening import is_inspector
+    from fewclip.runtime.tools.refitting import fit_bundle, turn_to_write
 
     span, one_crop = options.only(levels, "--range"), options.only(crop, "--crop")
     if inspect or is_inspector(source):

@@ -34,8 +34,8 @@ def info(
 ) -> None:
     """Describe an encoder or a bundle."""
     from fewclip.runtime import Encoder, load
-    from fewclip.runtime.jobs.describing import describe
     from fewclip.runtime.opening import is_bundle
+    from fewclip.runtime.tools.describing import describe
 
     model = load(bundle, device="cpu") if is_bundle(bundle) else None
     facts, taught = describe(model or Encoder(bundle, "cpu")), model.examples if model else []

@@ -16,7 +16,7 @@ def merge(
 ) -> None:
     """Join the classes and examples of several bundles. Merging again adds nothing."""
     from fewclip.runtime import Classifier
-    from fewclip.runtime.jobs.refitting import turn_to_write
+    from fewclip.runtime.tools.refitting import turn_to_write
 
     if len(bundles) < 2:
         raise BadParameter("give two bundles or more")

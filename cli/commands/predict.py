@@ -18,7 +18,7 @@ _COLUMNS = ("path", "label", "confidence", "unknown", "novelty", "error")
 
 def _files(paths: list[Path]) -> tuple[list[Path], dict[Path, FewclipError]]:
     """Every image, and in its place each folder that has none, with that folder's error."""
-    from fewclip.runtime.inputs.folders import find_images
+    from fewclip.runtime.datasets.folders import find_images
 
     files: list[Path] = []
     empty: dict[Path, FewclipError] = {}
@@ -32,7 +32,7 @@ def _files(paths: list[Path]) -> tuple[list[Path], dict[Path, FewclipError]]:
 
 
 def _answer(path: Path, result: "Prediction | FewclipError") -> dict[str, Any]:
-    from fewclip.runtime.inputs.images import source_name
+    from fewclip.runtime.images.image import source_name
 
     if isinstance(result, FewclipError):
         return {"path": source_name(path), "error": str(result)}
@@ -56,7 +56,7 @@ def predict(
 ) -> None:
     """Classify or inspect images, a line each. A bad file is named, and the rest go on."""
     from fewclip.runtime import Classifier, Encoder
-    from fewclip.runtime.inputs.labels import read_templates
+    from fewclip.runtime.datasets.labels import read_templates
     from fewclip.runtime.opening import is_bundle, is_inspector
 
     if as_json and as_csv:

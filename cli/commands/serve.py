@@ -26,7 +26,7 @@ def serve(
     """Answer and learn over HTTP. A changed bundle is picked up."""
     with services.stop_signal() as stop:
         from fewclip.runtime import LiveBundle
-        from fewclip.runtime.engines.sessions import allowed_cpus
+        from fewclip.runtime.encoder.engines.sessions import allowed_cpus
 
         with needs("serve"):
             import python_multipart  # noqa: F401 (Starlette would miss it only at the first form)

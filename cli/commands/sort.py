@@ -28,8 +28,8 @@ def sort(
 ) -> None:
     """Copy photos into a folder for each class. It overwrites nothing, and goes on where it was stopped."""
     from fewclip.runtime import Classifier
-    from fewclip.runtime.inputs.images import source_name
-    from fewclip.runtime.jobs.sorting import sort_each
+    from fewclip.runtime.images.image import source_name
+    from fewclip.runtime.tools.sort import sort_each
 
     if link and move:
         raise BadParameter("give either --link or --move")

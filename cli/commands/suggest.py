@@ -19,8 +19,8 @@ def suggest(
 ) -> None:
     """Print the photos whose labels would teach the most, best first."""
     from fewclip.runtime import Classifier, Encoder
-    from fewclip.runtime.inputs.folders import find_images
-    from fewclip.runtime.inputs.images import source_name
+    from fewclip.runtime.datasets.folders import find_images
+    from fewclip.runtime.images.image import source_name
     from fewclip.runtime.opening import is_bundle
 
     if is_bundle(source):

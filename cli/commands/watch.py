@@ -59,7 +59,7 @@ def watch(
     _check_needed(home_assistant, "--home-assistant", mqtt, "--mqtt")
     with services.stop_signal() as stop, ExitStack() as stack:
         from fewclip.runtime import LiveBundle
-        from fewclip.runtime.jobs.watching import Settings, Watch
+        from fewclip.serve.watch import Settings, Watch
 
         broker, publisher = None, None
         if mqtt is not None:

@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from fewclip.adapters.evidence import kernel
-from fewclip.adapters.evidence.regression import Regression, Voter
+from fewclip.adapters.gaussian_process import kernel
+from fewclip.adapters.gaussian_process.regression import Regression, Voter
 from fewclip.adapters.heads import auto, mater
 from fewclip.adapters.heads.head import LinearHead
 from fewclip.adapters.model import Model
@@ -16,7 +16,7 @@ from fewclip.adapters.sphere import log_map
 from fewclip.adapters.trust import novelty
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError
-from fewclip.export.graphs.graph import Graph, Operand
+from fewclip.export.graph import Graph, Operand
 
 
 class HeadGraph(Graph):

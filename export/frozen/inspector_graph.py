@@ -1,6 +1,6 @@
 """An inspector as one ONNX model: each region's pixels in, the score and the heat maps out.
 
-Each method follows the code in `fewclip.adapters.inspection` or `fewclip.runtime.inspection` that it is named
+Each method follows the code in `fewclip.adapters.inspection` or `fewclip.runtime.inspector` that it is named
 after. The shapes are fixed at those of the good photos, so tiles, cells and places are all constants.
 """
 
@@ -15,10 +15,10 @@ from onnx import helper
 from fewclip.adapters.inspection import scales, scoring
 from fewclip.adapters.inspection.bank import Index
 from fewclip.base.errors import FewclipError, warn
-from fewclip.export.graphs.graph import Graph
-from fewclip.runtime.inspection.fitted import Fitted
-from fewclip.runtime.inspection.tiling import Tile, tiles_of
-from fewclip.runtime.towers.manifest import PATCH_GRAPH
+from fewclip.export.graph import Graph
+from fewclip.runtime.bundle.manifest import PATCH_GRAPH
+from fewclip.runtime.inspector.fitted import Fitted
+from fewclip.runtime.inspector.tiling import Tile, tiles_of
 
 _LARGEST = 1_900_000_000  # bytes of weights, or of distances; an ONNX file holds at most 2 GB
 

@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks import teaching
 from benchmarks.datasets import load_sets
-from fewclip.adapters.evidence import sparse
+from fewclip.adapters.gaussian_process import sparse
 from fewclip.adapters.model import Model
 from tests.adapters.tasks import World, accuracy
 

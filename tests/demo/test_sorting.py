@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 from fewclip.demo.example_set import example_photos, sample
 from fewclip.demo.work.methods import METHODS
 from fewclip.runtime import Classifier, Encoder
-from fewclip.runtime.analysis.report_page import write_report
+from fewclip.runtime.classifier.report_page import write_report
 from tests.conftest import COLOURS, fewclip, picture
 from tests.demo.driving import PHONE, demo
 

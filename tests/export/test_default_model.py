@@ -14,8 +14,8 @@ from benchmarks.datasets import encoder_folder, set_folders
 from fewclip.base.errors import FewclipWarning
 from fewclip.export import DEFAULT_MODEL
 from fewclip.runtime import Classifier, Encoder
-from fewclip.runtime.encoder import towers_of
-from fewclip.runtime.inputs.folders import labelled_images
+from fewclip.runtime.datasets.folders import labelled_images
+from fewclip.runtime.encoder.encoder import towers_of
 from tests.checkpoints import AWKWARD_TEXTS
 from tests.conftest import picture
 from tests.export.references import pretrained

@@ -8,11 +8,12 @@ import pytest
 import torch
 
 from fewclip.base.errors import FewclipError
-from fewclip.export import export, parity, pipeline, vit_tower
-from fewclip.export.graphs import text_graph
-from fewclip.export.graphs.merging import merge_tensors
+from fewclip.export import export, parity, pipeline
+from fewclip.export.text import text_graph
+from fewclip.export.vit import vit_tower
+from fewclip.export.vit.token_merge import merge_tensors
 from fewclip.runtime import Classifier
-from fewclip.runtime.encoder import towers_of
+from fewclip.runtime.encoder.encoder import towers_of
 
 
 def contents(folder):

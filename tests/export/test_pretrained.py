@@ -12,8 +12,8 @@ from PIL import Image
 
 from benchmarks.datasets import TOWERS, encoder_folder, set_folders
 from fewclip.runtime import Encoder
-from fewclip.runtime.encoder import towers_of
-from fewclip.runtime.inputs.folders import labelled_images
+from fewclip.runtime.datasets.folders import labelled_images
+from fewclip.runtime.encoder.encoder import towers_of
 from tests.checkpoints import AWKWARD_TEXTS
 from tests.conftest import picture
 from tests.export.references import from_open_clip, from_timm

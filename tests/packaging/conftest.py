@@ -6,7 +6,7 @@ from sklearn.datasets import load_sample_images
 from benchmarks.datasets import mirrored
 from fewclip.demo.example_set import example_photos
 from fewclip.runtime import Classifier
-from fewclip.runtime.inputs.images import open_image
+from fewclip.runtime.images.image import open_image
 from tests.packaging.installs import ROOT, uv
 from tests.test_layout import FOLDERS
 
@@ -15,7 +15,7 @@ from tests.test_layout import FOLDERS
 def sources(tmp_path_factory):
     """A copy of what is packaged. Built in place, a wheel would take in whatever lies in build/lib."""
     folder = tmp_path_factory.mktemp("sources")
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
+    for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, folder)
     for name in FOLDERS:
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))

@@ -9,7 +9,7 @@ import pytest
 import typer
 
 from fewclip.cli import app
-from fewclip.runtime.inputs.images import open_image
+from fewclip.runtime.images.image import open_image
 from tests.good_parts import part
 from tests.packaging.installs import NEWEST_PYTHON, Environment, outside_variables
 from tests.serve.brokers import Mosquitto, retained

@@ -8,10 +8,10 @@ import pytest
 
 from benchmarks.datasets import encoder_folder
 from fewclip.runtime import Classifier, Encoder
-from fewclip.runtime.classifier import keeper_of
-from fewclip.runtime.encoder import towers_of
-from fewclip.runtime.inputs.images import open_image
-from fewclip.runtime.towers import preprocess
+from fewclip.runtime.classifier.classifier import keeper_of
+from fewclip.runtime.encoder import preprocess
+from fewclip.runtime.encoder.encoder import towers_of
+from fewclip.runtime.images.image import open_image
 from tests.conftest import fewclip, picture
 from tests.packaging.installs import OLDEST_PYTHON, ROOT, Environment, check_main_job, compare_bundle
 from tests.videos import write_video

@@ -13,7 +13,7 @@ import pytest
 
 from fewclip.adapters.model import Model
 from fewclip.runtime import Classifier, Encoder, FewclipError
-from fewclip.runtime.engines import sessions
+from fewclip.runtime.encoder.engines import sessions
 from tests.conftest import picture
 from tests.folders import another_export, contents
 

@@ -10,7 +10,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from fewclip.runtime import Classifier, Inspector
-from fewclip.runtime.engines import sessions
+from fewclip.runtime.encoder.engines import sessions
 from tests.cli.running import data, ok
 from tests.conftest import picture
 from tests.folders import contents

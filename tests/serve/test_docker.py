@@ -23,7 +23,7 @@ def parsed(name, *arguments):
 def test_the_build_is_given_the_package_and_nothing_else():
     lines = (ROOT / ".dockerignore").read_text().splitlines()
     kept = {line[1:] for line in lines if line.startswith("!")}
-    assert "*" in lines and kept == {*FOLDERS, "pyproject.toml", "README.md", "LICENSE"}
+    assert "*" in lines and kept == {*FOLDERS, "pyproject.toml", "setup.py", "README.md", "LICENSE"}
     extras = re.search(r"/source\[(.*)\]", DOCKERFILE)[1].split(",")
     assert all(f"\n{extra} = [" in (ROOT / "pyproject.toml").read_text() for extra in extras)
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from fewclip.runtime.storage import folder_store
+from fewclip.runtime.bundle import folder_store
 from fewclip.serve import lanes, server, uploads
 from tests.cli.running import run
 from tests.conftest import picture

@@ -8,7 +8,7 @@ import jinja2
 import pytest
 
 from fewclip.runtime import FewclipError
-from fewclip.runtime.inputs.images import open_image
+from fewclip.runtime.images.image import open_image
 from fewclip.serve import mqtt
 from fewclip.serve.broker import Broker, find_broker
 from fewclip.serve.home_assistant import discovery

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from fewclip.runtime.inputs.images import open_image
+from fewclip.runtime.images.image import open_image
 from tests.cli.running import ok
 from tests.conftest import picture
 from tests.folders import contents

@@ -12,7 +12,7 @@ import httpx
 import pytest
 
 from fewclip.runtime import Classifier
-from fewclip.runtime.storage import folder_store
+from fewclip.runtime.bundle import folder_store
 from tests.conftest import picture
 from tests.serve.servers import encoded, serving, until
 from tests.serve.test_guards import RED, headers_alone, holds

@@ -5,7 +5,7 @@ import pytest
 
 from fewclip.adapters.heads.registry import ADAPTERS
 from fewclip.runtime import Classifier, Encoder, FewclipError
-from fewclip.runtime.classifier import keeper_of
+from fewclip.runtime.classifier.classifier import keeper_of
 from tests.conftest import COLOURS, picture
 
 pytestmark = pytest.mark.parametrize("adapter", ADAPTERS)

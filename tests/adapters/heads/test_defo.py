@@ -15,7 +15,7 @@ from fewclip.adapters.heads.query_words import near_words
 from fewclip.adapters.model import Model
 from fewclip.adapters.sphere import normalise, softmax
 from fewclip.runtime import Cancelled, Classifier, Encoder, FewclipError, FewclipWarning
-from fewclip.runtime.classifier import keeper_of
+from fewclip.runtime.classifier.classifier import keeper_of
 from tests.adapters.heads.torch_tower import TorchTower
 from tests.adapters.tasks import World, accuracy
 from tests.conftest import COLOURS, picture

@@ -7,11 +7,11 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.datasets import jittered, load_sets
-from fewclip.adapters.evidence.bursts import find_copies
+from fewclip.adapters.gaussian_process.bursts import find_copies
 from fewclip.adapters.heads.registry import ADAPTERS
 from fewclip.adapters.model import Model
 from fewclip.adapters.sphere import normalise
-from fewclip.runtime.inputs.images import open_image
+from fewclip.runtime.images.image import open_image
 from tests.adapters.tasks import World, accuracy
 
 

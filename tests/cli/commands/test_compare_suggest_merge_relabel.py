@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from fewclip.runtime import Classifier, Encoder
-from fewclip.runtime.classifier import keeper_of
+from fewclip.runtime.classifier.classifier import keeper_of
 from tests.cli.running import data, ok, run
 from tests.conftest import picture, write_photos
 

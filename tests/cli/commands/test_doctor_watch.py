@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 
 from fewclip.runtime import Classifier
-from fewclip.runtime.inputs.images import open_image
+from fewclip.runtime.images.image import open_image
 from tests.conftest import fewclip, picture
 from tests.videos import Camera, write_video
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fewclip.runtime import Classifier, Encoder
-from fewclip.runtime.inputs.images import open_image
+from fewclip.runtime.images.image import open_image
 from tests.cli.running import data, ok, run
 from tests.conftest import picture
 from tests.folders import another_export, contents, stored_arrays, stored_header

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from fewclip.runtime import Classifier, Inspector
-from fewclip.runtime.towers import image_tower
+from fewclip.runtime.encoder import image_tower
 from tests import good_parts
 from tests.cli.running import data, ok, run
 from tests.conftest import picture

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from benchmarks.datasets import BUILD, load_sets
-from fewclip.adapters.evidence import sparse
+from fewclip.adapters.gaussian_process import sparse
 from fewclip.adapters.heads.mater import REDUCTIONS
 from fewclip.adapters.heads.registry import ADAPTERS
 from fewclip.export import freeze

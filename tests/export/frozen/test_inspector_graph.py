@@ -11,8 +11,8 @@ from PIL import Image
 
 from fewclip.export.frozen import inspector_graph
 from fewclip.runtime import Encoder, FewclipError, FewclipWarning, Inspector
-from fewclip.runtime.encoder import towers_of
-from fewclip.runtime.inspector import keeper_of
+from fewclip.runtime.encoder.encoder import towers_of
+from fewclip.runtime.inspector.inspector import keeper_of
 from tests.parts import SIZE, good_parts, part, quiet
 
 pytestmark = quiet

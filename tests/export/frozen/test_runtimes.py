@@ -11,8 +11,8 @@ import pytest
 
 from fewclip.export import freeze
 from fewclip.runtime import Classifier, Inspector
-from fewclip.runtime.encoder import towers_of
-from fewclip.runtime.engines import sessions
+from fewclip.runtime.encoder.encoder import towers_of
+from fewclip.runtime.encoder.engines import sessions
 from tests.conftest import picture
 from tests.parts import good_parts, quiet
 

@@ -8,8 +8,8 @@ import transformers
 from scipy.linalg import orthogonal_procrustes
 from torch.nn.functional import layer_norm, normalize
 
-from fewclip.runtime.encoder import towers_of
-from fewclip.runtime.engines import sessions
+from fewclip.runtime.encoder.encoder import towers_of
+from fewclip.runtime.encoder.engines import sessions
 from tests.conftest import COLOURS, picture
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:--fast trades")]

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from fewclip.runtime.encoder import towers_of
-from fewclip.runtime.engines import sessions
+from fewclip.runtime.encoder.encoder import towers_of
+from fewclip.runtime.encoder.engines import sessions
 from tests.checkpoints import AWKWARD_TEXTS
 from tests.conftest import picture
 from tests.export.references import reference

@@ -11,8 +11,8 @@ from PIL import Image
 from fewclip.base.errors import FewclipWarning
 from fewclip.export import export
 from fewclip.runtime import Encoder
-from fewclip.runtime.encoder import towers_of
-from fewclip.runtime.engines import sessions
+from fewclip.runtime.encoder.encoder import towers_of
+from fewclip.runtime.encoder.engines import sessions
 from tests.checkpoints import AWKWARD_TEXTS
 from tests.conftest import picture
 from tests.export.references import reference

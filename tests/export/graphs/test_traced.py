@@ -8,10 +8,11 @@ import pytest
 import timm
 import torch
 
-from fewclip.export import export, traced_tower
+from fewclip.export import export
+from fewclip.export.convnet import traced_tower
 from fewclip.runtime import Classifier, FewclipError
-from fewclip.runtime.encoder import towers_of
-from fewclip.runtime.engines import sessions
+from fewclip.runtime.encoder.encoder import towers_of
+from fewclip.runtime.encoder.engines import sessions
 from tests.conftest import fewclip, picture
 from tests.export.references import reference
 

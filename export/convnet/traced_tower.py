@@ -1,0 +1,141 @@
+"""Write and check the image graphs of any tower but a plain ViT, in any precision."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from torch.nn import functional
+
+from fewclip.base.arrays import Array
+from fewclip.export import parity
+from fewclip.export.checkpoints.checkpoint import Checkpoint
+from fewclip.export.convnet.conv_net import read_conv_net
+from fewclip.export.convnet.conv_plan import plan_conv_net
+from fewclip.export.convnet.traced import Stage, Tapped, find_stages, trace
+from fewclip.export.convnet.traced_graph import TracedGraph
+from fewclip.export.convnet.traced_int8 import Int8ConvGraph, Int8TracedGraph
+from fewclip.export.graph import Graph
+from fewclip.export.image_files import ImageEntries, ImageGraphs, run_graph, write_image_files
+from fewclip.export.vit.vit_torch import normalised
+from fewclip.runtime.bundle.manifest import IMAGE_GRAPH, PATCH_GRAPH, ImageRules, PatchRules
+from fewclip.runtime.encoder.engines import sessions
+
+Say = Callable[[str], None]
+GraphMaker = Callable[[], TracedGraph]
+_PATCH_STRIDES = (8, 16)  # a ResNet's stages 2 and 3: earlier ones know little, and the last is too coarse
+_PATCH_SIDE = 320  # more finds smaller defects, and takes longer
+_CLOSE = 0.9975  # the mean cosine on the probes below which the first layers are worth their time in float32
+_FAITHFUL = 0.98  # the mean cosine on the probes below which int8 is not worth its speed
+
+
+def _run(graph: Graph, output: str, pixels: Array) -> Array:
+    """One output of a graph that is not written yet."""
+    graph = graph.branch()
+    graph.prune()
+    options = sessions.session_options(sessions.allowed_cpus())
+    options.log_severity_level = 4  # a failure is the caller's to report
+    session = sessions.onnxruntime().InferenceSession(
+        graph.model().SerializeToString(), options, [sessions.PROVIDERS["cpu"]]
+    )
+    result: Array = sessions.run_all(session, [output], pixels=pixels)[0]
+    return result
+
+
+def _halved(model: onnx.ModelProto) -> onnx.ModelProto:
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+    from onnxruntime.transformers.onnx_model import OnnxModel
+
+    halved: onnx.ModelProto = convert_float_to_float16(model, keep_io_types=True, op_block_list=["ReduceL2"])
+    OnnxModel(halved).topological_sort()
+    return halved
+
+
+def _int8(
+    model: onnx.ModelProto, rules: ImageRules, probes: Array, theirs: Array, say: Say
+) -> GraphMaker | None:
+    """None if int8 has nothing to speed up, or moves the vectors too far."""
+
+    def tried(new_graph: GraphMaker) -> tuple[GraphMaker, Array]:
+        (graph := new_graph()).add_tower([])
+        return new_graph, (_run(graph, "vectors", probes) * theirs).sum(axis=1)
+
+    if net := read_conv_net(model):
+        say("tuning int8 on synthetic images")
+        plan = plan_conv_net(net, rules)
+        for spared in net.openings():
+            new_graph, cosines = tried(partial(Int8ConvGraph, model, rules, plan, spared))
+            if cosines.mean() >= _CLOSE:
+                break
+        say(f"too sensitive for int8, kept in fp32: {f'the first {spared} layers' if spared else 'nothing'}")
+    elif any(node.op_type == "MatMul" for node in model.graph.node):
+        new_graph, cosines = tried(partial(Int8TracedGraph, model, rules))
+    else:
+        say("int8 convolutions need plain ReLUs between them, so keeping fp32")
+        return None
+    if cosines.mean() >= _FAITHFUL and cosines.min() >= parity.LEAST_COSINE["int8"]:
+        return new_graph
+    say(f"int8 gives a mean cosine of {cosines.mean():.4f} (worst {cosines.min():.4f}), so keeping fp32")
+    return None
+
+
+def _patches(
+    new_graph: GraphMaker, stages: list[Stage], rules: ImageRules
+) -> tuple[Graph, PatchRules] | None:
+    """None unless the stages can run at any size. Tracing fixes that of windowed attention, as in Swin."""
+    stride, multiple = _PATCH_STRIDES
+    if len(stages) < len(_PATCH_STRIDES) or rules.height % multiple or rules.width % multiple:
+        return None
+    (graph := new_graph()).add_patches(stages)
+    height, width = rules.height + multiple, 3 * multiple
+    try:
+        shape = _run(graph, "patches", np.zeros((1, height, width, 3), np.uint8)).shape
+    except sessions.DeviceError:
+        return None
+    widths = [stage.channels for stage in stages]
+    sound = shape == (1, height // stride, width // stride, sum(widths))
+    return (graph, PatchRules(stride, multiple, _PATCH_SIDE, widths, reference=[])) if sound else None
+
+
+def _unit_rows(values: torch.Tensor | Array) -> Array:
+    return functional.normalize(torch.as_tensor(values).flatten(1)).numpy()
+
+
+def _expected_patches(maps: list[torch.Tensor]) -> torch.Tensor:
+    smooth = [functional.avg_pool2d(m.permute(0, 3, 1, 2), 3, 1, 1, count_include_pad=False) for m in maps]
+    layers = [functional.interpolate(m, smooth[0].shape[2:], mode="bilinear") for m in smooth]
+    return torch.cat(layers, dim=1).permute(0, 2, 3, 1)
+
+
+def write_traced(
+    checkpoint: Checkpoint, precision: str, folder: Path, probes: Array, say: Say
+) -> tuple[str, ImageEntries]:
+    """Returns the precision that was written: fp32 where int8 was asked for and does not suit the tower."""
+    rules, images = checkpoint.image, normalised(probes, checkpoint.image)
+    stages = find_stages(checkpoint.model.visual, rules)
+    tapped = Tapped(checkpoint.model.visual, stages)
+    theirs = checkpoint.model.encode_image(images, normalize=True).numpy()
+    model = trace(tapped, rules)
+    new_graph: GraphMaker = partial(TracedGraph, _halved(model) if precision == "fp16" else model, rules)
+    if precision == "int8":
+        rounded = _int8(model, rules, probes, theirs, say)
+        precision, new_graph = ("int8", rounded) if rounded else ("fp32", new_graph)
+    whole, layers = new_graph(), [stage for stage in stages if stage.stride in _PATCH_STRIDES]
+    pooled, patches = whole.add_tower(stages), _patches(new_graph, layers, rules)
+    graphs = ImageGraphs(whole, len(stages) + 1 if stages else None, pooled, patches)
+    entries = write_image_files(graphs, rules, folder)
+
+    compare, ours = partial(parity.compare, say=say), run_graph(folder / IMAGE_GRAPH, probes)
+    compare("image tower", precision, ours["vectors"], theirs)
+    maps = dict(zip(stages, tapped(images)[1:], strict=True))
+    if stages:
+        groups = [part for m in maps.values() for part in (m.mean((1, 2)), m.std((1, 2), correction=0))]
+        compare(
+            "pooled features", precision, _unit_rows(ours["pooled"]), _unit_rows(torch.cat(groups, dim=1))
+        )
+    if patches:
+        ours, expected = run_graph(folder / PATCH_GRAPH, probes), _expected_patches([maps[s] for s in layers])
+        compare("patches", precision, _unit_rows(ours["patches"]), _unit_rows(expected))
+    return precision, entries

@@ -1,1 +1,0 @@
-"""Weights to ONNX graphs."""

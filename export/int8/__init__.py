@@ -1,1 +1,0 @@
-"""Choose int8 weights and scales, and write the graphs that use them."""

@@ -1,0 +1,1 @@
+"""A plain ViT's image graphs, in float and in int8."""

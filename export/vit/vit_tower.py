@@ -1,0 +1,99 @@
+"""Write and check a plain ViT's image graphs, in any precision."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from fewclip.base.arrays import Array
+from fewclip.export import parity
+from fewclip.export.checkpoints.checkpoint import Checkpoint
+from fewclip.export.checkpoints.weights import Vit
+from fewclip.export.image_files import ImageEntries, ImageGraphs, run_graph, write_image_files
+from fewclip.export.vit.int8_graph import Int8VitGraph
+from fewclip.export.vit.quantisation import quantise_vit
+from fewclip.export.vit.rotation import rotate
+from fewclip.export.vit.token_merge import merge_schedule
+from fewclip.export.vit.vit_graph import HalfVitGraph, VitGraph
+from fewclip.export.vit.vit_torch import middle_features, normalised
+from fewclip.runtime.bundle.manifest import IMAGE_GRAPH, PATCH_GRAPH, ImageRules, PatchRules
+
+Say = Callable[[str], None]
+# Places in a tower, in twelfths of its depth.
+_POOLED = (4, 6, 8, 10)
+_PATCH_LAYERS = (3, 6, 9)  # the last blocks of most towers have lost where things are
+_COARSE_PATCH = 32  # pixels, from which a tower's own size leaves too few patches to place a defect
+
+
+def _blocks_at(twelfths: tuple[int, ...], blocks: int) -> list[int]:
+    return sorted({max(1, blocks * place // 12) for place in twelfths})
+
+
+def _patch_plan(vit: Vit, rules: ImageRules) -> tuple[list[int], PatchRules]:
+    """The blocks that give the patches, and their rules.
+
+    DINOv2 was trained patch by patch, and on larger images than it classifies. So it gains from detail, and
+    its last block is its best, with no centring.
+    """
+    blocks, dense = len(vit.stack.blocks), vit.trained_positions is not None
+    layers = [blocks] if dense else _blocks_at(_PATCH_LAYERS, blocks)
+    doubled = dense or vit.patch >= _COARSE_PATCH
+    side = max(rules.height, rules.width) // vit.patch * vit.patch * (2 if doubled else 1)
+    patches = PatchRules(vit.patch, vit.patch, side, [vit.stack.width] * len(layers), reference=[])
+    return layers, replace(patches, centring=0.0) if dense else patches
+
+
+def _graph_maker(
+    vit: Vit, rules: ImageRules, precision: str, merges: dict[int, int], say: Say
+) -> Callable[[], VitGraph]:
+    if precision != "int8":
+        return partial(VitGraph if precision == "fp32" else HalfVitGraph, vit, rules)
+    say("tuning int8 on synthetic images")
+    plan = quantise_vit(vit, rules, merges)
+    spared = [
+        f"{'part of ' * (layer in plan.halves)}block {index} {name}"
+        for index, block in enumerate(vit.stack.blocks)
+        for name, layer in (("out", block.out), ("down", block.down))
+        if layer not in plan.layers
+    ]
+    say(f"too sensitive for int8, kept in fp32: {', '.join(spared) or 'nothing'}")
+    return partial(Int8VitGraph, vit, rules, plan)
+
+
+def _unit_rows(values: Array) -> Array:
+    rows = values.reshape(len(values), -1)
+    unit: Array = rows / np.linalg.norm(rows, axis=1, keepdims=True)
+    return unit
+
+
+def write_vit(
+    checkpoint: Checkpoint, vit: Vit, precision: str, fast: bool, folder: Path, probes: Array, say: Say
+) -> ImageEntries:
+    """Every precision takes the rotation that int8 needs, so that all give the same middle features."""
+    rules, vit, blocks = checkpoint.image, rotate(vit), len(vit.stack.blocks)
+    merges = merge_schedule(blocks, len(vit.positions)) if fast else {}
+    layers, patch_rules = _patch_plan(vit, rules)
+    new_graph = _graph_maker(vit, rules, precision, merges, say)
+    whole, patches = new_graph(), new_graph()
+    pooled = whole.add_tower(merges, _blocks_at(_POOLED, blocks))
+    patches.add_patches(layers)
+    graphs = ImageGraphs(whole, blocks, pooled, (patches, patch_rules))
+    entries = write_image_files(graphs, rules, folder)
+
+    compare, images = partial(parity.compare, say=say), normalised(probes, rules)
+    theirs = checkpoint.model.encode_image(images, normalize=True).numpy()
+    vectors, tokens, groups = middle_features(vit, images, {})
+    if fast:
+        compare("image tower before merging", "fp32", vectors, theirs)
+        theirs, _, groups = middle_features(vit, images, merges)
+    ours = run_graph(folder / IMAGE_GRAPH, probes)
+    compare("image tower with merging" if fast else "image tower", precision, ours["vectors"], theirs)
+    if pooled:
+        theirs = np.hstack([groups[group.block] for group in pooled])
+        compare("pooled features", precision, _unit_rows(ours["pooled"]), _unit_rows(theirs))
+    theirs = np.dstack([tokens[layer][:, -len(vit.positions) :] for layer in layers])
+    ours = run_graph(folder / PATCH_GRAPH, probes)
+    compare("patches", precision, _unit_rows(ours["patches"]), _unit_rows(theirs))
+    return entries

@@ -1,1 +1,0 @@
-"""Reports and explanations of a fitted classifier."""

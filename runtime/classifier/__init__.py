@@ -1,0 +1,1 @@
+"""A classifier's state, its answers, its evaluation and its report."""

@@ -1,0 +1,128 @@
+"""Reports: on test images, or on the examples themselves by leaving each out."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fewclip.adapters.model import Model, in_chunks
+from fewclip.adapters.trust.suspects import doubts_of, rank_suspects, second_look
+from fewclip.base.arrays import Array
+from fewclip.runtime.classifier.fitted import Fitted
+from fewclip.runtime.results import Bin, ClassFigures, Mistake, Report
+
+MAX_PICTURES = 200
+_ENOUGH_PHOTOS, _GOOD_RECALL = 4, 0.8  # higher, and more classes are said to need photos
+
+#: The source, example id and thumbnail of the image at an index; the flag says whether to make the thumbnail.
+Describe = Callable[[int, bool], tuple[str, str | None, bytes | None]]
+
+
+def reliability(confidence: Array, right: Array) -> tuple[tuple[Bin, ...], float]:
+    """The filled ones of 10 equal bins, and the expected calibration error."""
+    tenths = np.minimum((confidence * 10).astype(int), 9)
+    members = [tenths == tenth for tenth in np.unique(tenths)]
+    bins = tuple(Bin(int(m.sum()), float(confidence[m].mean()), float(right[m].mean())) for m in members)
+    return bins, sum(b.count * abs(b.confidence - b.accuracy) for b in bins) / len(right)
+
+
+def _report(fitted: Fitted, model: Model, rows: Array | None, targets: Array, describe: Describe) -> Report:
+    """Of test `rows` or, without them, of the examples that can be held out."""
+
+    def summarise(part: Array) -> Array:
+        scores = model.held_out(model.task.testable[part]) if rows is None else model.scores(rows[part])
+        probabilities = model.probabilities(scores)
+        best = probabilities.argmax(axis=1), probabilities.max(axis=1)
+        return np.column_stack([*best, doubts_of(probabilities, targets[part])])
+
+    def mistake(rank: int, index: int, answer: int, probability: float) -> Mistake:
+        source, key, picture = describe(index, rank < MAX_PICTURES)
+        return Mistake(source, key, labels[targets[index]], labels[answer], float(probability), picture)
+
+    summary = in_chunks(summarise, np.arange(len(targets)))
+    answers, confidence, doubts = summary[:, 0], summary[:, 1], summary[:, 2:]
+    suspects = rank_suspects(second_look(model, doubts) if rows is None else doubts)
+    answers, labels = answers.astype(int), fitted.labels
+    right = answers == targets
+    confusions: dict[str, dict[str, int]] = {}
+    for (target, answer), count in sorted(
+        Counter(zip(targets.tolist(), answers.tolist(), strict=True)).items()
+    ):
+        confusions.setdefault(labels[target], {})[labels[answer]] = count
+    truths, given, hits = (
+        np.bincount(x, minlength=len(labels)).tolist() for x in (targets, answers, targets[right])
+    )
+    wrong = sorted(np.flatnonzero(~right).tolist(), key=lambda i: -confidence[i])
+    bins, error = reliability(confidence, right)
+    return Report(
+        accuracy=float(right.mean()),
+        reason=None,
+        leave_one_out=False,
+        count=len(right),
+        classes={
+            label: ClassFigures(n, hit / n if n else None, hit / said if said else None)
+            for label, n, said, hit in zip(labels, truths, given, hits, strict=True)
+        },
+        confusions=confusions,
+        mistakes=tuple(mistake(rank, i, answers[i], confidence[i]) for rank, i in enumerate(wrong)),
+        mislabelled=tuple(mistake(rank, *suspect) for rank, suspect in enumerate(suspects)),
+        reliability=bins,
+        calibration_error=error,
+    )
+
+
+def _needs_photos(fitted: Fitted, report: Report, few: Array) -> tuple[str, ...]:
+    """The classes with `few` photos or a poor recall, worst first."""
+    recalls = {
+        label: figures.recall for label, figures in report.classes.items() if figures.recall is not None
+    }
+    weak = [
+        label
+        for label, short in zip(fitted.labels, few, strict=True)
+        if short or recalls.get(label, 1) < _GOOD_RECALL
+    ]
+    return tuple(sorted(weak, key=lambda label: recalls.get(label, 0)))
+
+
+def on_test_set(fitted: Fitted, vectors: Array, labels: Sequence[str], describe: Describe) -> Report:
+    """Score (n, d) or (n, D) rows against their labels."""
+    model = fitted.model.for_rows(vectors)
+    places = {label: fitted.state.index(label) for label in dict.fromkeys(labels)}
+    report = _report(fitted, model, vectors, np.array([places[label] for label in labels]), describe)
+    unknown = model.novelty_of(vectors) > fitted.threshold_of(model)
+    needs = _needs_photos(fitted, report, np.zeros(len(fitted.labels), bool))
+    return replace(report, needs_photos=needs, unknown_rate=float(unknown.mean()))
+
+
+def _why_no_estimate(fitted: Fitted) -> str | None:
+    task = fitted.model.task
+    if not len(task.vectors):
+        return "there are no examples to leave out"
+    if reason := fitted.model.head.why_optimistic:
+        return reason
+    if task.classes == 1:
+        return "with one class, every answer is that class"
+    if not len(task.testable):
+        return "each class has one photo, or one burst of near-duplicates, and nothing is left without it"
+    return None
+
+
+def leave_one_out(fitted: Fitted) -> Report:
+    """Score each example as if it, and its near-duplicates, had never been taught."""
+    task, state = fitted.model.task, fitted.state
+    few = task.distinct < _ENOUGH_PHOTOS
+    distinct = dict(zip(fitted.labels, task.distinct.tolist(), strict=True))
+    if reason := _why_no_estimate(fitted):
+        report = Report(None, f"{reason}; evaluate on a folder of other photos", leave_one_out=True)
+        return replace(report, needs_photos=_needs_photos(fitted, report, few), distinct=distinct)
+
+    def describe(index: int, picture: bool) -> tuple[str, str | None, bytes | None]:
+        example = state.examples[task.testable[index]]
+        return example.source, example.id, state.thumbnail(example.id) if picture else None
+
+    report = _report(fitted, fitted.model, None, task.targets[task.testable], describe)
+    if untested := [label for label, count in distinct.items() if count < 2]:
+        reason = f"not tested, with fewer than two distinct photos: {', '.join(untested)}"
+    needs = _needs_photos(fitted, report, few)
+    return replace(report, reason=reason, leave_one_out=True, needs_photos=needs, distinct=distinct)

@@ -1,0 +1,49 @@
+"""Pick the photos to label next."""
+
+from collections.abc import Sequence
+from numbers import Integral
+
+import numpy as np
+
+from fewclip.adapters.gaussian_process.task import spread_sample
+from fewclip.adapters.trust.suggestions import MOST_COMPARED, suggest
+from fewclip.base.arrays import Array
+from fewclip.base.errors import FewclipError, warn
+from fewclip.base.limits import MAX_SUGGESTIONS
+from fewclip.runtime.classifier.fitted import Fitted
+from fewclip.runtime.classifier.gathering import reading_of
+from fewclip.runtime.images.image import ImageLike
+from fewclip.runtime.progress import Progress, ticker
+
+
+def _compared(size: int, count: int) -> list[int]:
+    """The indices of a pool that are looked at, if `count` can be asked for."""
+    if isinstance(count, bool) or not isinstance(count, Integral) or not 1 <= count <= MAX_SUGGESTIONS:
+        raise FewclipError(f"n is {count!r}", f"ask for 1 to {MAX_SUGGESTIONS:,} photos")
+    return list(map(int, spread_sample(np.arange(size), MOST_COMPARED)))
+
+
+def suggest_rows(fitted: Fitted, rows: Array, count: int) -> list[int]:
+    """See `Classifier.suggest_embeddings`."""
+    places, towers, examples = _compared(len(rows), count), fitted.towers, fitted.state.features
+    wide = rows.shape[1] == towers.width and examples.all_wide
+    widths = [towers.dim, *(towers.widths if wide else ())]
+    pool = rows[places, : sum(widths)]
+    return [places[pick] for pick in suggest(pool, examples.rows()[:, : sum(widths)], widths, count)]
+
+
+def suggest_images(
+    fitted: Fitted, images: Sequence[ImageLike], count: int, progress: Progress | None
+) -> list[int]:
+    """See `Classifier.suggest`. An image that cannot be read is passed over, with a warning."""
+    places, read = _compared(len(images), count), {}
+    tick = ticker(progress, "encoding images", len(places))
+    items = fitted.towers.image.stream([images[place] for place in places], reading_of(fitted.state))
+    for place, item in zip(places, items, strict=True):
+        if isinstance(item, FewclipError):
+            warn(f"passed over: {item}")
+        else:
+            read[place] = item.vectors[0]
+        tick(1)
+    rows, places = np.array([*read.values()], np.float32).reshape(-1, fitted.towers.width), list(read)
+    return [places[pick] for pick in suggest_rows(fitted, rows, count)]

@@ -1,0 +1,1 @@
+"""Read a labelled set: folders, tables and the exports of labelling tools."""

@@ -1,0 +1,1 @@
+"""Encode: an exported model's preprocessing, its towers, and the engines that run them."""

@@ -1,0 +1,104 @@
+"""`Encoder`: images and texts to unit vectors, from a folder that `fewclip export` wrote."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fewclip.base.arrays import Array
+from fewclip.base.errors import FewclipError
+from fewclip.runtime.bundle.archive import folder_of
+from fewclip.runtime.bundle.manifest import read_manifest
+from fewclip.runtime.encoder.image_tower import Reading
+from fewclip.runtime.encoder.towers import Towers
+from fewclip.runtime.images.image import Images, each_image
+
+PathLike = str | os.PathLike[str]
+
+
+class Encoder:
+    """Threads may share an encoder. Each tower loads when it is first needed.
+
+    `device` is "auto", "cpu", "cuda" or "tensorrt"; `threads` defaults to the CPUs that the process may use.
+    """
+
+    def __init__(self, path: PathLike, device: str = "auto", threads: int | None = None) -> None:
+        folder = folder_of(Path(path))
+        self._towers = Towers(folder, read_manifest(folder), device, threads)
+        self._opening = Path(path).absolute(), device, threads
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It is pickled as its path, and opened again from there."""
+        return _reopen, (self._towers.manifest.space, *self._opening)
+
+    def __deepcopy__(self, _: object) -> "Encoder":
+        """It never changes, so a copy may share its sessions."""
+        return self
+
+    @property
+    def dim(self) -> int:
+        """The length of a vector."""
+        return self._towers.dim
+
+    @property
+    def device(self) -> str:
+        """Where the towers run, such as "cpu" or "cuda"."""
+        return self._towers.device
+
+    @property
+    def has_text(self) -> bool:
+        """Whether it can encode text, and so learn a class from its name."""
+        return self._towers.has_text
+
+    @property
+    def has_patches(self) -> bool:
+        """Whether an `Inspector` can be made on it."""
+        return self._towers.has_patches
+
+    @property
+    def depths(self) -> list[int]:
+        """Each `depth` that a classifier may ask for; the last is the whole tower. Format 1 has none."""
+        return [] if self._towers.depth is None else [*self._towers.cuts, self._towers.depth]
+
+    def _encode(self, images: Images, width: int) -> Array:
+        rows = [np.zeros((0, width), np.float32)]
+        for item in self._towers.image.stream(each_image(images), Reading()):
+            if isinstance(item, FewclipError):
+                raise item
+            rows.append(item.vectors[:, :width].copy())
+        return np.concatenate(rows)
+
+    def encode_image(self, images: Images) -> Array:
+        """(n, d) unit vectors of paths, file contents, PIL images or arrays."""
+        return self._encode(images, self.dim)
+
+    def encode_features(self, images: Images) -> Array:
+        """(n, D): each image's vector, and then the pooled features of the tower's middle blocks."""
+        return self._encode(images, self._towers.width)
+
+    def encode_text(self, texts: str | Iterable[str]) -> Array:
+        """(n, d) unit vectors. Text past the model's context is cut, as in its reference."""
+        many = isinstance(texts, Iterable) and not isinstance(texts, str | bytes)
+        queries = [self._towers.text.embed(text) for text in (texts if many else [texts])]  # type: ignore[arg-type]
+        return self._towers.text.forward(queries) if queries else np.zeros((0, self.dim), np.float32)
+
+
+def _reopen(space: str, path: Path, device: str, threads: int | None) -> Encoder:
+    encoder = Encoder(path, device, threads)
+    if towers_of(encoder).manifest.space != space:
+        raise FewclipError(f"{path} holds another model than the one that was pickled", "load it anew")
+    return encoder
+
+
+def towers_of(encoder: Encoder) -> Towers:
+    """The inside of an encoder, for the rest of fewclip. It is no part of the public surface."""
+    return encoder._towers
+
+
+def encoder_around(towers: Towers, path: Path, device: str, threads: int | None) -> Encoder:
+    """An encoder of towers that have been opened from `path` already."""
+    encoder = Encoder.__new__(Encoder)
+    encoder._towers, encoder._opening = towers, (path.absolute(), device, threads)
+    return encoder

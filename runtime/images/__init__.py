@@ -1,0 +1,1 @@
+"""Read a picture: any file, array or frame becomes what a viewer would show."""

@@ -1,1 +1,0 @@
-"""Read what users give: images, folders, label files and video."""

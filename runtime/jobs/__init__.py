@@ -1,1 +1,0 @@
-"""The work behind the longer commands, built on the public classes."""

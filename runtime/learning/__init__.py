@@ -1,1 +1,0 @@
-"""A classifier's immutable state, and each step that changes it."""

@@ -1,0 +1,1 @@
+"""Longer work on any kind of model: sort, embed, compare and doctor."""

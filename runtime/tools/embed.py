@@ -1,0 +1,72 @@
+"""What `fewclip embed` does: write images' vectors and paths as one NumPy file."""
+
+import io
+import zipfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from fewclip.base.errors import FewclipError
+from fewclip.runtime.bundle.folder_store import write_file
+from fewclip.runtime.classifier.classifier import Classifier, keeper_of
+from fewclip.runtime.classifier.gathering import reading_of
+from fewclip.runtime.datasets.folders import expand_folders
+from fewclip.runtime.encoder.encoder import Encoder, towers_of
+from fewclip.runtime.encoder.image_tower import Reading
+from fewclip.runtime.progress import Progress, ticker
+
+
+def write_vectors(
+    source: Path,
+    paths: Sequence[Path],
+    output: Path,
+    *,
+    features: bool,
+    device: str,
+    threads: int | None,
+    progress: Progress,
+    failed: Callable[[FewclipError], None],
+) -> tuple[int, int]:
+    """Returns the shape. A classifier's crop, range and depth apply. `failed` hears of each bad image."""
+    _check_output(output)
+    images, encoder = list(expand_folders(paths)), Encoder(source, device, threads)
+    towers, reading = towers_of(encoder), Reading()
+    if towers.manifest.state and towers.manifest.kind == "classifier":
+        fitted = keeper_of(Classifier.load(source, encoder)).fitted
+        towers, reading = fitted.towers, reading_of(fitted.state)
+    elif towers.manifest.state:
+        raise FewclipError(f"{source} is an inspector", "give the encoder that it was made from")
+    rows = np.zeros((len(images), towers.width if features else towers.dim), np.float32)
+    read: list[str] = []
+    tick = ticker(progress, "encoding images", len(images))
+    for image, item in zip(images, towers.image.stream(images, reading), strict=True):
+        if isinstance(item, FewclipError):
+            failed(item)
+        else:
+            rows[len(read)] = item.vectors[0, : rows.shape[1]]
+            read.append(str(image))
+        tick(1)
+    if not read:
+        raise FewclipError("no image could be read", f"mend them; {output} was not written")
+    np.savez(content := io.BytesIO(), vectors=rows[: len(read)], paths=np.array(read))
+    write_file(output, content.getvalue())
+    return len(read), rows.shape[1]
+
+
+def _check_output(output: Path) -> None:
+    """Before the work, which may take an hour. Only an earlier run's file is replaced."""
+    if output.suffix.lower() != ".npz":
+        raise FewclipError(f"{output} does not end in .npz", "give a name such as vectors.npz")
+    if not output.parent.is_dir():
+        raise FewclipError(f"the folder {output.parent} does not exist", "make it, or give another output")
+    if output.is_file():
+        try:
+            with zipfile.ZipFile(output) as archive:
+                ours = archive.namelist() == ["vectors.npy", "paths.npy"]
+        except (OSError, zipfile.BadZipFile):
+            ours = False
+        if not ours:
+            raise FewclipError(
+                f"{output} holds something else than vectors", "remove it, or give another name"
+            )

@@ -1,0 +1,170 @@
+import shutil
+import weakref
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from fewclip.runtime import Encoder, FewclipError
+from fewclip.runtime.encoder.encoder import towers_of
+from fewclip.runtime.encoder.engines import sessions
+from fewclip.runtime.encoder.image_tower import Reading
+from tests.conftest import picture
+
+FRAMES = [np.asarray(picture("green", i)) for i in range(70)]
+
+
+@pytest.fixture
+def encoder(tiny, monkeypatch, tmp_path):
+    monkeypatch.setattr(sessions, "allowed_cpus", lambda: 2)
+    return Encoder(shutil.copytree(tiny, tmp_path / "encoder"))
+
+
+@pytest.fixture(scope="module")
+def alone(tiny):
+    encoder = Encoder(tiny, threads=1)
+    return np.concatenate([encoder.encode_image(frame) for frame in FRAMES])
+
+
+class Watched(Sequence):
+    asked = 0
+
+    def __init__(self, length):
+        self.length = length
+
+    def __len__(self):
+        return self.length
+
+    def __getitem__(self, index):
+        self.asked += 1
+        return FRAMES[: self.length][index]
+
+
+@pytest.mark.parametrize("count", [0, 1, 3, 70])
+@pytest.mark.parametrize("kind", [list, iter, lambda frames: np.array(frames).reshape(-1, 40, 48, 3)])
+def test_every_kind_of_input_gives_the_same_unit_vectors_in_order(kind, count, encoder, alone):
+    vectors = encoder.encode_image(kind(FRAMES[:count]))
+    assert (vectors.shape, vectors.dtype) == ((count, encoder.dim), np.float32)
+    np.testing.assert_allclose(vectors, alone[:count], atol=1e-5)
+    np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), 1, atol=1e-5)
+
+
+@pytest.mark.parametrize("count", [5, 70])
+def test_a_bad_image_keeps_its_place(count, encoder, alone):
+    items = list(towers_of(encoder).image.stream([FRAMES[0], "missing.jpg", *FRAMES[1:count]], Reading()))
+    assert "missing.jpg does not exist" in str(items.pop(1))
+    np.testing.assert_allclose(np.concatenate([item.vectors for item in items]), alone[:count], atol=1e-5)
+
+
+def test_a_camera_with_one_buffer_is_answered_before_its_next_frame(encoder, alone):
+    answers, buffer = [], FRAMES[0].copy()
+
+    def camera():
+        for index, frame in enumerate(FRAMES):
+            assert len(answers) == index
+            buffer[:] = frame
+            yield buffer
+
+    for item in towers_of(encoder).image.stream(camera(), Reading()):
+        answers.append(item.vectors)
+    np.testing.assert_allclose(np.concatenate(answers), alone, atol=1e-5)
+
+
+@pytest.mark.parametrize("count", [12, 70])
+def test_a_sequence_is_read_only_a_few_images_ahead(count, encoder):
+    images = Watched(count)
+    stream = towers_of(encoder).image.stream(images, Reading())
+    assert images.asked == 0
+    ahead = [images.asked - answered for answered, _ in enumerate(stream, 1)]
+    assert len(ahead) == count and 0 < max(ahead) <= 4
+
+
+def test_the_weights_are_never_held_by_two_sessions(encoder, alone, monkeypatch):
+    opened, open_session = [], sessions.open_session
+
+    def watched(graph, device, threads, **keywords):
+        assert not any(earlier() for _, earlier in opened)
+        session, device = open_session(graph, device, threads, **keywords)
+        opened.append((threads, weakref.ref(session)))
+        return session, device
+
+    monkeypatch.setattr(sessions, "open_session", watched)
+    encoder.encode_image(FRAMES[0])
+    encoder.encode_image(FRAMES[:5])
+    folder = towers_of(encoder).image.stream(FRAMES, Reading())
+    next(folder)
+    np.testing.assert_allclose(encoder.encode_image(FRAMES[1]), alone[1:2], atol=1e-5)
+    assert [threads for threads, _ in opened] == [2, 1]
+    folder.close()
+    encoder.encode_image(FRAMES[0])
+    assert [threads for threads, _ in opened] == [2, 1, 2]
+
+
+def test_threads_may_share_an_encoder(encoder, alone):
+    counts = [1, 70, 3, 1, 40, 1] * 2
+    with ThreadPoolExecutor(4) as pool:
+        for count, vectors in zip(
+            counts, pool.map(lambda n: encoder.encode_image(FRAMES[:n]), counts), strict=True
+        ):
+            np.testing.assert_allclose(vectors, alone[:count], atol=1e-5)
+
+
+def flip_a_byte(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+
+
+USES = {
+    "image.onnx": lambda encoder: encoder.encode_image(FRAMES[0]),
+    "image.weights": lambda encoder: encoder.encode_image(FRAMES),
+    "tokenizer.json": lambda encoder: encoder.encode_text("a cat"),
+    "tokens.safetensors": lambda encoder: encoder.encode_text("a cat"),
+    "text.weights": lambda encoder: encoder.encode_text("a cat"),
+    "text-gradient.onnx": lambda e: towers_of(e).text.backward(
+        [towers_of(e).text.embed("a cat")], np.ones((1, e.dim))
+    ),
+}
+
+
+@pytest.mark.parametrize("name", USES)
+@pytest.mark.parametrize(("harm", "cause"), [(flip_a_byte, "is damaged"), (lambda p: p.unlink(), "has gone")])
+def test_a_file_changed_after_loading_is_refused(name, harm, cause, encoder):
+    harm(towers_of(encoder).files / name)
+    with pytest.raises(FewclipError, match=f"{name} {cause}"):
+        USES[name](encoder)
+
+
+def test_a_second_session_checks_the_weights_again(encoder):
+    USES["image.onnx"](encoder)
+    USES["text.weights"](encoder)
+    for name, use in (("image.weights", "image.weights"), ("text.weights", "text-gradient.onnx")):
+        flip_a_byte(towers_of(encoder).files / name)
+        with pytest.raises(FewclipError, match=f"{name} is damaged"):
+            USES[use](encoder)
+
+
+def test_a_file_that_was_only_touched_is_used(encoder, alone):
+    (towers_of(encoder).files / "image.weights").touch()
+    np.testing.assert_allclose(encoder.encode_image(FRAMES[0]), alone[:1], atol=1e-5)
+
+
+def test_images_need_no_text_tower(encoder):
+    encoder.encode_image(FRAMES[0])
+    assert "text" not in vars(towers_of(encoder))
+    assert encoder.encode_text([]).shape == (0, encoder.dim)
+
+
+@pytest.mark.parametrize("text", [None, 3, b"cat", "\udc80"], ids=ascii)
+def test_what_is_not_text_is_refused(text, encoder):
+    for given in (text, [text]):
+        with pytest.raises(FewclipError, match="is not valid text"):
+            encoder.encode_text(given)
+
+
+def test_nearest_words_undo_the_embedding(encoder):
+    assert towers_of(encoder).text.nearest_words(towers_of(encoder).text.embed("Red FOX!") + 1e-3) == [
+        "red",
+        "fox",
+    ]
