@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fewclip.base.errors import FewclipError, first_line
-from fewclip.runtime.datasets.data_set import Examples, Finder, Labelled, choose_split, split_of
+from fewclip.runtime.datasets.data_set import Finder, Frame, LabelledSet, choose_split, split_of
 from fewclip.runtime.datasets.file_tree import is_passed_over, some
 from fewclip.runtime.datasets.text_files import MAX_DATA_SET_BYTES, read_text
 from fewclip.runtime.images.formats import stored_jpeg
@@ -48,14 +48,14 @@ def _is_coco(path: Path) -> bool:
     return any(key in ends for key in (b'"categories"', b'"category_id"'))
 
 
-def read_coco(path: Path) -> Labelled:
+def read_coco(path: Path) -> list[Frame]:
     try:
         data = json.loads(read_text(path, MAX_DATA_SET_BYTES))
     except (ValueError, RecursionError) as error:
         raise FewclipError(f"{path} is not JSON ({first_line(error)})", _REMEDY) from None
     if not isinstance(data, dict) or not {"images", "annotations", "categories"} <= data.keys():
         raise FewclipError(f'{path} is not COCO, which has "images", "annotations" and "categories"', _REMEDY)
-    examples = Examples(path)
+    examples = LabelledSet(path)
     try:
         _gather(path, data, examples)
     except FewclipError as error:
@@ -64,10 +64,10 @@ def read_coco(path: Path) -> Labelled:
         raise FewclipError(f"{path} has an entry without {error}", _REMEDY) from None
     except (TypeError, ValueError, AttributeError, ArithmeticError) as error:
         raise FewclipError(f"{path} has an entry of the wrong kind ({first_line(error)})", _REMEDY) from None
-    return examples.result()
+    return examples.frames()
 
 
-def _gather(path: Path, data: dict[str, Any], examples: Examples) -> None:
+def _gather(path: Path, data: dict[str, Any], examples: LabelledSet) -> None:
     photos, classes = _by_id(data["images"], "file_name"), _by_id(data["categories"], "name")
     folders = [
         parent / name
@@ -76,6 +76,9 @@ def _gather(path: Path, data: dict[str, Any], examples: Examples) -> None:
         for name in (split, f"images/{split}", f"data/{split}", f"{split}/images", "JPEGImages")
     ]
     finder = Finder(folders, [photo["file_name"] for photo in photos.values()])
+    for photo in photos.values():
+        if listed := finder.look(photo["file_name"]):
+            examples.add_frame(listed)
     found: dict[str, tuple[Path, tuple[float, float], int]] = {}
     for note in data["annotations"]:
         key, kind = str(note["image_id"]), str(note["category_id"])
@@ -90,7 +93,7 @@ def _gather(path: Path, data: dict[str, Any], examples: Examples) -> None:
         if note.get("iscrowd") in (1, "1"):
             examples.leave_out("boxes around crowds", file)
         elif not (corners := _corners(note)).size:
-            examples.add(file, label)
+            examples.add_label(file, label)
         elif 0 < np.ptp(corners, axis=0).max() <= 1:
             examples.leave_out("boxes of under a pixel (COCO counts pixels, not fractions)", file)
         else:

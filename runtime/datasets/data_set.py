@@ -3,35 +3,53 @@
 import math
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from fewclip.base.errors import FewclipError, warn
 from fewclip.base.limits import MAX_CLASSES, MAX_EXAMPLES
 from fewclip.runtime.datasets.file_tree import is_file, some
 from fewclip.runtime.datasets.labels import clean_label, lookalikes_among
-from fewclip.runtime.images.image import Region, path_of
+from fewclip.runtime.images.image import path_of
 
-Labelled = tuple[list[Path | Region], list[str]]
 _TRAINING, _TESTING = ("train",), ("val", "test", "dev", "eval")
 
 
-class Examples:
-    """Images and boxes with their labels, each once, and what was left out, by its reason."""
+@dataclass(frozen=True)
+class Box:
+    """A labelled box. A turned one is the box before it was turned about its centre."""
+
+    label: str
+    box: tuple[float, float, float, float]  # x, y, width and height, as fractions of the upright frame
+    angle: float = 0.0  # degrees, clockwise
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A photo of a labelled set, with its boxes in the file's order and any labels of the whole photo."""
+
+    path: Path
+    boxes: tuple[Box, ...] = ()
+    labels: tuple[str, ...] = ()
+
+
+class LabelledSet:
+    """What a reader found: frames with their labels, each once, and what it left out, by its reason."""
 
     def __init__(self, source: Path) -> None:
-        self._source = source
-        self._found: dict[tuple[Path | Region, str], None] = {}
-        self._labels: set[str] = set()
-        self._left_out: dict[str, list[object]] = {}
+        self.source = source
+        self.left_out: dict[str, list[object]] = {}
+        self._found: dict[Path, dict[Box | str, None]] = {}
+        self._counts: Counter[str] = Counter()
+        self._total = 0
 
-    def add(self, image: Path | Region, label: object) -> None:
-        self._labels.add(label := clean_label(label))
-        self._found[image, label] = None
-        if len(self._found) > MAX_EXAMPLES or len(self._labels) > MAX_CLASSES:
-            many = len(self._found) > MAX_EXAMPLES
-            limit = f"{MAX_EXAMPLES:,} examples" if many else f"{MAX_CLASSES:,} classes"
-            raise FewclipError(f"there are more than the limit of {limit}", "pass a part of the data set")
+    def add_frame(self, path: Path) -> None:
+        self._found.setdefault(path, {})
+
+    def add_label(self, path: Path, label: object) -> None:
+        self._add(path, clean_label(label))
 
     def add_box(self, path: Path, edges: Sequence[float], label: object) -> None:
         """`edges` are left, top, right and bottom as fractions. A box is cut at the photo's border."""
@@ -39,23 +57,41 @@ class Examples:
             raise FewclipError(f"a box in {path.name} is not finite", "correct it or remove it")
         left, top, right, bottom = (min(max(edge, 0.0), 1.0) for edge in edges)
         if left < right and top < bottom:
-            self.add(Region(path, (left, top, right - left, bottom - top)), label)
+            self._add(path, Box(clean_label(label), (left, top, right - left, bottom - top)))
         else:
             self.leave_out("boxes that are empty or outside their photo", path)
 
-    def leave_out(self, reason: str, what: object) -> None:
-        self._left_out.setdefault(reason, []).append(what)
+    def _add(self, path: Path, example: Box | str) -> None:
+        if example in (found := self._found.setdefault(path, {})):
+            return
+        found[example] = None
+        self._counts[example if isinstance(example, str) else example.label] += 1
+        self._total += 1
+        if self._total > MAX_EXAMPLES or len(self._counts) > MAX_CLASSES:
+            many = self._total > MAX_EXAMPLES
+            limit = f"{MAX_EXAMPLES:,} examples" if many else f"{MAX_CLASSES:,} classes"
+            raise FewclipError(f"there are more than the limit of {limit}", "pass a part of the data set")
 
-    def result(self) -> Labelled:
-        notes = [f"left out {reason}: {some(items)}" for reason, items in self._left_out.items()]
-        if not self._found:
-            problem = ", and ".join([f"{self._source} holds no labelled photos", *notes])
+    def leave_out(self, reason: str, what: object) -> None:
+        self.left_out.setdefault(reason, []).append(what)
+
+    def frames(self) -> list[Frame]:
+        notes = [f"left out {reason}: {some(items)}" for reason, items in self.left_out.items()]
+        if not self._total:
+            problem = ", and ".join([f"{self.source} holds no labelled photos", *notes])
             raise FewclipError(problem, "label some, or pass another part of the data set")
-        for label, other in lookalikes_among(label for _, label in self._found)[:5]:
+        for label, other in lookalikes_among(self._counts)[:5]:
             notes.append(f"{label!r} and {other!r} are two classes; if they are one, spell them alike")
         for note in notes:
-            warn(f"in {self._source}, {note}")
-        return [image for image, _ in self._found], [label for _, label in self._found]
+            warn(f"in {self.source}, {note}")
+        return [
+            Frame(
+                path,
+                tuple(example for example in found if isinstance(example, Box)),
+                tuple(example for example in found if isinstance(example, str)),
+            )
+            for path, found in self._found.items()
+        ]
 
 
 class Finder:

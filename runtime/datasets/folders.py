@@ -11,7 +11,7 @@ from pathlib import Path
 from fewclip.base.errors import FewclipError, warn
 from fewclip.base.limits import MAX_CLASSES, MAX_EXAMPLES
 from fewclip.runtime.datasets.coco import find_coco, read_coco
-from fewclip.runtime.datasets.data_set import Labelled
+from fewclip.runtime.datasets.data_set import Frame
 from fewclip.runtime.datasets.file_tree import (
     above,
     children,
@@ -54,10 +54,23 @@ def expand_folders(images: Iterable[ImageLike]) -> Iterator[ImageLike]:
         yield from find_images(image) if isinstance(image, str | os.PathLike) else [image]
 
 
-def labelled_images(folder: str | os.PathLike[str], testing: bool = False) -> Labelled:
-    """The images and labels of a folder of class folders, a table, or a COCO or YOLO data set.
+def labelled_images(
+    folder: str | os.PathLike[str], testing: bool = False
+) -> tuple[list[Path | Region], list[str]]:
+    """The examples and labels of `labelled_frames`. A box comes as a `Region` of its frame."""
+    images: list[Path | Region] = []
+    labels: list[str] = []
+    for frame in labelled_frames(folder, testing):
+        images += [frame.path] * len(frame.labels)
+        images += [Region(frame.path, box.box, box.angle) for box in frame.boxes]
+        labels += [*frame.labels, *(box.label for box in frame.boxes)]
+    return images, labels
 
-    A box comes as a `Region`. Of a data set with splits, `testing` takes the held-out one.
+
+def labelled_frames(folder: str | os.PathLike[str], testing: bool = False) -> list[Frame]:
+    """The frames of a folder of class folders, a table, or a labelling tool's export.
+
+    Frames without boxes are kept. Of a data set with splits, `testing` takes the held-out one.
     """
     root = given_path(folder)
     if is_folder(root) or not os.path.lexists(root):
@@ -76,7 +89,7 @@ def labelled_images(folder: str | os.PathLike[str], testing: bool = False) -> La
     )
 
 
-def _data_set(root: Path, testing: bool) -> Labelled | None:
+def _data_set(root: Path, testing: bool) -> list[Frame] | None:
     """None for a folder of class folders, whatever else lies in it."""
     try:
         folders = [f for f in _split(children(root))[0] if any(walk(f, above(f)))]
@@ -103,7 +116,7 @@ def _data_set(root: Path, testing: bool) -> Labelled | None:
     return None
 
 
-def _class_folders(root: Path) -> Labelled:
+def _class_folders(root: Path) -> list[Frame]:
     layout = f"put each class's photos in {root / '<label>'}"
     try:
         folders, loose = _split(children(root))
@@ -140,8 +153,7 @@ def _class_folders(root: Path) -> Labelled:
         warn(f"in {root}, left out folders with no images: {some(empty)}; add photos or remove them")
     if loose:
         warn(f"in {root}, left out photos outside the class folders: {some(loose)}; {layout}")
-    paths: list[Path | Region] = [path for images in classes.values() for path in images]
-    return paths, [label for label, images in classes.items() for _ in images]
+    return [Frame(path, labels=(label,)) for label, images in classes.items() for path in images]
 
 
 def draw_shots(labels: Sequence[str], shots: int, seed: int) -> list[int]:

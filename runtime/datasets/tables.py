@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from fewclip.base.errors import FewclipError, warn
-from fewclip.runtime.datasets.data_set import Examples, Finder, Labelled, split_of
+from fewclip.runtime.datasets.data_set import Finder, Frame, LabelledSet, split_of
 from fewclip.runtime.datasets.file_tree import has_photo_extension, some
 from fewclip.runtime.datasets.text_files import MAX_DATA_SET_BYTES, at_line, read_text
 
@@ -25,7 +25,7 @@ _BOX_HEADINGS = {"xmin", "ymin", "bbox", "x1", "bboxx", "xcenter"}
 _LAYOUT = 'give it the headings "path" and "label", and a row for each photo'
 
 
-def read_table(path: Path) -> Labelled:
+def read_table(path: Path) -> list[Frame]:
     """Paths start at the table's folder or, if nothing is there, in the usual places beside it."""
     text = read_text(path, MAX_DATA_SET_BYTES, legacy=True)
     separator, column, finder = _find_paths(path, text)
@@ -35,7 +35,7 @@ def read_table(path: Path) -> Labelled:
     headings = _headings([cells for _, cells in first[:start]], column)
     label_column = _label_column(path, headings, [cells for _, cells in first[start:]], column)
     width = max(len(headings), label_column + 1, column + 1)
-    examples, splits = Examples(path), set()
+    examples, splits = LabelledSet(path), set()
     split_column = headings.index("split") if "split" in headings else None
     for part in (first[start:], rows):
         for number, cells in part:
@@ -53,11 +53,11 @@ def read_table(path: Path) -> Labelled:
                 elif not label:
                     examples.leave_out("photos without a label", name)
                 else:
-                    examples.add(finder.find(name), label)
+                    examples.add_label(finder.find(name), label)
                     splits.add(None if split_column is None else split_of(_cell(cells, split_column)))
     if len(splits - {None}) > 1:
         warn(f"{path} has rows of several splits, and all are read; save each split as a table of its own")
-    return examples.result()
+    return examples.frames()
 
 
 def _rows(path: Path, text: str, separator: str) -> Iterator[Row]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from fewclip.base.errors import FewclipError, first_line, warn
 from fewclip.base.limits import MAX_LIST_FILE_BYTES
-from fewclip.runtime.datasets.data_set import Examples, Finder, Labelled, choose_split, split_of
+from fewclip.runtime.datasets.data_set import Finder, Frame, LabelledSet, choose_split, split_of
 from fewclip.runtime.datasets.file_tree import (
     above,
     extension,
@@ -36,7 +36,7 @@ def _start(file: Path) -> str:
         return opened.read(400).decode("ascii", "ignore").replace("\0", "")
 
 
-def read_yolo(source: Path, testing: bool) -> Labelled:
+def read_yolo(source: Path, testing: bool) -> list[Frame]:
     """From its YAML file, its folder, or the folder of one split."""
     file = source if not is_folder(source) else _description_near(source)
     about = _description(file) if file else {}
@@ -50,8 +50,9 @@ def read_yolo(source: Path, testing: bool) -> Labelled:
         splits = [split_of(str(path.parent.relative_to(root))) for path in found]
         chosen = choose_split(splits, testing, source)
         photos = [path for path, split in zip(found, splits, strict=True) if split == chosen]
-    names, examples = _names(source, about), Examples(source)
+    names, examples = _names(source, about), LabelledSet(source)
     for photo in photos:
+        examples.add_frame(photo)
         if boxes := _boxes_of(photo):
             for number, line in enumerate(read_text(boxes, MAX_LIST_FILE_BYTES).splitlines(), 1):
                 if line.strip():
@@ -59,7 +60,7 @@ def read_yolo(source: Path, testing: bool) -> Labelled:
                         examples.add_box(photo, *_box(line, names, "kpt_shape" in about))
         else:
             examples.leave_out("photos without a file of boxes", photo)
-    return examples.result()
+    return examples.frames()
 
 
 def _boxes_of(photo: Path) -> Path | None:

@@ -29,6 +29,7 @@ class Region:
 
     image: "ImageLike"
     box: tuple[float, float, float, float]  # x, y, width and height, as fractions of the upright image
+    angle: float = 0.0  # degrees by which the box is turned clockwise about its centre
 
     def edges(self, size: Size) -> tuple[int, int, int, int]:
         """Left, top, right and bottom in an image of `size`, to the nearest pixel and at least one apart."""
@@ -36,6 +37,14 @@ class Region:
         left, top = min(round(x * size[0]), size[0] - 1), min(round(y * size[1]), size[1] - 1)
         right, bottom = round((x + width) * size[0]), round((y + height) * size[1])
         return left, top, max(right, left + 1), max(bottom, top + 1)
+
+    def corners(self, size: Size) -> NDArray[np.float64]:
+        """(4, 2): x and y in pixels of the turned box's corners, clockwise from its own top left."""
+        x, y, width, height = np.multiply(self.box, (*size, *size))
+        turn = np.exp(1j * math.radians(self.angle))
+        offsets = np.array([-1, 1, 1, -1]) * width / 2 + 1j * np.array([-1, -1, 1, 1]) * height / 2
+        points = complex(x + width / 2, y + height / 2) + offsets * turn
+        return np.stack([points.real, points.imag], axis=1)
 
 
 ImageLike: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any] | Region | Deep

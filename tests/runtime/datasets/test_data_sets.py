@@ -8,7 +8,8 @@ import pytest
 from PIL import Image
 
 from fewclip.base.errors import FewclipError, FewclipWarning
-from fewclip.runtime.datasets.folders import labelled_images
+from fewclip.runtime.datasets.data_set import Box, Frame
+from fewclip.runtime.datasets.folders import labelled_frames, labelled_images
 from fewclip.runtime.images.image import open_image
 from tests.runtime.datasets.test_folders import make
 from tests.runtime.images.test_images import orientation
@@ -303,3 +304,15 @@ def test_a_faulty_data_set_names_the_cause(files, message, tmp_path):
 def test_class_folders_stay_so_whatever_lies_in_them(tmp_path):
     files = {"cat/1.png": SCENE, "cat/1.txt": LINES, "images/1.png": SCENE, "a.json": COCO, "a.csv": CLEAN}
     assert labelled_images(lay_out(tmp_path, files))[1] == ["cat", "images"]
+
+
+def test_frames_keep_their_boxes_in_order_and_an_empty_frame_stays(tmp_path):
+    make(tmp_path, "images/a.jpg", "images/b.jpg")
+    (tmp_path / "labels").mkdir()
+    (tmp_path / "labels/a.txt").write_text("1 .75 .5 .5 1\n0 .25 .5 .5 1\n")
+    (tmp_path / "labels/b.txt").write_text("")
+    (tmp_path / "classes.txt").write_text("nut\nbolt\n")
+    assert labelled_frames(tmp_path) == [
+        Frame(tmp_path / "images/a.jpg", (Box("bolt", (0.5, 0, 0.5, 1)), Box("nut", (0, 0, 0.5, 1)))),
+        Frame(tmp_path / "images/b.jpg"),
+    ]
