@@ -18,7 +18,7 @@ _TRAINING, _TESTING = ("train",), ("val", "test", "dev", "eval")
 
 
 @dataclass(frozen=True)
-class Box:
+class LabelledBox:
     """A labelled box. A turned one is the box before it was turned about its centre."""
 
     label: str
@@ -31,7 +31,7 @@ class Frame:
     """A photo of a labelled set, with its boxes in the file's order and any labels of the whole photo."""
 
     path: Path
-    boxes: tuple[Box, ...] = ()
+    boxes: tuple[LabelledBox, ...] = ()
     labels: tuple[str, ...] = ()
 
 
@@ -41,7 +41,7 @@ class LabelledSet:
     def __init__(self, source: Path) -> None:
         self.source = source
         self.left_out: dict[str, list[object]] = {}
-        self._found: dict[Path, dict[Box | str, None]] = {}
+        self._found: dict[Path, dict[LabelledBox | str, None]] = {}
         self._counts: Counter[str] = Counter()
         self._total = 0
 
@@ -57,11 +57,11 @@ class LabelledSet:
             raise FewclipError(f"a box in {path.name} is not finite", "correct it or remove it")
         left, top, right, bottom = (min(max(edge, 0.0), 1.0) for edge in edges)
         if left < right and top < bottom:
-            self._add(path, Box(clean_label(label), (left, top, right - left, bottom - top)))
+            self._add(path, LabelledBox(clean_label(label), (left, top, right - left, bottom - top)))
         else:
             self.leave_out("boxes that are empty or outside their photo", path)
 
-    def _add(self, path: Path, example: Box | str) -> None:
+    def _add(self, path: Path, example: LabelledBox | str) -> None:
         if example in (found := self._found.setdefault(path, {})):
             return
         found[example] = None
@@ -87,7 +87,7 @@ class LabelledSet:
         return [
             Frame(
                 path,
-                tuple(example for example in found if isinstance(example, Box)),
+                tuple(example for example in found if isinstance(example, LabelledBox)),
                 tuple(example for example in found if isinstance(example, str)),
             )
             for path, found in self._found.items()

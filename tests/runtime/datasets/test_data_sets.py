@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from fewclip.base.errors import FewclipError, FewclipWarning
-from fewclip.runtime.datasets.data_set import Box, Frame
+from fewclip.runtime.datasets.data_set import Frame, LabelledBox
 from fewclip.runtime.datasets.folders import labelled_frames, labelled_images
 from fewclip.runtime.images.image import open_image
 from tests.runtime.datasets.test_folders import make
@@ -313,6 +313,9 @@ def test_frames_keep_their_boxes_in_order_and_an_empty_frame_stays(tmp_path):
     (tmp_path / "labels/b.txt").write_text("")
     (tmp_path / "classes.txt").write_text("nut\nbolt\n")
     assert labelled_frames(tmp_path) == [
-        Frame(tmp_path / "images/a.jpg", (Box("bolt", (0.5, 0, 0.5, 1)), Box("nut", (0, 0, 0.5, 1)))),
+        Frame(
+            tmp_path / "images/a.jpg",
+            (LabelledBox("bolt", (0.5, 0, 0.5, 1)), LabelledBox("nut", (0, 0, 0.5, 1))),
+        ),
         Frame(tmp_path / "images/b.jpg"),
     ]
