@@ -16,7 +16,7 @@ from fewclip.adapters.heads.registry import ADAPTERS
 from fewclip.adapters.model import Model
 from fewclip.runtime.encoder.encoder import towers_of
 
-_TRAINING_FILES = re.compile("adam|coop|defo|logistic|prompt_training|quer.*|target_optimization")
+_TRAINING_FILES = re.compile("coop|defo|optimisers|prompts|quer.*|target_optimization")
 
 
 def text_vectors(encoder, texts):

@@ -59,7 +59,7 @@ for command in (
     serve.serve,
     freeze.freeze,
 ):
-    app.command()(command)
+    app.command(cls=fit.FitCommand if command is fit.fit else None)(command)
 
 
 def main(arguments: list[str] | None = None) -> None:

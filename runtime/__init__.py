@@ -1,5 +1,6 @@
 """Teach, run and save a classifier, offline and without torch. docs/api.md is the reference."""
 
+from fewclip.adapters.heads.registry import list_adapters
 from fewclip.base.errors import Cancelled, FewclipError, FewclipWarning
 from fewclip.runtime.classifier.classifier import Classifier
 from fewclip.runtime.datasets.folders import labelled_images
@@ -31,6 +32,7 @@ __all__ = [
     "SortedPhoto",
     "edit",
     "labelled_images",
+    "list_adapters",
     "load",
     "open_image",
     "sort_photos",

@@ -6,10 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from fewclip.adapters.gaussian_process.bursts import find_bursts
+from fewclip.adapters.sphere import softmax
 from fewclip.base.arrays import Array
 
 #: The background ends with this many prompts for images that show nothing, such as a blank or noise.
 FEATURELESS = 4
+NAMES_SAMPLE = 512  # examples that the names are judged on
 _LOT_WAVES = 40  # more mixes alike photos better, and lets rounding errors move a lot farther
 
 
@@ -171,6 +173,21 @@ class Task:
             places = np.unique(self.lots[self.bursts[self.members[c]]], return_inverse=True)[1]
             folds[self.members[c]], dealt = (dealt + places) % count, dealt + self.distinct[c]
         return folds
+
+
+def text_weights(task: Task) -> Array:
+    """(k, d): each class's text vector at the model's scale. A class without a name scores as the average."""
+    neutral = task.text[task.named].mean(axis=0) if task.named.any() else 0
+    weights: Array = task.logit_scale * np.where(task.named[:, None], task.text, neutral)
+    return weights
+
+
+def name_accuracy(task: Task) -> float:
+    """The mean probability that the names give to an example's label, drawn towards a half."""
+    sample = task.even_sample(np.arange(len(task.vectors)), NAMES_SAMPLE)
+    own = softmax(task.vectors[sample] @ text_weights(task).T)[np.arange(len(sample)), task.targets[sample]]
+    weights = task.weights_within(sample)
+    return float((weights @ own + 1) / (weights.sum() + 2))
 
 
 def side_by_side(vectors: Array, pooled: tuple[Array, ...], chosen: Array | slice) -> Array:

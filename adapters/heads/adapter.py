@@ -84,13 +84,19 @@ class NoOptions:
 
 @dataclass(frozen=True)
 class Adapter:
-    """`options` is a dataclass whose fields' metadata hold a "range", "choices" or both."""
+    """All that the product knows of one method.
 
+    `options` is a dataclass whose fields' metadata hold a "range", "choices" or both.
+    """
+
+    title: str
+    about: str  # one sentence for `fit --help` and the demo, in a user's words
     fit: Callable[[Given], Head | None]  # None if it has no images to learn from, and so is zero-shot
     options: type = NoOptions
     trainer: Trainer | None = None
     needs_names: bool = False  # whether a class that has only photos can never win
     works_without_text: bool = False  # whether it can run on an encoder that has no text tower
+    uses_labels: bool = True  # whether the class that a photo is filed under counts
 
 
 def from_photos(head: Callable[[Task, Any], Head]) -> Callable[[Given], Head | None]:

@@ -5,11 +5,17 @@ docs/methods.md gives the formulas, and how the constants were chosen.
 
 import numpy as np
 
-from fewclip.adapters.gaussian_process import names
 from fewclip.adapters.gaussian_process.regression import Evidence, Regression
-from fewclip.adapters.gaussian_process.task import Task, draw_lots, side_by_side
+from fewclip.adapters.gaussian_process.task import (
+    NAMES_SAMPLE,
+    Task,
+    draw_lots,
+    name_accuracy,
+    side_by_side,
+    text_weights,
+)
 from fewclip.adapters.heads.adapter import Adapter
-from fewclip.adapters.heads.head import Head
+from fewclip.adapters.heads.head import Builder, Head
 from fewclip.adapters.sphere import softmax
 from fewclip.adapters.trust.novelty import Novelty
 from fewclip.base.arrays import Array
@@ -37,8 +43,8 @@ def _trust(logits: Array, targets: Array, weights: Array) -> float:
 
 def _fit_names(task: Task) -> tuple[Array, Array]:
     """Weights and biases. Some names fit every image of a domain; the biases take that advantage away."""
-    sample = task.even_sample(np.arange(len(task.vectors)), max(names.SAMPLE, task.classes))
-    text, taught, weights = names.text_weights(task), task.counts > 0, task.weights_within(sample)
+    sample = task.even_sample(np.arange(len(task.vectors)), max(NAMES_SAMPLE, task.classes))
+    text, taught, weights = text_weights(task), task.counts > 0, task.weights_within(sample)
     logits, shares = task.vectors[sample] @ text.T, weights / weights.sum()
     lean = CENTRING * (shares @ logits)
     lean = (lean - lean[taught].mean()) * taught
@@ -55,7 +61,7 @@ class Auto(Head):
     def __init__(self, task: Task, regression: Regression, novelty: Novelty) -> None:
         self.task, self.regression, self.novelty = task, regression, novelty
         self.text, self.bias = _fit_names(task)
-        weight = np.interp(names.name_accuracy(task), (0, 1), (PHOTOS_IF_NAMES_WRONG, PHOTOS_IF_NAMES_RIGHT))
+        weight = np.interp(name_accuracy(task), (0, 1), (PHOTOS_IF_NAMES_WRONG, PHOTOS_IF_NAMES_RIGHT))
         self.shots = min(float(np.exp(np.log(task.distinct[task.counts > 0]).mean())), 64)
         self.weight = float(weight * self.shots**GROWTH)
         # The estimates and the novelty never use the guesses, through which an example could vote for itself.
@@ -105,8 +111,17 @@ class Auto(Head):
         scores: Array = np.add(*self._parts(self.task.vectors[indices], known.votes, known))
         return scores
 
+    def frozen(self, graph: Builder) -> str:
+        op, taught, votes = graph.op, self.task.counts > 0, graph.votes(self.voter)
+        if not taught.all():
+            gain = op("Mul", op("Sub", graph.strangeness, STRANGER_EDGE), STRANGER_VOTE)
+            votes = op("Where", taught, votes, op("Add", graph.reduce("Max", votes, taught), gain))
+        return op("Add", graph.linear(self.text, self.bias), op("Mul", votes, self.weight))
+
 
 AUTO = Adapter(
+    "auto",
+    "Weighs your photos and any names by how well each fits. The usual choice.",
     lambda given: Auto(given.task, given.regression, given.novelty) if given.regression else None,
     works_without_text=True,
 )

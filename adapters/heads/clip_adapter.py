@@ -5,13 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from fewclip.adapters.gaussian_process.names import text_weights
-from fewclip.adapters.gaussian_process.task import Task
-from fewclip.adapters.heads.adam import Adam
+from fewclip.adapters.gaussian_process.task import Task, text_weights
 from fewclip.adapters.heads.adapter import Adapter, from_photos
 from fewclip.adapters.heads.head import Head
 from fewclip.adapters.heads.held_out import fold_scores
-from fewclip.adapters.heads.logistic import loss_gradient
+from fewclip.adapters.heads.optimisers import Adam, loss_gradient
 from fewclip.base.arrays import Array
 
 MEMORIES = 0.9, 0.999
@@ -84,4 +82,10 @@ class ClipAdapter(Head):
         return scores
 
 
-CLIP_ADAPTER = Adapter(from_photos(ClipAdapter), ClipAdapterOptions, needs_names=True)
+CLIP_ADAPTER = Adapter(
+    "CLIP-Adapter",
+    "Learns to adjust each photo so that it fits its class name.",
+    from_photos(ClipAdapter),
+    ClipAdapterOptions,
+    needs_names=True,
+)

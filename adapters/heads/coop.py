@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fewclip.adapters.heads.adapter import Adapter, Tower, Trainer
-from fewclip.adapters.heads.prompt_training import OPENING, PromptOptions, PromptTraining, check_length
+from fewclip.adapters.heads.prompts import OPENING, PromptOptions, PromptTraining, check_length
 from fewclip.adapters.heads.queries import Queries, fit_query_head
 
 _LENGTHS = {"quick": 4, "paper": 16}
@@ -29,4 +29,10 @@ def _plan(options: PromptOptions, classes: int, tower: Tower) -> int:
     return options.view_count
 
 
-COOP = Adapter(fit_query_head, PromptOptions, Trainer("CoOp", _plan, CoopTraining, Queries.restore))
+COOP = Adapter(
+    "CoOp",
+    "Learns the words that go before the class names.",
+    fit_query_head,
+    PromptOptions,
+    Trainer("CoOp", _plan, CoopTraining, Queries.restore),
+)

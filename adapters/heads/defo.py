@@ -10,7 +10,7 @@ import numpy as np
 
 from fewclip.adapters.gaussian_process.task import Task
 from fewclip.adapters.heads.adapter import Adapter, Tick, Tower, Trainer
-from fewclip.adapters.heads.prompt_training import PromptOptions, PromptTraining, check_length
+from fewclip.adapters.heads.prompts import PromptOptions, PromptTraining, check_length
 from fewclip.adapters.heads.queries import Queries, features, fit_grown_layer, fit_query_head
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError
@@ -116,4 +116,10 @@ def _plan(options: DefoOptions, classes: int, tower: Tower) -> int:
     return options.view_count
 
 
-DEFO = Adapter(fit_query_head, DefoOptions, Trainer("DeFo", _plan, _start, Queries.restore))
+DEFO = Adapter(
+    "DeFo",
+    "Learns its own descriptions from your photos.",
+    fit_query_head,
+    DefoOptions,
+    Trainer("DeFo", _plan, _start, Queries.restore),
+)

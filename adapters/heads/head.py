@@ -1,11 +1,12 @@
 """The one interface that every fitted adapter offers."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from fewclip.adapters.gaussian_process.regression import Evidence
+from fewclip.adapters.gaussian_process.regression import Evidence, Voter
 from fewclip.adapters.gaussian_process.task import Task
 from fewclip.base.arrays import Array
 
@@ -17,6 +18,37 @@ class QueryShare(NamedTuple):
     owner: int  # the class whose name ends it, or -1
     share: float  # of the winner's score, beyond the mean class's
     direction: Array  # (d,)
+
+
+Operand = str | Array | float | int | Sequence[int]
+
+
+class Builder(Protocol):
+    """The ONNX graph that a head freezes into. A string names a node's output, which has a row an image."""
+
+    vectors: str  # (q, d)
+
+    @property
+    def strangeness(self) -> str:
+        """(q, 1): `Novelty.by_photos`."""
+
+    def op(self, kind: str, *operands: Operand, **attributes: Any) -> str:
+        """Any ONNX operator. Arrays and numbers become constants."""
+
+    def multi(self, kind: str, count: int, *operands: Operand, **attributes: Any) -> list[str]:
+        """An operator with `count` outputs."""
+
+    def linear(self, weights: Array, bias: Operand = 0.0) -> str:
+        """(q, k): the vectors times (k, d) weights."""
+
+    def reduce(self, kind: str, x: str, among: Array | None = None) -> str:
+        """(q, 1): the "Max", "Mean" or the like of the columns that `among` marks."""
+
+    def squared_distances(self, x: str, points: Array) -> str:
+        """(q, m), to (m, width) points."""
+
+    def votes(self, voter: Voter) -> str:
+        """(q, k): `Regression.votes`."""
 
 
 class Head(ABC):
@@ -53,6 +85,10 @@ class Head(ABC):
         """`scores`, where the regression has already been asked about these queries."""
         return self.scores(queries)
 
+    def frozen(self, graph: Builder) -> str | None:
+        """`scores` as nodes of the graph, or None if this head cannot be frozen."""
+        return None
+
     def query_shares(self, vector: Array, winner: int) -> list[QueryShare]:
         """For a head with learned queries, what each adds to the winner's score for a (d,) vector."""
         return []
@@ -69,9 +105,8 @@ class LinearHead(Head):
         self.weights = np.concatenate([names[0], photos[0]], dtype=np.float32)
         self.bias = np.concatenate([names[1], photos[1]], dtype=np.float32)
 
-    def frozen(self) -> tuple[Array, Array]:
-        """The (k, d) weights and (k,) biases of the whole score."""
-        return np.add(*np.split(self.weights, 2)), np.add(*np.split(self.bias, 2))
+    def frozen(self, graph: Builder) -> str:
+        return graph.linear(np.add(*np.split(self.weights, 2)), np.add(*np.split(self.bias, 2)))
 
     def parts(self, queries: Array) -> tuple[Array, Array]:
         both = queries @ self.weights.T + self.bias

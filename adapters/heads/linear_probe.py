@@ -9,7 +9,7 @@ from fewclip.adapters.gaussian_process.task import Task
 from fewclip.adapters.heads.adapter import Adapter, from_photos
 from fewclip.adapters.heads.head import LinearHead
 from fewclip.adapters.heads.held_out import fold_scores
-from fewclip.adapters.heads.logistic import ITERATIONS, fit_logistic, with_named_classes
+from fewclip.adapters.heads.optimisers import ITERATIONS, fit_logistic, with_named_classes
 from fewclip.base.arrays import Array
 
 _BIAS_INPUT = 100.0  # so large that the biases escape the penalty, as in scikit-learn
@@ -69,4 +69,10 @@ class LinearProbe(LinearHead):
         )
 
 
-LINEAR_PROBE = Adapter(from_photos(LinearProbe), ProbeOptions, works_without_text=True)
+LINEAR_PROBE = Adapter(
+    "Linear probe",
+    "Draws straight borders between your photos, and ignores the names.",
+    from_photos(LinearProbe),
+    ProbeOptions,
+    works_without_text=True,
+)

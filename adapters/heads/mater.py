@@ -8,11 +8,10 @@ import numpy as np
 
 from fewclip.adapters.gaussian_process.task import Task
 from fewclip.adapters.heads.adapter import AUTO_OR_POSITIVE, Adapter, Given
-from fewclip.adapters.heads.head import Head
+from fewclip.adapters.heads.head import Builder, Head
 from fewclip.adapters.heads.held_out import best_setting, neutral, trial_examples
 from fewclip.adapters.heads.mater_held_out import HeldOutAffinity
-from fewclip.adapters.heads.mater_index import FLOOR as FLOOR
-from fewclip.adapters.heads.mater_index import Support, distances_of
+from fewclip.adapters.heads.mater_index import FLOOR, Support, distances_of
 from fewclip.adapters.sphere import frechet_mean, log_map, softmax, squared_distances
 from fewclip.base.arrays import Array
 
@@ -150,11 +149,44 @@ class Mater(Head):
             scores += self._photos_part(self._held_out.affinity(indices, self.options.reduction))
         return scores
 
+    def frozen(self, graph: Builder) -> str:
+        """Every distance is taken, however many examples there are."""
+        op, task, reduction, taught = graph.op, self.task, self.options.reduction, self.task.counts > 0
+        cosines = graph.linear(self.centre[None])
+        angles = op("Acos", op("Clip", cosines, -1 + 1e-6, 1 - 1e-6))
+        normal = op("Sub", graph.vectors, op("Mul", cosines, self.centre))
+        tangents = op("Mul", normal, op("Div", angles, op("Sin", angles)))
+
+        def distances(points: Array) -> str:
+            return op("Sqrt", op("Max", graph.squared_distances(tangents, points), FLOOR**2))
+
+        def part(affinity: str, known: Array) -> str:
+            if not known.any():
+                return op("Softmax", op("Mul", affinity, 0.0))
+            return op("Softmax", op("Where", known, affinity, graph.reduce("Mean", affinity, known)))
+
+        names = part(op("Div", self.options.alpha, distances(self.text)), task.named)
+        if self.support is None:
+            return names
+        examples = log_map(self.centre, task.vectors[np.concatenate(task.members)])
+        nearness = op("Neg" if reduction == "negative-min" else "Reciprocal", distances(examples))
+        classes = graph.multi("Split", int(taught.sum()), nearness, task.counts[taught], axis=1)
+        kind = "Mean" if reduction == "inverse-mean" else "Max"
+        affinity = op("Concat", *(graph.reduce(kind, c) for c in classes), axis=1)
+        return op("Add", names, part(op("Gather", affinity, np.cumsum(taught) - 1, axis=1), taught))
+
 
 def _fit(given: Given) -> Mater | None:
     task = given.task
     return Mater(task, given.options, given.gpu) if len(task.vectors) + len(task.unlabelled) else None
 
 
-MATER = Adapter(_fit, MaterOptions)
-MATER_TEXT = Adapter(_fit, LabelOnlyOptions, needs_names=True)
+MATER = Adapter("MATeR", "Compares the photo with both the names and your photos.", _fit, MaterOptions)
+MATER_TEXT = Adapter(
+    "MATeR, names only",
+    "Uses your photos only to line up the names.",
+    _fit,
+    LabelOnlyOptions,
+    needs_names=True,
+    uses_labels=False,
+)

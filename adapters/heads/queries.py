@@ -14,7 +14,7 @@ from fewclip.adapters.gaussian_process.task import Task
 from fewclip.adapters.heads.adapter import Given
 from fewclip.adapters.heads.head import LinearHead, QueryShare
 from fewclip.adapters.heads.held_out import fold_scores
-from fewclip.adapters.heads.logistic import fit_logistic, sharpness_of_logistic, with_named_classes
+from fewclip.adapters.heads.optimisers import fit_logistic, sharpness_of_logistic, with_named_classes
 from fewclip.adapters.heads.query_span import fit_span_layer
 from fewclip.base.arrays import Array
 

@@ -7,7 +7,7 @@ the layer gives to the image vector, as a linear probe's is, so only the queries
 import numpy as np
 
 from fewclip.adapters.gaussian_process.task import Task, spread_sample
-from fewclip.adapters.heads.logistic import fit_logistic
+from fewclip.adapters.heads.optimisers import fit_logistic
 from fewclip.adapters.sphere import log_softmax
 from fewclip.base.arrays import Array
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import fields
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 from fewclip.adapters.heads import (
     auto,
@@ -33,6 +33,24 @@ ADAPTERS = {
     "coop": coop.COOP,
     "target-optimization": target_optimization.TARGET_OPTIMIZATION,
 }
+
+
+class AdapterInfo(NamedTuple):
+    """What a page or a command says of an adapter."""
+
+    title: str
+    about: str
+    trains: bool  # through the text tower, which takes about a minute
+    uses_labels: bool  # whether the class that a photo is filed under counts
+    needs_text: bool  # whether it is refused on a tower that cannot read class names
+
+
+def list_adapters() -> dict[str, AdapterInfo]:
+    """Every adapter, by the name that `adapter=` takes. The default is first."""
+    return {
+        name: AdapterInfo(a.title, a.about, a.trainer is not None, a.uses_labels, not a.works_without_text)
+        for name, a in ADAPTERS.items()
+    }
 
 
 def find_adapter(name: str) -> Adapter:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fewclip.adapters.heads.adapter import Adapter, Tower, Trainer
-from fewclip.adapters.heads.prompt_training import OPENING, PromptOptions, PromptTraining, check_length
+from fewclip.adapters.heads.prompts import OPENING, PromptOptions, PromptTraining, check_length
 from fewclip.adapters.heads.queries import Queries, fit_query_head
 
 _LENGTH = 2  # the paper's
@@ -30,5 +30,9 @@ def _plan(options: PromptOptions, classes: int, tower: Tower) -> int:
 
 
 TARGET_OPTIMIZATION = Adapter(
-    fit_query_head, PromptOptions, Trainer("Target Optimization", _plan, TargetTraining, Queries.restore)
+    "Target Optimization",
+    "Learns better class names.",
+    fit_query_head,
+    PromptOptions,
+    Trainer("Target Optimization", _plan, TargetTraining, Queries.restore),
 )

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fewclip.adapters.gaussian_process.names import text_weights
-from fewclip.adapters.gaussian_process.task import Task
+from fewclip.adapters.gaussian_process.task import Task, text_weights
 from fewclip.adapters.heads.adapter import AUTO_OR_POSITIVE, Adapter, from_photos
 from fewclip.adapters.heads.head import Head
 from fewclip.adapters.heads.held_out import ClassColumns, best_setting, trial_examples
@@ -69,4 +68,9 @@ class TipAdapter(Head):
         return scores
 
 
-TIP_ADAPTER = Adapter(from_photos(TipAdapter), TipOptions)
+TIP_ADAPTER = Adapter(
+    "Tip-Adapter",
+    "Starts from the names, and lets the likest of your photos vote.",
+    from_photos(TipAdapter),
+    TipOptions,
+)

@@ -65,4 +65,6 @@ class TipX(TipAdapter):
         return names, photos + self.gamma * self._agreement(queries, kept)
 
 
-TIP_X = Adapter(from_photos(TipX), TipXOptions)
+TIP_X = Adapter(
+    "Tip-X", "As Tip-Adapter, and photos that fit the names alike vote too.", from_photos(TipX), TipXOptions
+)

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from fewclip.adapters.gaussian_process.names import text_weights
-from fewclip.adapters.gaussian_process.task import Task
+from fewclip.adapters.gaussian_process.task import Task, text_weights
 from fewclip.adapters.heads.adapter import Adapter
 from fewclip.adapters.heads.head import LinearHead
 from fewclip.base.arrays import Array
@@ -23,4 +22,10 @@ class ZeroShot(LinearHead):
         return self.scores(self.task.vectors[indices])
 
 
-ZERO_SHOT = Adapter(lambda given: ZeroShot(given.task), needs_names=True)
+ZERO_SHOT = Adapter(
+    "Zero-shot",
+    "Reads the class names, and ignores your photos.",
+    lambda given: ZeroShot(given.task),
+    needs_names=True,
+    uses_labels=False,
+)

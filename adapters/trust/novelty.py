@@ -3,9 +3,14 @@
 import numpy as np
 
 from fewclip.adapters.gaussian_process.kernel import log_distances
-from fewclip.adapters.gaussian_process.names import SAMPLE, name_accuracy, text_weights
 from fewclip.adapters.gaussian_process.regression import Evidence, Regression
-from fewclip.adapters.gaussian_process.task import FEATURELESS, Task
+from fewclip.adapters.gaussian_process.task import (
+    FEATURELESS,
+    NAMES_SAMPLE,
+    Task,
+    name_accuracy,
+    text_weights,
+)
 from fewclip.adapters.trust.threshold import USUAL_RATE, Members
 from fewclip.base.arrays import Array
 
@@ -43,7 +48,7 @@ class Novelty:
     def _fit(self, regression: Regression) -> Array:
         """Sets what is usual for the examples, and gives their novelties."""
         task, probes = self.task, regression.probes
-        some = task.vectors[task.even_sample(np.arange(len(task.vectors)), SAMPLE)]
+        some = task.vectors[task.even_sample(np.arange(len(task.vectors)), NAMES_SAMPLE)]
         logits = some @ self.text.T
         self.name_weight = NAMES * max(0.0, name_accuracy(task) - 1 / task.classes)
         self.usual_name = float(np.median(_name_support(logits)))

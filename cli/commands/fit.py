@@ -2,17 +2,23 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
+from typer.core import TyperCommand
 
 from fewclip.cli import options, reports, terminal
 from fewclip.cli.options import Device, Force, Threads, path_option
 
-_ADAPTERS = (
-    "auto (the default), zero-shot, mater, mater-text, defo, linear-probe, tip-adapter, tip-x, clip-adapter, "
-    "coop or target-optimization."
-)
+
+class FitCommand(TyperCommand):
+    """Its help ends with the adapters. They need numpy, so they are read only when it is shown."""
+
+    def format_epilog(self, ctx: Any, formatter: Any) -> None:
+        from fewclip.adapters.heads.registry import list_adapters
+
+        with formatter.section("Adapters"):
+            formatter.write_dl([(name, adapter.about) for name, adapter in list_adapters().items()])
 
 
 def fit(
@@ -22,7 +28,9 @@ def fit(
     label: options.Label = None,
     labels: options.Labels = None,
     templates: options.Templates = None,
-    adapter: Annotated[str | None, Option(metavar="NAME", help=_ADAPTERS)] = None,
+    adapter: Annotated[
+        str | None, Option(metavar="NAME", help="One of those below.  [default: auto]")
+    ] = None,
     option: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="An option of the adapter.")] = None,
     shots: Annotated[int | None, Option(metavar="K", help="Draw at most K photos a class.")] = None,
     seed: Annotated[int | None, Option(metavar="N", help="Seeds --shots and training.  [default: 0]")] = None,

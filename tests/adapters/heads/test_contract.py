@@ -1,9 +1,11 @@
 """What every adapter promises, through the public API."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 
-from fewclip.adapters.heads.registry import ADAPTERS
+from fewclip.adapters.heads.registry import ADAPTERS, list_adapters
 from fewclip.runtime import Classifier, Encoder, FewclipError
 from fewclip.runtime.classifier.classifier import keeper_of
 from tests.conftest import COLOURS, picture
@@ -80,7 +82,11 @@ def test_one_class_one_photo_copies_and_classes_without_photos(encoder, photos, 
     assert np.isfinite(answers).all()
     assert answers[:, :-1].sum(axis=1) == pytest.approx(1)
     report = classifier.evaluate()
-    assert report.accuracy is not None or report.reason
+    can_leave_out = len(classifier.labels) > 1 and max(Counter(labels[i] for i in set(chosen)).values()) > 1
+    if can_leave_out and not list_adapters()[adapter].trains:
+        assert 0 <= report.accuracy <= 1 and 2 <= report.count <= len(chosen)
+    else:
+        assert report.accuracy is None and "evaluate on a folder of other photos" in report.reason
 
 
 def test_bad_vectors_change_nothing(taught, photos):

@@ -11,7 +11,7 @@ from benchmarks.datasets import load_sets
 from fewclip.adapters.heads import queries as layers
 from fewclip.adapters.heads import query_span
 from fewclip.adapters.heads.defo import DEFO, DefoOptions
-from fewclip.adapters.heads.query_words import near_words
+from fewclip.adapters.heads.prompts import near_words
 from fewclip.adapters.model import Model
 from fewclip.adapters.sphere import normalise, softmax
 from fewclip.runtime import Cancelled, Classifier, Encoder, FewclipError, FewclipWarning

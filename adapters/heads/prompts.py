@@ -8,17 +8,21 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fewclip.adapters.gaussian_process.task import Task
-from fewclip.adapters.heads.adam import Adam
 from fewclip.adapters.heads.adapter import Tick, Tower
-from fewclip.adapters.heads.logistic import loss_gradient
+from fewclip.adapters.heads.optimisers import Adam, loss_gradient
 from fewclip.adapters.heads.queries import Queries, features, fit_layer, initial_layer
-from fewclip.adapters.heads.query_words import Words, near_words, ranks_alike
+from fewclip.adapters.sphere import normalise
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError
 
 OPENING = "a photo of a"
 _EPOCHS, _RATE, _BATCH, _MOMENTUM, _WEIGHT_DECAY = 50, 2e-3, 32, 0.9, 0.01  # DeFo's section 4.1.3
 _MEMORIES = 0.5, 0.9  # Adam's are short, for so few steps
+# In deviations of a random direction's cosine. The best of 50,000 unrelated words reaches about 4.5.
+_BEYOND_CHANCE = 6.0
+_AGREEMENT = 0.8  # a correlation; less gives words to more queries, which they describe less well
+
+Words = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,25 @@ def check_length(options: PromptOptions, tower: Tower, fixed: int) -> None:
     """Raises if a query has no room for its free embeddings beside `fixed` others."""
     if (options.length or 0) > (longest := tower.max_length - fixed):
         raise FewclipError(f"option length is {options.length}", f"give this text tower at most {longest}")
+
+
+def near_words(tower: Tower, prompts: Array) -> list[Words]:
+    """For each of (n, m, width) prompts, its embeddings' nearest words, where they are nearer than chance.
+
+    This is section 4.3 of DeFo's paper. Far from every word, the nearest is just the one
+    with the shortest embedding, such as "is".
+    """
+    embeddings = prompts.reshape(-1, tower.width)
+    words = np.array(tower.nearest_words(embeddings))
+    theirs = np.stack([tower.embed(word)[0] for word in words])
+    cosines = (normalise(embeddings) * normalise(theirs)).sum(axis=1).reshape(prompts.shape[:2])
+    near = cosines * math.sqrt(tower.width) > _BEYOND_CHANCE
+    return [tuple(row[kept].tolist()) for row, kept in zip(words.reshape(near.shape), near, strict=True)]
+
+
+def ranks_alike(centred: Array, query: Array, words: Array) -> bool:
+    """Whether a query's (d,) vector and that of its words rise and fall together over (n, d) photos."""
+    return bool(normalise(centred @ query) @ normalise(centred @ words) > _AGREEMENT)
 
 
 class PromptTraining(ABC):

@@ -1,9 +1,8 @@
-"""Logistic regression, for the heads that end in a linear layer."""
+"""What the heads that train share: Adam, and logistic regression for a last linear layer."""
 
 import numpy as np
 
-from fewclip.adapters.gaussian_process.names import text_weights
-from fewclip.adapters.gaussian_process.task import Task
+from fewclip.adapters.gaussian_process.task import Task, text_weights
 from fewclip.adapters.sphere import softmax
 from fewclip.base.arrays import Array
 
@@ -11,6 +10,24 @@ ITERATIONS = 100  # enough for a firm penalty; a weak one needs more to reach it
 _TAKEN = 0.02  # the share of examples that a class without photos may win; less, and one stray silences it
 
 Part = tuple[Array, Array]  # (k, d) weights and (k,) biases
+
+
+class Adam:
+    """Kingma and Ba, 2015: the moments of one array's gradient. `memories` are beta 1 and beta 2."""
+
+    def __init__(self, like: Array, memories: tuple[float, float]) -> None:
+        self._mean, self._square = np.zeros_like(like), np.zeros_like(like)
+        self._memories, self._steps = memories, 0
+
+    def direction(self, gradient: Array) -> Array:
+        """What to subtract, for a learning rate of 1."""
+        first, second = self._memories
+        self._steps += 1
+        self._mean += (1 - first) * (gradient - self._mean)
+        self._square += (1 - second) * (gradient**2 - self._square)
+        root = np.sqrt(self._square / (1 - second**self._steps))
+        direction: Array = self._mean / (1 - first**self._steps) / (root + 1e-8)
+        return direction
 
 
 def loss_gradient(task: Task, logits: Array, targets: Array) -> Array:
