@@ -6,7 +6,7 @@ RUN python -m venv /opt/fewclip && \
 
 FROM python:3.12-slim-bookworm
 COPY --from=build /opt/fewclip /opt/fewclip
-ENV PATH=/opt/fewclip/bin:$PATH
+ENV PATH=/opt/fewclip/bin:$PATH XDG_STATE_HOME=/data/.state
 USER 1000:1000
 WORKDIR /data
 EXPOSE 8000

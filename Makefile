@@ -26,8 +26,10 @@ test-quick: $(VENV)/.dev
 system-packages:
 	@command -v chromium >/dev/null && command -v firefox-esr >/dev/null && command -v qemu-x86_64 >/dev/null && command -v npm >/dev/null || \
 		{ $(APT) update && $(APT) install -y chromium firefox-esr qemu-user $$(command -v npm >/dev/null || echo npm); }
-	@for program in mosquitto mosquitto_sub wrk curl openssl; do PATH="$$PATH:/usr/sbin" command -v $$program >/dev/null || \
-		{ $(APT) update && $(APT) install -y mosquitto mosquitto-clients wrk curl openssl; } || exit; done
+	@for program in mosquitto mosquitto_sub wrk curl openssl mbpoll; do PATH="$$PATH:/usr/sbin" command -v $$program >/dev/null || \
+		{ $(APT) update && $(APT) install -y mosquitto mosquitto-clients wrk curl openssl mbpoll; } || exit; done
+	@/usr/bin/python3 -c 'import gi; gi.require_version("GstRtspServer", "1.0")' 2>/dev/null || \
+		{ $(APT) update && $(APT) install -y --no-install-recommends python3-gi gir1.2-gst-rtsp-server-1.0 gstreamer1.0-plugins-good glib-networking; }
 
 # mypy does not follow setuptools' package-dir, so it sees the checkout through a link named fewclip.
 lint: $(VENV)/.dev

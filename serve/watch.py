@@ -92,7 +92,7 @@ class Watch:
         from fewclip.runtime.streams import video
 
         available = False
-        for frame in video.frames(source, stop, self._say):
+        for frame in filter(None, video.frames(source, stop, self._say)):
             if available == frame.lost:
                 hear(available := not frame.lost)
             place = {"frame": frame.number, "time": frame.time}

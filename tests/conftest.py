@@ -39,6 +39,11 @@ def fewclip(*arguments, **keywords):
     return subprocess.run(command, capture_output=True, text=True, timeout=600, **keywords)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _state_outside_the_home_folder(tmp_path_factory):
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
 @pytest.fixture(scope="session")
 def tiny():
     """The folder of a whole encoder with seeded random weights. Do not change it."""

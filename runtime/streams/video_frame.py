@@ -10,11 +10,13 @@ from PIL import Image
 
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError, needs
-from fewclip.runtime.images.depth import Deep
+from fewclip.runtime.images.depth import Deep, Levels
 from fewclip.runtime.images.hdr import is_hdr, to_screen
+from fewclip.runtime.images.image import open_image
 
 with needs("video"):
     from av.sidedata.sidedata import SideDataContainer
+    from av.video.reformatter import VideoReformatter
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Frame:
     pixel_aspect: float = 1
     error: FewclipError | None = None  # with a picture: the decoder patched it up
     lost: bool = False  # the error is that a live source has gone
+    after: float = 0  # when the frame before it came, by `time.monotonic`; this one was taken no sooner
 
     def pixels(self) -> Array:
         """What a player shows, as uint8 (height, width, 3)."""
@@ -46,6 +49,16 @@ class Frame:
         bits = min(bits, 16)
         return Deep(self._upright(wide >> (16 - bits)), 2**bits - 1)  # FFmpeg has shifted them up
 
+    def thumbnail(self, scaler: VideoReformatter, levels: Levels | None) -> Image.Image:
+        """At a half or a quarter of the size, and perhaps not upright. It costs far less than `image`."""
+        frame = self.decoded
+        factor = 1 if frame.width < 320 else 2 if frame.width <= 960 else 4
+        if frame.format.components[0].bits > 8 or frame.format.is_bayer:
+            return open_image(self.image(), levels).reduce(factor)
+        size = frame.width // factor, max(1, frame.height // factor)
+        small = scaler.reformat(frame, *size, "rgb24", interpolation="AREA", threads=1)
+        return Image.fromarray(small.to_ndarray())
+
     def as_file(self) -> tuple[str, bytes]:
         """A file's suffix and content, which is read as the same samples."""
         image, file = self.image(), io.BytesIO()
@@ -63,7 +76,10 @@ class Frame:
 
     def _upright(self, pixels: Array) -> Array:
         # `frame.side_data` makes a reference cycle, in which hundreds of frames wait for the collector.
-        matrix = SideDataContainer(self.decoded).get("DISPLAYMATRIX")  # type: ignore[call-arg]
+        try:
+            matrix = SideDataContainer(self.decoded).get("DISPLAYMATRIX")  # type: ignore[call-arg]
+        except ValueError:  # side data that FFmpeg knows and PyAV does not, such as EXIF in PyAV 17.1
+            return np.rot90(pixels, round(self.decoded.rotation / 90))
         if matrix is None:
             return pixels
         across, to_down, _, to_across, down = np.frombuffer(bytes(matrix), np.int32)[:5]

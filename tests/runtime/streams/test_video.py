@@ -1,10 +1,12 @@
 import gc
 import io
 import os
+import socket
 import sys
 import threading
 import time
 import wave
+from contextlib import closing, suppress
 from fractions import Fraction
 from types import SimpleNamespace
 
@@ -14,17 +16,20 @@ import pytest
 from PIL import Image, ImageOps
 
 from fewclip.runtime import FewclipError
-from fewclip.runtime.streams import video
+from fewclip.runtime.streams import video, video_frame
+from fewclip.runtime.streams.video_frame import Frame
 from tests.conftest import picture
-from tests.videos import Camera, write_video
+from tests.serve.brokers import write_certificate
+from tests.videos import Camera, rtsp_camera, write_video
 
 pytestmark = pytest.mark.slow
 
 RED, BLUE = Image.new("RGB", (64, 48), "red"), Image.new("RGB", (64, 48), "blue")
 
 
-def frames(source, say=pytest.fail):
-    return video.frames(video.find_source(str(source)), threading.Event(), say)
+def frames(source, say=pytest.fail, ca_file=None):
+    found = video.frames(video.find_source(str(source), ca_file), threading.Event(), say)
+    return (frame for frame in found if frame)
 
 
 def is_blue(frame):
@@ -145,7 +150,7 @@ def test_a_slow_reader_gets_the_newest_frame():
     with Camera(RED) as camera:
         live = frames(camera.url)
         assert not is_blue(next(live))
-        (receiver,) = (thread for thread in threading.enumerate() if thread.name == "fewclip-video")
+        *_, receiver = (thread for thread in threading.enumerate() if thread.name == "fewclip-video")
         wait_until(lambda: camera.sent > 50)
         camera.image, reds = BLUE, camera.sent
         wait_until(lambda: any(frame.number > reds + 2 for frame in list(receiver.newest.queue)))
@@ -186,6 +191,66 @@ def test_no_message_holds_a_password():
                     next(frames(source))
                 assert "s3cret" not in str(raised.value)
                 assert raised.value.__cause__ is None
+
+
+def first_frame(source, ca_file=None):
+    with closing(frames(source, ca_file=ca_file)) as live:
+        return next(live)
+
+
+def test_a_real_rtsp_server_with_a_password():
+    with rtsp_camera() as address:
+        assert is_blue(first_frame(f"rtsp://me:s3cret@{address}/video"))
+        with pytest.raises(FewclipError, match="401 Unauthorized"):
+            first_frame(f"rtsp://me:wrong@{address}/video")
+
+
+@pytest.mark.parametrize("scheme", ["https", "rtsps"])
+def test_a_cameras_certificate_is_verified(scheme, tmp_path, monkeypatch):
+    tls, (stranger, _) = write_certificate(tmp_path), write_certificate(tmp_path, "stranger")
+    with rtsp_camera(tls) if scheme == "rtsps" else Camera(BLUE, tls) as camera:
+        url = f"rtsps://me:s3cret@{camera}/video" if scheme == "rtsps" else camera.url
+        assert is_blue(first_frame(url, tls[0]))
+        for address, ca_file in [
+            (url, None),
+            (url, stranger),
+            (url.replace("127.0.0.1", "localhost"), tls[0]),
+        ]:
+            with pytest.raises(FewclipError, match="certificate"):
+                first_frame(address, ca_file)
+        monkeypatch.setenv("SSL_CERT_FILE", str(tls[0]))  # the system's authorities
+        assert is_blue(first_frame(url))
+
+
+@pytest.mark.parametrize("pyav_knows_exif", [True, False])
+def test_a_streams_exif_turns_it_upright(pyav_knows_exif, monkeypatch):
+    def as_in_17_1(_):
+        raise ValueError("31 is not a valid Type")
+
+    if not pyav_knows_exif:
+        monkeypatch.setattr(video_frame, "SideDataContainer", as_in_17_1)
+    (exif := Image.Exif())[274], stored = 6, picture("green", 1)
+    with Camera(stored, exif=exif) as camera:
+        shown = first_frame(camera.url).pixels()
+    assert np.abs(shown - np.asarray(stored.rotate(-90, expand=True), int)).mean() < 5
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "layout"), [("a.mjpeg", "mjpeg", "yuvj420p"), ("a.h264", "libx264", "yuv420p")]
+)
+def test_a_raw_stream_starts_on_its_first_frames(name, codec, layout, tmp_path):
+    """It sends 30 frames and no more, so a reader that wants a megabyte first fails."""
+    images = [picture((0, 0, 900), seed, (160, 120)) for seed in range(30)]
+    data = write_video(tmp_path / name, images, codec, layout).read_bytes()
+
+    def camera():
+        with suppress(OSError), server.accept()[0] as connection:
+            connection.sendall(data)
+            connection.recv(1)
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=camera, daemon=True).start()
+        assert is_blue(first_frame(f"tcp://127.0.0.1:{server.getsockname()[1]}"))
 
 
 def test_a_title_that_is_not_utf_8_does_no_harm(tmp_path):
@@ -290,4 +355,4 @@ def test_white_in_hdr_video_is_white(transfer, white):
     for plane, value in zip(frame.planes, [64 + 876 * white, 512, 512], strict=True):
         plane.update(round(value).to_bytes(2, "little") * (plane.buffer_size // 2))
     frame.color_trc, frame.color_primaries, frame.colorspace, frame.color_range = transfer, 9, 9, 1
-    assert video.Frame(0, 0, frame).image().min() >= 251
+    assert Frame(0, 0, frame).image().min() >= 251
