@@ -35,6 +35,12 @@ _KNOWN_HIDDEN = re.compile(
     r"|venv|zfs|streams|st(versions|folder)|temporaryitems|spotlight.*|webaxs.*|fewclip.*)",
     re.IGNORECASE,
 )
+# A photo of a person in a mask may lie in mask/, so only a tool's own names are passed over unasked.
+_MASKS_BESIDE_PHOTOS = re.compile(r"segmentation\w*|annotations?(visualization)?|masks", re.IGNORECASE)
+MASK_FOLDER = re.compile(
+    rf"{_MASKS_BESIDE_PHOTOS.pattern}|(\w+_)?masks|mask|labels?|ann|gt(fine)?|ground_?truth|\w+annot",
+    re.IGNORECASE,
+)
 
 
 def has_photo_extension(name: str) -> bool:
@@ -46,8 +52,11 @@ def is_passed_over(name: str) -> bool:
     return name.startswith(".") or bool(_SYSTEM.fullmatch(name))
 
 
-def walk(top: Path, seen: set[Path]) -> Iterator[Path]:
-    """The images under `top`. Follow links, but enter no folder twice and none in `seen`."""
+def walk(top: Path, seen: set[Path], masks: bool = True) -> Iterator[Path]:
+    """The images under `top`. Follow links, but enter no folder twice and none in `seen`.
+
+    Without `masks`, pass over the folders in which tools keep masks under the photos' own names.
+    """
     pending = [top]
     while pending:
         path = pending.pop()
@@ -57,7 +66,8 @@ def walk(top: Path, seen: set[Path]) -> Iterator[Path]:
         try:
             if (real := path.resolve()) not in seen:
                 seen.add(real)
-                pending += reversed(children(path))
+                inside = reversed(children(path))
+                pending += (p for p in inside if masks or not _MASKS_BESIDE_PHOTOS.fullmatch(p.name))
         except OSError:
             yield path  # The reader names it and says why, and the rest go on.
 

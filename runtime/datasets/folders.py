@@ -1,37 +1,20 @@
-"""Find the photos in folders as people keep them, and draw a few for each class."""
+"""The photos in a folder or in a labelled set of any format, and a draw of a few for each class."""
 
 import os
 import random
-import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import filterfalse
 from numbers import Integral
 from pathlib import Path
 
 from fewclip.base.errors import FewclipError, warn
-from fewclip.base.limits import MAX_CLASSES, MAX_EXAMPLES
-from fewclip.runtime.datasets.coco import find_coco, read_coco
-from fewclip.runtime.datasets.data_set import Frame
-from fewclip.runtime.datasets.file_tree import (
-    above,
-    children,
-    extension,
-    hidden_with_photos,
-    is_folder,
-    is_passed_over,
-    some,
-    walk,
-    words,
-)
-from fewclip.runtime.datasets.labels import clean_label
-from fewclip.runtime.datasets.tables import read_table
-from fewclip.runtime.datasets.yolo import is_yolo, read_yolo
+from fewclip.runtime.datasets.data_set import Frame, LabelledSet
+from fewclip.runtime.datasets.file_tree import above, children, hidden_with_photos, is_folder, some, walk
+from fewclip.runtime.datasets.labels import clean_label, lookalikes_among
+from fewclip.runtime.datasets.layouts import read_export, read_file, refuse_splits
 from fewclip.runtime.images.image import ImageLike, Region
 
-_SPLITS = words("train training test testing val valid validation dev eval")
-_DATA_SET_FOLDER = re.compile(
-    rf"(images?|imgs?|jpegimages|data|obj(_\w+)?|{'|'.join(_SPLITS)})[\d_-]*(images)?", re.IGNORECASE
-)
+_CLASS_FOLDERS = "class folders"
 
 
 def find_images(path: str | os.PathLike[str]) -> Iterator[Path]:
@@ -72,88 +55,53 @@ def labelled_frames(folder: str | os.PathLike[str], testing: bool = False) -> li
 
     Frames without boxes are kept. Of a data set with splits, `testing` takes the held-out one.
     """
+    found = read_set(folder, testing)
+    for warning in found.warnings():
+        warn(f"in {found.source}, {warning}")
+    return found.frames
+
+
+def read_set(folder: str | os.PathLike[str], testing: bool = False) -> LabelledSet:
+    """As `labelled_frames`, with all that was understood and left out, and without warning of it."""
     root = given_path(folder)
+    found = LabelledSet(root, testing)
     if is_folder(root) or not os.path.lexists(root):
-        return _data_set(root, testing) or _class_folders(root)
-    if extension(root) in ("yaml", "yml"):
-        return read_yolo(root, testing)
-    if extension(root) == "json":
-        return read_coco(root)
-    if extension(root) in ("xlsx", "xls", "ods", "numbers"):
-        raise FewclipError(f"{root} is a spreadsheet's own file", 'save it as "CSV UTF-8"')
-    if extension(root) in ("csv", "tsv", "txt", "tab"):
-        return read_table(root)
-    raise FewclipError(
-        f"{root} is not a folder, and comes without labels",
-        "pass a folder of class folders, a CSV of paths and labels, or a COCO or YOLO data set",
-    )
+        _read_folder(root, found)
+    else:
+        read_file(root, found)
+    found.finish()
+    # Whoever teaches class folders holds their names against the model's own.
+    for label, other in lookalikes_among(found.counts() if found.format != _CLASS_FOLDERS else ())[:5]:
+        found.notes.append(f"{label!r} and {other!r} are two classes; if they are one, spell them alike")
+    return found
 
 
-def _data_set(root: Path, testing: bool) -> list[Frame] | None:
-    """None for a folder of class folders, whatever else lies in it."""
+def _read_folder(root: Path, found: LabelledSet) -> None:
     try:
-        folders = [f for f in _split(children(root))[0] if any(walk(f, above(f)))]
-        own_folders = all(_DATA_SET_FOLDER.fullmatch(folder.name) for folder in folders)
-        if not own_folders and not (is_folder(root / "images") and is_folder(root / "labels")):
-            return None
-        if is_yolo(root):
-            return read_yolo(root, testing)
-        if coco := find_coco(root, testing):
-            return read_coco(coco)
-        lists = [
-            p for kind in ("*.csv", "*.tsv") for p in sorted(root.glob(kind)) if not is_passed_over(p.name)
-        ]
-        boxes = next(root.glob("[Aa]nnotations/*"), None) or next(root.glob("labels/*"), None)
-    except OSError:
-        return None
-    if own_folders and lists and len(folders) < 2:
-        raise FewclipError(f"{root} holds no class folders", f"if {lists[0]} labels its photos, pass that")
-    if own_folders and boxes and len(folders) == 1:
-        raise FewclipError(
-            f"{root} is a data set, but {boxes.relative_to(root)} is neither COCO nor YOLO",
-            "export it as one of them",
-        )
-    return None
-
-
-def _class_folders(root: Path) -> list[Frame]:
-    layout = f"put each class's photos in {root / '<label>'}"
-    try:
-        folders, loose = _split(children(root))
+        inside = children(root)
     except OSError as error:
-        problem = (
-            "does not exist"
-            if isinstance(error, FileNotFoundError)
-            else f"cannot be listed ({error.strerror})"
-        )
+        missing = isinstance(error, FileNotFoundError)
+        problem = "does not exist" if missing else f"cannot be listed ({error.strerror})"
         raise FewclipError(f"{root} {problem}", "pass a folder that holds a folder for each class") from error
-    _refuse_splits(root, folders)
-
+    folders, loose = list(filter(is_folder, inside)), list(filterfalse(is_folder, inside))
     outside = above(root) | {root.resolve()}
-    classes: dict[str, list[Path]] = {}
-    empty, count = [], 0
-    for child in folders:
-        images = list(islice(walk(child, set(outside)), MAX_EXAMPLES + 1 - count))
-        if not images:
-            empty.append(child)
-            continue
-        classes.setdefault(_label(child), []).extend(images)
-        count += len(images)
-        if count > MAX_EXAMPLES or len(classes) > MAX_CLASSES:
-            limit = f"{MAX_EXAMPLES:,} images" if count > MAX_EXAMPLES else f"{MAX_CLASSES:,} classes"
-            raise FewclipError(f"{root} holds more than the limit of {limit}", "pass a part of it")
-
+    filled = [folder for folder in folders if any(walk(folder, set(outside)))]
+    if read_export(root, filled, found):
+        return
+    refuse_splits(root, folders)
+    found.format, layout = _CLASS_FOLDERS, f"put each class's photos in {root / '<label>'}"
     if hidden := hidden_with_photos(root):
         warn(f"in {root}, left out hidden folders with photos: {some(hidden)}; for a class, take off the dot")
-    if not classes:
-        raise FewclipError(
-            f"{root} holds {'photos but no class folders' if loose else 'no images'}", f"{layout}"
-        )
-    if empty:
-        warn(f"in {root}, left out folders with no images: {some(empty)}; add photos or remove them")
+    if not filled:
+        raise FewclipError(f"{root} holds {'photos but no class folders' if loose else 'no images'}", layout)
+    for folder in filled:
+        label = _label(folder)
+        for image in walk(folder, set(outside)):
+            found.add_label(image, label)
+    if empty := sorted(set(folders) - set(filled)):
+        found.notes.append(f"left out folders with no images: {some(empty)}; add photos or remove them")
     if loose:
-        warn(f"in {root}, left out photos outside the class folders: {some(loose)}; {layout}")
-    return [Frame(path, labels=(label,)) for label, images in classes.items() for path in images]
+        found.notes.append(f"left out photos outside the class folders: {some(loose)}; {layout}")
 
 
 def draw_shots(labels: Sequence[str], shots: int, seed: int) -> list[int]:
@@ -182,27 +130,6 @@ def given_path(path: object) -> Path:
     return Path(path)
 
 
-def _refuse_splits(root: Path, folders: list[Path]) -> None:
-    splits = [folder for folder in folders if folder.name.lower() in _SPLITS]
-    # A train is also a vehicle, so one such name among other classes is a class.
-    only_splits = len(splits) == len(folders)
-    nested = any(map(_holds_only_folders, splits))
-    if (len(splits) > 1 and (only_splits or nested)) or (only_splits and nested):
-        example = next((split for split in splits if split.name.lower().startswith("train")), splits[0])
-        raise FewclipError(
-            f"{root} holds the splits of a data set ({some(splits)}), not classes",
-            f"pass one, such as {example}",
-        )
-
-
-def _holds_only_folders(folder: Path) -> bool:
-    try:
-        folders, images = _split(children(folder))
-    except OSError:
-        return False
-    return bool(folders) and not images
-
-
 def _label(folder: Path) -> str:
     try:
         return clean_label(folder.name)
@@ -210,7 +137,3 @@ def _label(folder: Path) -> str:
         raise FewclipError(
             f"the folder {str(folder)!r} cannot name a class: {error.problem}", error.remedy
         ) from None
-
-
-def _split(paths: list[Path]) -> tuple[list[Path], list[Path]]:
-    return [path for path in paths if is_folder(path)], [path for path in paths if not is_folder(path)]

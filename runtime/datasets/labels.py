@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from fewclip.base.errors import FewclipError, warn
 from fewclip.base.limits import MAX_CLASSES, MAX_LABEL_LENGTH, MAX_LIST_FILE_BYTES, MAX_NAMES, MAX_TEMPLATES
-from fewclip.runtime.datasets.text_files import at_line, read_text
+from fewclip.runtime.datasets.text_files import at_fault, read_text
 
 _MAX_LINES = MAX_CLASSES * MAX_NAMES
 _NUMBERED = re.compile(r"(\d{1,5})(?:[.):]? +|:)(\S.*)")
@@ -100,7 +100,7 @@ def read_labels(path: str | os.PathLike[str], known: Collection[str] = ()) -> di
     rows = dict(_rows(path))
     for number, cells in zip(rows, _without_indices(list(rows.values()), known), strict=True):
         has_names[number] = len(cells) > 1
-        with at_line(path, number):
+        with at_fault(path, number):
             _refuse_ambiguous(cells, first=not classes)
             label, *names = map(_unquote, cells)
             _add_class(classes, label, [name for name in names if name])
@@ -119,7 +119,7 @@ def read_templates(path: str | os.PathLike[str]) -> tuple[str, ...]:
     """Read a file with a template a line."""
     templates: dict[str, None] = {}
     for number, cells in _rows(path):
-        with at_line(path, number):
+        with at_fault(path, number):
             if len(cells) > 1:
                 raise FewclipError(f"got {len(cells)} columns", "write one template a line, with no tabs")
             _add_template(templates, _unquote(cells[0]))

@@ -1,16 +1,24 @@
-"""A table of paths and labels, as spreadsheets and scripts save one."""
+"""A table of paths with their labels or boxes, as spreadsheets, scripts and labelling tools save one."""
 
+import ast
 import csv
 import io
+import json
 import re
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
-from fewclip.base.errors import FewclipError, warn
-from fewclip.runtime.datasets.data_set import Finder, Frame, LabelledSet, split_of
+from fewclip.base.errors import FewclipError
+from fewclip.runtime.datasets.data_set import LabelledSet, split_of
 from fewclip.runtime.datasets.file_tree import has_photo_extension, some
-from fewclip.runtime.datasets.text_files import MAX_DATA_SET_BYTES, at_line, read_text
+from fewclip.runtime.datasets.finder import Finder, unescaped, written_path
+from fewclip.runtime.datasets.label_studio import add_results
+from fewclip.runtime.datasets.shapes import FRACTIONS, Shape, box_shape, stated_size
+from fewclip.runtime.datasets.text_files import MAX_DATA_SET_BYTES, at_fault, read_text
+from fewclip.runtime.datasets.yolo import class_name, class_names
 
 Row = tuple[int, list[str]]  # a line's number and its cells
 _LOOK = 100  # rows from which the separator and the columns are told
@@ -21,47 +29,60 @@ _LABEL_HEADINGS = (
     "classid categoryid labelid name type y",
 )
 _PATH_HEADINGS = re.compile("(image|img|photo|picture)?(file)?(path|name|s|id)?")
-_BOX_HEADINGS = {"xmin", "ymin", "bbox", "x1", "bboxx", "xcenter"}
+# A box's four columns, by their headings, and what they hold.
+_BOX_HEADINGS = (
+    ("edges", ("xmin|minx|x1|left", "ymin|miny|y1|top", "xmax|maxx|x2|right", "ymax|maxy|y2|bottom")),
+    ("centre", ("xcent(er|re)|cent(er|re)x|cx|xc", "ycent(er|re)|cent(er|re)y|cy|yc", "w|width", "h|height")),
+    ("corner", ("x|xmin|x1|left", "y|ymin|y1|top", "w|width", "h|height")),
+)
+# The columns of boxes and sizes, and Label Studio's own.
+_NO_LABELS = (
+    f"(b?box|image|img)?({'|'.join(name for _, names in _BOX_HEADINGS for name in names)})"
+    "|id|annotationid|annotator|createdat|updatedat|leadtime|agreement|history"
+)
+_RETINANET = ["path", "x1", "y1", "x2", "y2", "label"]  # the columns of a table of boxes without headings
 _LAYOUT = 'give it the headings "path" and "label", and a row for each photo'
 
 
-def read_table(path: Path) -> list[Frame]:
+def read_table(path: Path, found: LabelledSet) -> None:
     """Paths start at the table's folder or, if nothing is there, in the usual places beside it."""
+    found.format = "table"
     text = read_text(path, MAX_DATA_SET_BYTES, legacy=True)
     separator, column, finder = _find_paths(path, text)
     rows = _rows(path, text, separator)
     first = list(islice(rows, _LOOK))
     start = next(i for i, (_, cells) in enumerate(first) if _names_photo(_cell(cells, column), finder))
-    headings = _headings([cells for _, cells in first[:start]], column)
-    label_column = _label_column(path, headings, [cells for _, cells in first[start:]], column)
-    width = max(len(headings), label_column + 1, column + 1)
-    examples, splits = LabelledSet(path), set()
-    split_column = headings.index("split") if "split" in headings else None
-    for part in (first[start:], rows):
-        for number, cells in part:
-            name, label = _cell(cells, column), _cell(cells, label_column)
-            if list(map(_key, cells)) == headings:  # Tables that were joined repeat them.
-                continue
-            with at_line(path, number):
-                if len(cells) > width and label_column == width - 1:
-                    raise FewclipError(
-                        f"got {len(cells)} cells, not {width}",
-                        f"put a cell that holds {separator!r} in quotes",
-                    )
-                if not _names_photo(name, finder):
-                    examples.leave_out("lines that name no photo", number)
-                elif not label:
-                    examples.leave_out("photos without a label", name)
-                else:
-                    examples.add_label(finder.find(name), label)
-                    splits.add(None if split_column is None else split_of(_cell(cells, split_column)))
+    titles, sample = _headings([cells for _, cells in first[:start]], column), [c for _, c in first[start:]]
+    if not titles and all(len(c) == 1 or len(c) == 6 and all(map(str.isdecimal, c[1:5])) for c in sample):
+        titles = _RETINANET if max(map(len, sample)) > 1 else []
+    headings, splits = list(map(_key, titles)), set()
+    shape_of = _box_reader(path, headings)
+    labels_of = _label_reader(path, titles, sample, column, separator)
+    for number, cells in chain(first[start:], rows):
+        if list(map(_key, cells)) == headings:  # Tables that were joined repeat them.
+            continue
+        with at_fault(path, number):
+            if not _names_photo(name := _cell(cells, column), finder):
+                found.leave_out("lines that name no photo", number)
+            elif (labels := labels_of(cells)) not in ("", [], {}):
+                photo = finder.find(name)
+                if shape := shape_of(cells, labels):
+                    found.add_shape(photo, shape)
+                elif not add_results(found, photo, labels):
+                    found.leave_out("photos without a label", name)
+                splits.add(split_of(_cell(cells, headings.index("split"))) if "split" in headings else None)
+            elif shape_of is not _no_box and (empty := finder.search(name)):
+                found.add_frame(empty)
+            else:
+                found.leave_out("photos without a label", name)
     if len(splits - {None}) > 1:
-        warn(f"{path} has rows of several splits, and all are read; save each split as a table of its own")
-    return examples.frames()
+        found.notes.append("there are rows of several splits, and all are read; save each as its own table")
 
 
 def _rows(path: Path, text: str, separator: str) -> Iterator[Row]:
     """Each row that holds anything, without the empty cells at its end."""
+    if separator == " ":  # A framework's list. Only a space after the file's extension or a number separates.
+        text, separator = re.sub(r"(?m)^(.*?\.\w{3,4}) +(.*)", _with_tabs, text), "\t"
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     try:
         while (number := reader.line_num + 1) and (row := next(reader, None)) is not None:
@@ -74,6 +95,10 @@ def _rows(path: Path, text: str, separator: str) -> Iterator[Row]:
                 yield number, cells
     except csv.Error as error:
         raise FewclipError(f"{path}, line {number} cannot be read ({error})", "check its quotes") from None
+
+
+def _with_tabs(line: re.Match[str]) -> str:
+    return line[1] + "\t" + re.sub(r"(?<=\d)[ ,]+(?=\d)", "\t", line[2])
 
 
 def _text(cell: str) -> str:
@@ -92,7 +117,7 @@ def _key(heading: str) -> str:
 
 
 def _names_photo(name: str, finder: Finder) -> bool:
-    return bool(name) and (has_photo_extension(name) or bool(finder.look(name)))
+    return bool(name) and (has_photo_extension(written_path(name).name) or bool(finder.look(name)))
 
 
 def _find_paths(path: Path, text: str) -> tuple[str, int, Finder]:
@@ -105,7 +130,7 @@ def _find_paths(path: Path, text: str) -> tuple[str, int, Finder]:
         beside / "..",
     ]
     choices, failure = [], None
-    for separator in ",;\t|":
+    for separator in ",;\t| ":
         try:
             rows = [cells[:_LOOK] for _, cells in islice(_rows(path, text, separator), _LOOK)]
         except FewclipError as error:
@@ -127,17 +152,83 @@ def _find_paths(path: Path, text: str) -> tuple[str, int, Finder]:
 
 def _headings(above: list[list[str]], column: int) -> list[str]:
     """Of the rows above the first photo, the one that heads the columns. The others are titles and notes."""
-    rows = [list(map(_key, cells)) for cells in reversed(above) if len(cells) > max(1, column)]
-    known = " ".join(_LABEL_HEADINGS).split()
-    named = (r for r in rows if set(r) & set(known) or (r[column] and _PATH_HEADINGS.fullmatch(r[column])))
+    rows = [cells for cells in reversed(above) if len(cells) > max(1, column)]
+    known = set(" ".join(_LABEL_HEADINGS).split())
+    named = (
+        r for r in rows if known & set(map(_key, r)) or _PATH_HEADINGS.fullmatch(_key(r[column]) or "none")
+    )
     return next(named, rows[0] if rows else [])
 
 
+def _no_box(cells: list[str], label: object) -> Shape | None:
+    return None
+
+
+def _box_reader(path: Path, headings: list[str]) -> Callable[[list[str], object], Shape | None]:
+    """What gives a row's box. Its numbers are pixels, or fractions if none is past 1."""
+
+    def columns(pattern: str) -> list[int]:
+        return [i for i, heading in enumerate(headings) if re.fullmatch(pattern, heading)]
+
+    layouts = [(kind, [columns(f"(bbox|box)?({p})") for p in names]) for kind, names in _BOX_HEADINGS]
+    kind, places = next(((kind, places) for kind, places in layouts if all(places)), ("", []))
+    if not kind and columns("(bbox|box)(es|x)?|xmin|ymin|x1|xcenter|regionshapeattributes"):
+        raise FewclipError(f"{path} lists boxes in unknown columns", "head them xmin, ymin, xmax and ymax")
+    # Beside a box's own "w" or "bbox_width", a plain "width" is the photo's.
+    box = [min(place, key=lambda i: headings[i] in ("width", "height")) for place in places]
+    sides = [[i for i in columns(f"(image|img)?{side}") if i not in box] for side in ("width", "height")]
+
+    def shape(cells: list[str], label: object) -> Shape | None:
+        if not any(values := [_cell(cells, i).replace(",", ".") for i in box]):
+            return None
+        x, y, a, b = map(float, values)
+        edges = {"edges": (x, y, a, b), "corner": (x, y, x + a, y + b)}.get(kind)
+        size = stated_size(*(side and _cell(cells, side[0]) for side in sides))
+        size = FRACTIONS if max(x, y, a, b) <= 1 else size
+        return box_shape(label, edges or (x - a / 2, y - b / 2, x + a / 2, y + b / 2), size)
+
+    return shape if kind else _no_box
+
+
+def _label_reader(
+    path: Path, titles: list[str], rows: list[list[str]], paths: int, separator: str
+) -> Callable[[list[str]], Any]:
+    """What gives a row's label, a list of them, or Label Studio's results."""
+    headings = list(map(_key, titles))
+    others = [i for i, heading in enumerate(headings) if heading and i != paths]
+    ones_and_zeros = all(_cell(cells, i) in ("0", "1") for cells in rows for i in others)
+    several = len(others) > 1 and not {"label", "class"} & set(headings)
+    if ones_and_zeros and (several or path.name == "_classes.csv"):  # Roboflow's: a column for each class
+        return lambda cells: [
+            titles[i] for i in others if _cell(cells, i) == "1" and titles[i] != "Unlabeled"
+        ]
+    column = _label_column(path, headings, rows, paths)
+    width = max(len(headings), column + 1, paths + 1)
+    numbered = not headings and path.suffix == ".txt" and all(_cell(c, column).isdecimal() for c in rows)
+    names = (
+        class_names([path.parent, path.parent / ".."][: 1 + (path.parent.name == "meta")]) if numbered else {}
+    )
+
+    def label(cells: list[str]) -> Any:
+        if len(cells) > width and column == width - 1:
+            raise FewclipError(
+                f"got {len(cells)} cells, not {width}", f"put a cell that holds {separator!r} in quotes"
+            )
+        cell = _cell(cells, column)
+        if names and cell.isdecimal():
+            return class_name(int(cell), names)
+        for parse in (json.loads, ast.literal_eval) if cell.startswith(("[", "{")) else ():  # pandas' lists
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return parse(cell)
+        return unescaped(cell) if "confidence" in headings else cell
+
+    return label
+
+
 def _label_column(path: Path, headings: list[str], rows: list[list[str]], paths: int) -> int:
-    if _BOX_HEADINGS & set(headings):
-        raise FewclipError(f"{path} lists boxes", "export them as COCO or YOLO, or remove their columns")
     for group in _LABEL_HEADINGS:
-        named = [i for i, heading in enumerate(headings) if heading in group.split() and i != paths]
+        known = set(group.split()) - ({"y"} if "x" in headings else set())
+        named = [i for i, heading in enumerate(headings) if heading in known and i != paths]
         if len(named) == 1:
             return named[0]
         if named:
@@ -147,6 +238,7 @@ def _label_column(path: Path, headings: list[str], rows: list[list[str]], paths:
             )
     width = max(map(len, rows))
     filled = [i for i in range(width) if i != paths and any(_cell(cells, i) for cells in rows)]
+    filled = [i for i in filled if not re.fullmatch(_NO_LABELS, _cell(headings, i))] or filled
     filled = [i for i in filled if not _counts_rows([_cell(cells, i) for cells in rows])] or filled
     if len(filled) != 1:
         problem = "several columns that may hold the labels" if filled else "no column of labels"

@@ -1,11 +1,13 @@
 """Read a text file of the user's, within a limit, and say on which line a fault lies."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from fewclip.base.errors import FewclipError, warn
+from fewclip.base.errors import FewclipError, first_line, warn
 
 MAX_DATA_SET_BYTES = 2**28  # A table or a COCO file: a million rows of 250 bytes.
 
@@ -39,9 +41,36 @@ def read_text(path: str | os.PathLike[str], limit: int, legacy: bool = False) ->
     return text.removeprefix("\ufeff")
 
 
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path, MAX_DATA_SET_BYTES))
+    except (ValueError, RecursionError) as error:
+        raise FewclipError(f"{path} is not JSON ({first_line(error)})", "export it again") from None
+
+
+def ends_of(path: Path) -> str:
+    """A file's start and end, by which to tell its format. All of it may take a minute to parse."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(2**16)
+            file.seek(max(len(start), file.seek(0, os.SEEK_END) - 2**16))
+            return (start + file.read()).replace(b"\0", b"").decode(errors="ignore")
+    except OSError:
+        return ""
+
+
 @contextmanager
-def at_line(path: str | os.PathLike[str], number: int) -> Iterator[None]:
+def at_fault(path: str | os.PathLike[str], line: int | None = None) -> Iterator[None]:
+    """Name the file in any error that its content causes."""
+    place = f"{path}, line {line}" if line else str(path)
     try:
         yield
     except FewclipError as error:
-        raise FewclipError(f"{path}, line {number}: {error.problem}", error.remedy) from None
+        named = error.problem.startswith(f"{path} ")
+        raise FewclipError(error.problem if named else f"{place}: {error.problem}", error.remedy) from None
+    except KeyError as error:
+        raise FewclipError(f"{place} has an entry without {error}", "export it again") from None
+    except (TypeError, ValueError, AttributeError, ArithmeticError, IndexError, SyntaxError) as error:
+        raise FewclipError(
+            f"{place} has an entry of the wrong kind ({first_line(error)})", "correct it, or export it again"
+        ) from None

@@ -6,9 +6,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from fewclip.base.errors import FewclipError, first_line, warn
+from fewclip.base.errors import FewclipError, first_line
 from fewclip.base.limits import MAX_LIST_FILE_BYTES
-from fewclip.runtime.datasets.data_set import Finder, Frame, LabelledSet, choose_split, split_of
+from fewclip.runtime.datasets.data_set import LabelledSet, split_of
 from fewclip.runtime.datasets.file_tree import (
     above,
     extension,
@@ -18,49 +18,62 @@ from fewclip.runtime.datasets.file_tree import (
     some,
     walk,
 )
-from fewclip.runtime.datasets.text_files import at_line, read_text
+from fewclip.runtime.datasets.finder import Finder
+from fewclip.runtime.datasets.shapes import FRACTIONS, Shape, points_of
+from fewclip.runtime.datasets.text_files import at_fault, ends_of, read_text
 
-_NAME_LISTS = ("classes.txt", "*.names", "labels/classes.txt", "labels/*/classes.txt", "images/classes.txt")
+_NAME_LISTS = (
+    *("classes.txt", "*.names", "labels/classes.txt", "labels/*/classes.txt", "images/classes.txt"),
+    *("_darknet.labels", "synsets.txt", "class_names.txt", "label_list.txt", "labels.txt", "label.txt"),
+)
 _LINE = "write a line for each box: its class's index, then x, y, width and height as fractions"
 _LOOK = 200  # photos among which one must have a file of boxes
 _OVERHANG = 1.5  # Boxes reach a little past their photo. Numbers beyond this are pixels.
 
 
 def is_yolo(root: Path) -> bool:
-    files = filter(None, map(_boxes_of, islice(walk(root, above(root)), _LOOK)))
-    return any(re.match(r"\s*\d[\d.]*([\s,]+[\d.e+-]+){4}", _start(file)) for file in files)
+    files = filter(None, map(_boxes_of, islice(walk(root, above(root), masks=False), _LOOK)))
+    return any(re.match(r"\W*\d[\d.]*([ \t,]+[\d.e+-]+){4}", ends_of(file)[:400]) for file in files)
 
 
-def _start(file: Path) -> str:
-    with file.open("rb") as opened:
-        return opened.read(400).decode("ascii", "ignore").replace("\0", "")
-
-
-def read_yolo(source: Path, testing: bool) -> list[Frame]:
+def read_yolo(source: Path, found: LabelledSet) -> None:
     """From its YAML file, its folder, or the folder of one split."""
+    found.format = "YOLO"
     file = source if not is_folder(source) else _description_near(source)
     about = _description(file) if file else {}
-    listed = [key for key in ("train", "val", "test") if about.get(key)]
-    photos: Iterable[Path]
+    listed = [key for key in about if key.lower() in ("train", "val", "valid", "validation", "test")]
+    photos: list[Path]
     if file and listed and (source == file or source == file.parent):
-        photos = _listed_photos(file, about, str(choose_split(listed, testing, source)))
+        photos = list(_listed_photos(file, about, listed[found.in_split(list(map(split_of, listed)))[0]]))
     else:
         root = source if is_folder(source) else source.parent
-        found = list(walk(root, above(root)))
-        splits = [split_of(str(path.parent.relative_to(root))) for path in found]
-        chosen = choose_split(splits, testing, source)
-        photos = [path for path, split in zip(found, splits, strict=True) if split == chosen]
-    names, examples = _names(source, about), LabelledSet(source)
+        photos = found.split_by_name(list(walk(root, above(root), masks=False)), root)
+    names = about.get("names") or class_names([*_places(source), *(photo.parent for photo in photos[:1])])
+    if not names:
+        found.notes.append("the classes are numbers; name them in data.yaml or classes.txt")
+    lines: list[tuple[Path, Path, int, list[float]]] = []
     for photo in photos:
-        examples.add_frame(photo)
+        found.add_frame(photo)
         if boxes := _boxes_of(photo):
             for number, line in enumerate(read_text(boxes, MAX_LIST_FILE_BYTES).splitlines(), 1):
                 if line.strip():
-                    with at_line(boxes, number):
-                        examples.add_box(photo, *_box(line, names, "kpt_shape" in about))
+                    with at_fault(boxes, number):
+                        lines.append((photo, boxes, number, _numbers(line)))
         else:
-            examples.leave_out("photos without a file of boxes", photo)
-    return examples.frames()
+            found.leave_out("photos without a file of boxes", photo)
+    long = [row[1:] for *_, row in lines if len(row) > 6]
+    starts_with_box = "kpt_shape" in about or _are_boxes_and_more(long)
+    tracked = _count_tracks([row[-1] for row in long])
+    for photo, boxes, number, (index, *row) in lines:
+        with at_fault(boxes, number):
+            if starts_with_box or len(row) - tracked < 6:  # A fifth number is a confidence or a track.
+                x, y, width, height = row = row[:4]
+                edges = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
+            else:
+                edges = row = row[: (len(row) - tracked) // 2 * 2]
+            if max(row) > _OVERHANG:
+                raise FewclipError(f"{max(row):g} is not a fraction of the photo", _LINE)
+            found.add_shape(photo, Shape(class_name(int(index), names), points_of(edges), FRACTIONS))
 
 
 def _boxes_of(photo: Path) -> Path | None:
@@ -73,27 +86,41 @@ def _boxes_of(photo: Path) -> Path | None:
     return next(filter(is_file, places), None)
 
 
-def _box(line: str, names: dict[int, str], keypoints: bool) -> tuple[list[float], str]:
-    """A line's edges and label. An outline, or a turned box's corners, give the box around them."""
+def _numbers(line: str) -> list[float]:
     try:
-        index, *numbers = map(float, re.split(r",? +|\t+|,(?!.* )", line.strip()))
+        numbers = [float(number) for number in re.split(r",? +|\t+|,(?!.* )", line.strip())]
     except ValueError:
         raise FewclipError(f"{line[:80]!r} is not numbers", _LINE) from None
-    if len(numbers) < 4 or not index.is_integer() or index < 0:
+    if len(numbers) < 5 or not numbers[0].is_integer() or numbers[0] < 0:
         raise FewclipError(f"{line[:80]!r} is not a box", _LINE)
-    if names and int(index) not in names:
-        raise FewclipError(
-            f"class {int(index)} is not among the {len(names)} names", "add its name to the list"
-        )
-    if keypoints or len(numbers) < 6:  # A fifth number is a detector's confidence.
-        x, y, width, height = numbers = numbers[:4]
-        edges = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
-    else:
-        numbers = numbers[: len(numbers) // 2 * 2]
-        edges = [pick(numbers[axis::2]) for pick in (min, max) for axis in (0, 1)]
-    if max(numbers) > _OVERHANG:
-        raise FewclipError(f"{max(numbers):g} is not a fraction of the photo", _LINE)
-    return edges, names.get(int(index), str(int(index)))
+    return numbers
+
+
+def _count_tracks(column: list[float]) -> bool:
+    """Whether these are ids of tracks. An outline has a 0 or a 1 only where it touches the border."""
+    return all(value.is_integer() for value in column) and (max(column, default=0) > 1 or len(column) > 2)
+
+
+def _are_boxes_and_more(rows: list[list[float]]) -> bool:
+    """Whether rows of six numbers or more start with a box, or are outlines. A set has one kind."""
+    lengths = set(map(len, rows))
+    if lengths == {6} and any(all(row[at].is_integer() for row in rows) for at in (4, 5)):
+        return True  # a confidence and a track, in either order
+    visibilities = {value for row in rows for value in row[6::3]}
+    if visibilities <= {0, 1, 2} and (2 in visibilities or {length % 3 for length in lengths} == {1}):
+        return True
+    # Keypoints lie in their box. So may an outline's points, but then its second point does too.
+    return len(lengths) == 1 and any(
+        all(_in_box(row, x, y) for row in rows for x, y in zip(row[4::step], row[5::step], strict=False))
+        and not all(_in_box(row, *row[2:4]) for row in rows)
+        for step in (2, 3)
+    )
+
+
+def _in_box(row: list[float], x: float, y: float) -> bool:
+    """Or near it, or hidden. A point past the photo is a confidence and a track."""
+    near = abs(x - row[0]) <= 0.6 * row[2] and abs(y - row[1]) <= 0.6 * row[3]
+    return near or x == y == 0 or y > _OVERHANG
 
 
 def _places(source: Path) -> list[Path]:
@@ -106,12 +133,12 @@ def _places(source: Path) -> list[Path]:
 
 
 def _description_near(folder: Path) -> Path | None:
-    for place in _places(folder):
-        files = [f for f in sorted(place.glob("*.y*ml")) if not is_passed_over(f.name) and is_file(f)]
+    for place, pattern in [*((place, "*.y*ml") for place in _places(folder)), (folder, "*/data.y*ml")]:
+        files = [f for f in sorted(place.glob(pattern)) if not is_passed_over(f.name) and is_file(f)]
         files = [
             f
             for f in files
-            if re.search("(^|\r)['\"]?names", read_text(f, MAX_LIST_FILE_BYTES), re.MULTILINE)
+            if re.search("(^|\r)['\"]?(names|nc)\\b", read_text(f, MAX_LIST_FILE_BYTES), re.MULTILINE)
         ]
         if len(files := [f for f in files if f.stem == "data"] or files) > 1:
             raise FewclipError(f"{place} holds several descriptions ({some(files)})", "pass one of them")
@@ -129,23 +156,30 @@ def _description(file: Path) -> dict[str, Any]:
         place = getattr(error, "problem_mark", None)
         line = f", line {place.line + 1}" if place else ""
         raise FewclipError(f"{file}{line} is not YAML ({first_line(error)})", "correct it") from None
-    names = about.get("names") if isinstance(about, dict) else None
+    names = about.get("names", {} if "nc" in about else None) if isinstance(about, dict) else None
+    names = {} if names in ("", "null") else names
     names = {str(i): name for i, name in enumerate(names)} if isinstance(names, list) else names
     if not isinstance(names, dict) or not all(i.isdecimal() and isinstance(n, str) for i, n in names.items()):
         raise FewclipError(f"{file} does not list the classes", "add a line such as names: [cat, dog]")
-    kept = {key: value for key, value in about.items() if value not in ("null", "~", "None")}
+    kept = {key: value for key, value in about.items() if value not in ("", "null", "~", "None", [])}
     return kept | {"names": {int(i): name for i, name in names.items()}}
 
 
-def _names(source: Path, about: dict[str, Any]) -> dict[int, str]:
-    if "names" in about:
-        return about["names"]  # type: ignore[no-any-return]
-    lists = (file for place in _places(source) for name in _NAME_LISTS for file in sorted(place.glob(name)))
-    if file := next((file for file in lists if not is_passed_over(file.name)), None):
-        lines = (line.strip() for line in read_text(file, MAX_LIST_FILE_BYTES).splitlines())
-        return dict(enumerate(filter(None, lines)))
-    warn(f"{source} has no data.yaml or classes.txt, so its classes are numbers; add one to name them")
+def class_names(places: Iterable[Path]) -> dict[int, str]:
+    """From the first list of names in one of these folders. Empty if there is none."""
+    for file in (file for place in places for name in _NAME_LISTS for file in sorted(place.glob(name))):
+        if not is_passed_over(file.name) and not re.search(r"\.(jpe?g|png|bmp)\b", ends_of(file), re.I):
+            lines = list(filter(None, map(str.strip, read_text(file, MAX_LIST_FILE_BYTES).splitlines())))
+            numbered = [re.fullmatch(rf"{index}[\s:]+(.+)", line) for index, line in enumerate(lines)]
+            names = [line[1] for line in numbered if line]  # as in "0 cat", but not "0 mm" and "1 mm"
+            return dict(enumerate(names if len(set(names)) == len(lines) else lines))
     return {}
+
+
+def class_name(index: int, names: dict[int, str]) -> str:
+    if names and index not in names:
+        raise FewclipError(f"class {index} is not among the {len(names)} names", "add its name to the list")
+    return names.get(index, str(index))
 
 
 def _listed_photos(file: Path, about: dict[str, Any], split: str) -> Iterator[Path]:
@@ -165,4 +199,4 @@ def _listed_photos(file: Path, about: dict[str, Any], split: str) -> Iterator[Pa
             lines = list(filter(None, map(str.strip, read_text(place, MAX_LIST_FILE_BYTES).splitlines())))
             yield from map(Finder([place.parent, *roots, place.parent / ".."], lines).find, lines)
         else:
-            yield from walk(place, above(place))
+            yield from walk(place, above(place), masks=False)

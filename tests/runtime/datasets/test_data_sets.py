@@ -113,8 +113,7 @@ def test_a_tables_photos_may_lie_beside_it_or_in_the_current_folder(tmp_path, mo
     Path("set/answers.csv").write_text("path,label,confidence\nshots/2.jpg,'=x;'+y,0.9")
     assert labelled_images("set/train.csv") == ([Path("set/train/1.jpg")], ["cat"])
     assert labelled_images("set/answers.csv") == ([Path("shots/2.jpg")], ["=x;+y"])
-    with pytest.raises(FewclipError, match=r"if set/answers\.csv labels its photos, pass that"):
-        labelled_images("set")
+    assert labelled_images("set") == ([Path("set/train/1.jpg")], ["cat"])
 
 
 # A photo of 80 x 40 pixels with a red and a blue box, on black.
@@ -284,15 +283,15 @@ def test_what_is_left_out_of_a_data_set_is_named(files, message, tmp_path):
         (FLAT | {"labels/1.txt": "0 16 8 24 16"}, "line 1: 24 is not a fraction"),
         (FLAT | {"labels/1.txt": LINES + "0 0,5 0,5 0,1 0,1"}, "line 3: .* is not numbers"),
         (FLAT | {"labels/1.txt": LINES + "0 nan 0.5 0.1 0.1"}, "line 3: .*not finite"),
-        (FLAT | {"labels/1.txt": "Car 0.0 0 1.5"}, "neither COCO nor YOLO"),
+        (FLAT | {"labels/1.txt": "Car 0.0 0 1.5"}, r"1\.txt is in no known format"),
         (FLAT | {"data.yaml": "names: [red"}, "is not YAML"),
         (FLAT | {"data.yaml": "names: [a, b]\ntrain: gone/train/images"}, "which is not there"),
-        ({"JPEGImages/1.png": SCENE, "Annotations/1.xml": "<annotation/>"}, "neither COCO nor YOLO"),
+        ({"JPEGImages/1.png": SCENE, "Annotations/1.xml": "<annotation/>"}, "holds no labelled photos"),
         (coco_with(category_id=9), "category 9, which is not listed"),
         (coco_with(bbox=[1, 2, 3]), "wrong kind"),
         ({"a.json": COCO}, "there is no file '1.png'"),
         ({"a.json": json.dumps(COCO)[:-9]}, "is not JSON"),
-        ({"a.json": COCO, "b.json": COCO}, "several COCO files"),
+        ({"a.json": COCO, "b.json": COCO}, "several label files"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from fewclip.base.errors import FewclipError, FewclipWarning
-from fewclip.runtime.datasets import folders
+from fewclip.runtime.datasets import data_set
 from fewclip.runtime.datasets.folders import draw_shots, find_images, labelled_images
 
 pytestmark = pytest.mark.filterwarnings("error::fewclip.base.errors.FewclipWarning")
@@ -148,9 +148,9 @@ def test_what_is_left_out_gets_a_warning(tmp_path):
         assert labelled(tmp_path) == [("cat/1.jpg", "cat")]
 
 
-@pytest.mark.parametrize(("limit", "what"), [("MAX_EXAMPLES", "images"), ("MAX_CLASSES", "classes")])
+@pytest.mark.parametrize(("limit", "what"), [("MAX_EXAMPLES", "examples"), ("MAX_CLASSES", "classes")])
 def test_limits(limit, what, tmp_path, monkeypatch):
-    monkeypatch.setattr(folders, limit, 2)
+    monkeypatch.setattr(data_set, limit, 2)
     make(tmp_path, "a/1.jpg", "b/1.jpg")
     assert labelled_images(tmp_path)[1] == ["a", "b"]
     make(tmp_path, "c/1.jpg")
