@@ -5,9 +5,10 @@ it tries every plugin, one of which (EPS) runs Ghostscript.
 """
 
 import importlib
+import io
 import re
 from collections.abc import Callable
-from importlib.util import find_spec
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -24,7 +25,6 @@ from fewclip.runtime.images.samples import (
     check_size,
     from_loaded,
     from_samples,
-    from_top_bytes,
     opacity,
     orientation,
     upright,
@@ -74,7 +74,8 @@ def decode(file: IO[bytes], name: str, least: Size | None = None) -> Decoded:
             f"{name} is not an image in a known format ({', '.join(_SIGNATURES)})", "convert it or remove it"
         )
     try:
-        decoded = _jpeg(file, name, least) if kind == "JPEG" else _DECODERS[kind](file, name)
+        decoder = _DECODERS.get(kind, partial(_loaded, kind))
+        decoded = _jpeg(file, name, least) if kind == "JPEG" else decoder(file, name)
         if kind in ("AVIF", "HEIC", "WebP", "GIF", "JPEG 2000"):
             check_ending(_start(file), name)
         return decoded
@@ -90,12 +91,23 @@ def decode(file: IO[bytes], name: str, least: Size | None = None) -> Decoded:
         ) from error
 
 
-def stored_jpeg(path: Path) -> tuple[Size, int] | None:
-    """A JPEG's size as it is stored and its EXIF orientation, from its header. None for any other file."""
+def stored_size(source: Path | bytes) -> tuple[Size, int] | None:
+    """An image's size as it is stored and its EXIF orientation, from its header. None if it is unreadable."""
     try:
-        with path.open("rb") as file:
-            image = _opened("Jpeg", file, "")
-            return image.size, orientation(image)
+        with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
+            kind = image_format(_start(file, HEADER_BYTES))
+            if kind == "TIFF":
+                from fewclip.runtime.images.tiff import tiff_size
+
+                return tiff_size(file)
+            if kind == "netpbm":
+                from netpbmfile import NetpbmFile
+
+                with NetpbmFile(file) as netpbm:
+                    return (netpbm.width, netpbm.height), 1
+            image = _opened(str(kind), file, "")
+            # Pillow would decode a whole PNG to look for EXIF at its end.
+            return image.size, orientation(image) if kind != "PNG" or "exif" in image.info else 1
     except Exception:  # The reader reports a damaged file.
         return None
 
@@ -108,22 +120,23 @@ def _start(file: IO[bytes], length: int = -1) -> bytes:
     return data
 
 
-def _opened(plugin: str, file: IO[bytes], name: str) -> ImageFile.ImageFile:
+def _opened(kind: str, file: IO[bytes], name: str) -> ImageFile.ImageFile:
     """Not yet loaded. Only this format's plugin is imported."""
-    module = "pillow_heif" if plugin == "Heif" else f"PIL.{plugin}ImagePlugin"
+    plugin = {"HEIC": "Heif", "JPEG 2000": "Jpeg2K", "WebP": "WebP"}.get(kind, kind.title())
+    module = "pi_heif" if plugin == "Heif" else f"PIL.{plugin}ImagePlugin"
     image: ImageFile.ImageFile = getattr(importlib.import_module(module), f"{plugin}ImageFile")(file)
     check_size(image.size, name)
     return image
 
 
-def _loaded(plugin: str, file: IO[bytes], name: str) -> Image.Image:
-    image = _opened(plugin, file, name)
+def _loaded(kind: str, file: IO[bytes], name: str) -> Image.Image:
+    image = _opened(kind, file, name)
     image.load()
     return image
 
 
 def _jpeg(file: IO[bytes], name: str, least: Size | None) -> Image.Image:
-    image = _opened("Jpeg", file, name)
+    image = _opened("JPEG", file, name)
     codes = file.tell()  # Pillow has read the header
     if least:
         width, height = (max(1, side) for side in least)
@@ -147,26 +160,24 @@ def _avif(file: IO[bytes], name: str) -> Image.Image:
     start = _start(file, 2**16)
     # With a gain map, which the brand tmap announces, the HDR colour box is not the picture's own.
     box = b"tmap" not in start[:HEADER_BYTES] and re.search(rb"colrnclx\0(.)\0(.)", start, re.DOTALL)
-    image = _loaded("Avif", file, name)
+    image = _loaded("AVIF", file, name)
     return _on_screen(image, ord(box[1]), ord(box[2])) if box else image
 
 
 def _heic(file: IO[bytes], name: str) -> Image.Image:
-    image = _loaded("Heif", file, name)
+    image = _loaded("HEIC", file, name)
     space = image.info.get("nclx_profile") or {}
     return _on_screen(image, space.get("color_primaries", 1), space.get("transfer_characteristics", 1))
 
 
 def _png(file: IO[bytes], name: str) -> Decoded:
     start = _start(file, 2**16).partition(b"IDAT")[0]
-    image = _loaded("Png", file, name)
+    image = _loaded("PNG", file, name)
     if image.mode in ("RGB", "RGBA") and (space := re.search(rb"\0\0\0\x04cICP(.)(.)", start, re.DOTALL)):
         return _on_screen(image, ord(space[1]), ord(space[2]))
     if not may_be_deep(start) or image.mode not in ("RGB", "RGBA"):
         return from_loaded(image)
-    if not find_spec("imagecodecs"):
-        return from_top_bytes(image, name, "a PNG with 16 bits a channel")
-    from imagecodecs import png_decode
+    from imagecodecs import png_decode  # Pillow keeps only the top byte of 16-bit colour
 
     samples = upright(png_decode(_start(file)), orientation(image))
     alpha = opacity(samples[..., -1]) if samples.shape[2] in (2, 4) else None
@@ -176,7 +187,7 @@ def _png(file: IO[bytes], name: str) -> Decoded:
 
 def _jpeg_2000(file: IO[bytes], name: str) -> Decoded:
     size_marker = re.search(rb"\xff\x4f\xff\x51.{38}([\x08-\x0e])", _start(file, 2**16), re.DOTALL)
-    decoded = from_loaded(_loaded("Jpeg2K", file, name))
+    decoded = from_loaded(_loaded("JPEG 2000", file, name))
     if not size_marker or not isinstance(decoded, Deep):
         return decoded
     bits = size_marker[1][0] + 1  # Pillow shifts 9 to 15 bits up to 16.
@@ -210,10 +221,7 @@ _DECODERS: dict[str, Callable[[IO[bytes], str], Decoded]] = {
     "PNG": _png,
     "AVIF": _avif,
     "HEIC": _heic,
-    "WebP": lambda file, name: _loaded("WebP", file, name),
     "TIFF": _tiff,
-    "BMP": lambda file, name: _loaded("Bmp", file, name),
-    "GIF": lambda file, name: _loaded("Gif", file, name),
     "JPEG 2000": _jpeg_2000,
     "netpbm": _netpbm,
 }

@@ -19,7 +19,7 @@ from fewclip.base.forks import Lock
 from fewclip.base.limits import MAX_FILE_BYTES
 from fewclip.runtime.images.colour import to_srgb
 from fewclip.runtime.images.depth import Deep, Levels
-from fewclip.runtime.images.formats import HEADER_BYTES, Size, decode, may_be_deep
+from fewclip.runtime.images.formats import HEADER_BYTES, Size, decode, may_be_deep, stored_size
 from fewclip.runtime.images.samples import Decoded, check_size, from_loaded, from_samples, orientation
 
 
@@ -32,8 +32,14 @@ class Region:
     angle: float = 0.0  # degrees by which the box is turned clockwise about its centre
 
     def edges(self, size: Size) -> tuple[int, int, int, int]:
-        """Left, top, right and bottom in an image of `size`, to the nearest pixel and at least one apart."""
+        """Left, top, right and bottom in an image of `size`, to the nearest pixel and at least one apart.
+
+        Those of a turned box lie around it.
+        """
         x, y, width, height = self.box
+        if self.angle:
+            corners = (self.corners(size) / size).clip(0, 1)
+            (x, y), (width, height) = corners.min(axis=0).tolist(), np.ptp(corners, axis=0).tolist()
         left, top = min(round(x * size[0]), size[0] - 1), min(round(y * size[1]), size[1] - 1)
         right, bottom = round((x + width) * size[0]), round((y + height) * size[1])
         return left, top, max(right, left + 1), max(bottom, top + 1)
@@ -45,6 +51,17 @@ class Region:
         offsets = np.array([-1, 1, 1, -1]) * width / 2 + 1j * np.array([-1, -1, 1, 1]) * height / 2
         points = complex(x + width / 2, y + height / 2) + offsets * turn
         return np.stack([points.real, points.imag], axis=1)
+
+
+class NamedBytes(bytes):
+    """A file's content that is kept in memory, such as an upload, with the name to show for it."""
+
+    name: str
+
+    def __new__(cls, content: bytes, name: str = "") -> "NamedBytes":
+        named = super().__new__(cls, content)
+        named.name = name
+        return named
 
 
 ImageLike: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any] | Region | Deep
@@ -81,7 +98,8 @@ def source_name(image: object) -> str:
     """The path as given, or a short phrase. Bytes of a path that are not text come out as escapes."""
     if isinstance(image, Region):  # as a W3C media fragment
         percents = ",".join(f"{round(100 * value, 2):g}" for value in image.box)
-        return f"{source_name(image.image)}#xywh=percent:{percents}"
+        turn = f"&angle={image.angle:g}" if image.angle else ""
+        return f"{source_name(image.image)}#xywh=percent:{percents}{turn}"
     if isinstance(image, Deep):
         return "<frame>"
     if isinstance(image, Image.Image):
@@ -93,6 +111,12 @@ def source_name(image: object) -> str:
         name = getattr(image, "name", None)  # An upload that is kept in memory carries its file's name.
         return source_name(name) if name and isinstance(name, str) else "<bytes>"
     return "<array>" if isinstance(image, np.ndarray) else f"<{type(image).__name__}>"
+
+
+def pixel_count(content: bytes) -> int:
+    """From a file's header alone. It is 0 for a file that will be refused when it is opened."""
+    (width, height), _ = stored_size(content) or ((0, 0), 1)
+    return width * height
 
 
 def path_of(source: str) -> str:
@@ -136,6 +160,10 @@ def _open_region(region: Region, levels: Levels | None, least: Size | None) -> I
     if least:
         least = math.ceil(least[0] / region.box[2]), math.ceil(least[1] / region.box[3])
     whole = open_image(region.image, levels, least)
+    if region.angle:
+        width, height = (max(1, round(side)) for side in np.multiply(region.box[2:], whole.size).tolist())
+        quad = region.corners(whole.size)[[0, 3, 2, 1]].ravel().tolist()  # Pillow goes anticlockwise
+        return whole.transform((width, height), Image.Transform.QUAD, quad, Image.Resampling.BICUBIC)
     left, top, right, bottom = region.edges(whole.size)
     part = Image.new("RGB", (right - left, bottom - top))
     part.paste(whole, (-left, -top))  # Image.crop would apply Pillow's own, lower limit on pixels

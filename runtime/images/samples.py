@@ -72,22 +72,5 @@ def from_loaded(image: Image.Image) -> Decoded:
     return Deep(samples, alpha=alpha, profile=image.info.get("icc_profile"))
 
 
-def from_top_bytes(image: Image.Image, name: str, what: str) -> Decoded:
-    """16-bit colour as Pillow loads it: each sample's top byte, which will do if the picture fills it."""
-    pixels = upright(np.asarray(image), orientation(image))
-    colour = pixels[..., :3]
-    if np.ptp(colour) < 64:
-        raise needs_codecs(name, f"{what} and a narrow range")
-    alpha = pixels[..., 3] if image.mode == "RGBA" else None
-    return Deep(colour.astype(np.uint16) * 257, alpha=alpha, profile=image.info.get("icc_profile"))
-
-
-def needs_codecs(name: str, what: str) -> FewclipError:
-    return FewclipError(
-        f'{name} is {what}, which needs the "codecs" extra',
-        'in the fewclip checkout, run: pip install ".[codecs]"',
-    )
-
-
 def camera_raw(name: str) -> FewclipError:
     return FewclipError(f"{name} is a camera raw file", "convert it first, to JPEG or TIFF")

@@ -1,36 +1,23 @@
-"""TIFF, through tifffile: any sample type, byte order, planar layout and tiling."""
+"""TIFF, through tifffile and imagecodecs: any sample type, byte order, planar layout and tiling."""
 
 import itertools
 import logging
-from importlib.util import find_spec
 from typing import IO, Any
 
 import numpy as np
 import tifffile
 from PIL import Image, TiffImagePlugin
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, SAMPLEFORMAT
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, SAMPLEFORMAT
 
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError
 from fewclip.base.limits import MAX_FILE_BYTES
-from fewclip.runtime.images.samples import (
-    Decoded,
-    camera_raw,
-    check_size,
-    from_samples,
-    from_top_bytes,
-    needs_codecs,
-    opacity,
-    upright,
-)
+from fewclip.runtime.images.samples import Decoded, camera_raw, check_size, from_samples, opacity, upright
 
 # tifffile logs each odd tag, which would reach stderr. What matters is raised.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
-_DEFLATE = {COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE}
-_BUILT_IN = {COMPRESSION.NONE, COMPRESSION.PACKBITS, COMPRESSION.LZMA, *_DEFLATE}  # in tifffile alone
-_FAX = {COMPRESSION.CCITTRLE, COMPRESSION.CCITTFAX3, COMPRESSION.CCITTFAX4}
-_IN_PILLOW = {COMPRESSION.LZW, COMPRESSION.JPEG, COMPRESSION.OJPEG, COMPRESSION.ZSTD, *_FAX, *_BUILT_IN}
+_ONLY_IN_PILLOW = {COMPRESSION.CCITTRLE, COMPRESSION.CCITTFAX3, COMPRESSION.CCITTFAX4, COMPRESSION.OJPEG}
 _GREY = {PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE}
 _PAGES = 16  # how far to look for the picture behind a preview
 
@@ -47,18 +34,21 @@ def decode_tiff(file: IO[bytes], name: str) -> Decoded:
             for at, n in zip(page.dataoffsets, page.databytecounts, strict=False)
         ):
             raise EOFError("truncated")
-        built_in = (
-            page.compression in _BUILT_IN and page.predictor <= 2 and page.bitspersample in (1, 8, 16, 32, 64)
-        )
-        readable = built_in or find_spec("imagecodecs")
         ordinary = page.photometric in (*_GREY, PHOTOMETRIC.RGB, PHOTOMETRIC.PALETTE, PHOTOMETRIC.SEPARATED)
-        if readable and ordinary and page.compression not in (*_FAX, COMPRESSION.OJPEG):
+        if ordinary and page.compression not in _ONLY_IN_PILLOW:
             if channels := _composite(tiff):
                 return from_samples(np.dstack([_samples(channel)[..., 0] for channel in channels]))
             return _picture(page, _samples(page))
-        if readable and page.photometric == PHOTOMETRIC.YCBCR and page.is_tiled:  # a slide scanner's JPEG
+        if page.photometric == PHOTOMETRIC.YCBCR and page.is_tiled:  # a slide scanner's JPEG
             return _picture(page, _samples(page))
-        return _through_pillow(file, page, name)
+        return _through_pillow(file, page)
+
+
+def tiff_size(file: IO[bytes]) -> tuple[tuple[int, int], int]:
+    """That page's size as it is stored, and its orientation."""
+    with tifffile.TiffFile(file, name="image") as tiff:
+        page = _main_page(tiff, "")
+        return (page.imagewidth, page.imagelength), int(page.tags.valueof("Orientation", 1))
 
 
 def _main_page(tiff: tifffile.TiffFile, name: str) -> Any:
@@ -128,30 +118,12 @@ def _white(page: Any) -> int | None:
     return stated if bits > 8 and stated in (255, 1023, 4095, 16383) else None
 
 
-def _through_pillow(file: IO[bytes], page: Any, name: str) -> Decoded:
-    """Pillow's libtiff has YCbCr, Lab and fax, and gives the base install LZW and JPEG."""
-    bits, grey = page.bitspersample, page.samplesperpixel == 1 and page.photometric in _GREY
-    unsigned = page.sampleformat == SAMPLEFORMAT.UINT
-    deep_grey = grey and (bits == 16 and unsigned or bits in (12, 16, 32) and page.parent.byteorder == "<")
-    deep_colour = (
-        bits == 16 and page.photometric == PHOTOMETRIC.RGB and page.planarconfig == PLANARCONFIG.CONTIG
-    )
-    what = f"a {bits}-bit TIFF with {getattr(page.compression, 'name', page.compression)} compression"
-    refusal = ValueError(what) if find_spec("imagecodecs") else needs_codecs(name, what)
-    shallow = bits in (1, 2, 4, 8) and unsigned
-    if page.compression not in _IN_PILLOW or page.is_subifd or not (shallow or deep_grey or deep_colour):
-        raise refusal
+def _through_pillow(file: IO[bytes], page: Any) -> Decoded:
+    """Pillow's libtiff has YCbCr, Lab and fax."""
+    if page.is_subifd or page.bitspersample not in (1, 8):
+        raise ValueError(f"it has {page.bitspersample} bits a sample, and is neither grey nor RGB")
     file.seek(0)
-    try:
-        image = TiffImagePlugin.TiffImageFile(file)
-        image.seek(page.index)
-    except SyntaxError:  # a layout that Pillow has no mode for
-        raise refusal from None
+    image = TiffImagePlugin.TiffImageFile(file)
+    image.seek(page.index)
     image.load()
-    if shallow:
-        return image
-    if deep_colour:
-        return from_top_bytes(image, name, what)
-    samples = np.asarray(image).astype(page.dtype)  # Pillow holds some types in a wider or a signed one
-    inverted = page.photometric == PHOTOMETRIC.MINISWHITE
-    return from_samples(samples, _white(page), inverted=inverted, profile=image.info.get("icc_profile"))
+    return image

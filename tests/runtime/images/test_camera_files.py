@@ -1,4 +1,4 @@
-"""What cameras, microscopes and their software write, with and without the `codecs` extra."""
+"""What cameras, microscopes and their software write."""
 
 import io
 import warnings
@@ -11,7 +11,7 @@ from PIL import Image
 from sklearn.datasets import load_sample_image
 
 from fewclip.base.errors import FewclipError, FewclipWarning
-from fewclip.runtime.images.image import open_image
+from fewclip.runtime.images.image import open_image, pixel_count
 from tests.runtime.images.test_images import (
     GREY,
     RGB,
@@ -20,7 +20,6 @@ from tests.runtime.images.test_images import (
     encode,
     png16,
     png_chunk,
-    run_python,
 )
 from tests.runtime.images.test_levels import tiff
 
@@ -112,7 +111,7 @@ def test_a_raw_file_is_not_read_from_its_preview(tags, sensor, reduced):
 
 
 @pytest.mark.slow
-def test_the_base_install_reads_what_is_common_and_names_the_extra_for_the_rest(tmp_path):
+def test_each_compression_of_deep_and_planar_colour():
     common = [
         *(tiff(as_type(GREY, kind), compression="lzw", predictor=True) for kind in ("u1", "u2", "u4", "f4")),
         tiff(as_type(GREY, "u2"), compression="lzw", byteorder=">"),
@@ -131,21 +130,9 @@ def test_the_base_install_reads_what_is_common_and_names_the_extra_for_the_rest(
         tiff(as_type(colour, "u2"), compression="lzw"),
         planar(as_type(colour, "u2"), compression="zlib"),
     ]
-    rare = [
-        tiff(RGB, compression="jpegxl"),
-        planar(as_type(RGB, "u2"), compression="lzw"),
-        png16(RGB.astype(int) * 16),
-    ]
-    for number, data in enumerate(common + rare):
-        (tmp_path / f"{number:02}").write_bytes(data)
-    np.save(tmp_path / "expected.npy", colour)
-    code = """sys.modules["imagecodecs"] = None
-import numpy as np
-for path in sys.argv[1:-1]:
-    try: print(np.abs(np.asarray(open_image(path), int) - np.load(sys.argv[-1])).mean() < 1)
-    except Exception as error: print('pip install ".[codecs]"' in str(error) and "named" or repr(error))"""
-    result = run_python(code, *sorted(tmp_path.iterdir()))
-    assert (result.stdout.splitlines(), result.stderr) == (["True"] * len(common) + ["named"] * len(rare), "")
+    common += [planar(as_type(colour, "u2"), compression="lzw"), tiff(colour, compression="jpegxl")]
+    for number, data in enumerate(common):
+        assert np.abs(np.asarray(open_image(data), int) - colour).mean() < 1, number
 
 
 def test_a_float_map_and_12_bit_jpeg_2000():
@@ -261,3 +248,9 @@ def test_a_sound_jpeg_with_flat_areas_or_padding_is_not(options, shade):
 def test_other_formats_that_end_in_zeros_are_noticed(kind):
     data = encode(PHOTO, kind)
     assert not is_noticed(data) and is_noticed(data[: len(data) // 2].ljust(len(data), b"\0"))
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "AVIF", "WEBP", "TIFF", "BMP", "GIF", "JPEG2000", "PPM"])
+def test_pixels_are_counted_from_the_header(kind):
+    assert pixel_count(encode(RGB, kind)) == RGB.shape[0] * RGB.shape[1]
+    assert pixel_count(encode(RGB, kind)[:10]) == 0

@@ -420,7 +420,8 @@ def test_a_jpeg_loads_no_other_decoder(tmp_path):
     loaded = set(result.stdout.split())
     assert "PIL.JpegImagePlugin" in loaded
     assert not loaded & {
-        "pillow_heif",
+        "pi_heif",
+        "imagecodecs",
         "tifffile",
         "PIL.AvifImagePlugin",
         "PIL.EpsImagePlugin",
