@@ -46,3 +46,30 @@ def disturbed(image, seed, shift=0.02, light=0.1):
     padded = np.pad(np.asarray(image.convert("RGB")), ((y, y), (x, x), (0, 0)), "edge")
     moved = padded[y + down * y :, x + right * x :][: image.height, : image.width]
     return ImageEnhance.Brightness(Image.fromarray(moved)).enhance(1 + brighter * light)
+
+
+BOTTLE_FAULTS = ("low fill", "high fill", "colour", "other label", "label moved")
+_JUICES = ((235, 150, 30), (150, 25, 45), (225, 215, 150))
+_MARKS = ((240, 130, 20), (170, 20, 40), (225, 205, 40))
+
+
+def bottle(seed, fault=None):
+    """One of three juices, each with its own label. Every piece of a faulty bottle is on some good one."""
+    rng = np.random.default_rng(seed)
+    kind, (x, y), lean = seed[-1] % 3, rng.uniform(-6, 6, 2), rng.uniform(-3, 3)
+    level = 170 + rng.uniform(-6, 6) + {"low fill": 45, "high fill": -45}.get(fault, 0)
+    juice = np.multiply(_JUICES[kind], (0.85, 1.1, 1.6) if fault == "colour" else rng.uniform(0.98, 1.02, 3))
+    mark, top = (kind + (fault == "other label")) % 3, y + 330 + lean + 50 * (fault == "label moved")
+    image = Image.new("RGB", (320, 640), (25, 25, 28))
+    pen = ImageDraw.Draw(image)
+    pen.rounded_rectangle(
+        (x + 60, y + 90, x + 260, y + 600), 40, fill=(70, 75, 80), outline=(150,) * 3, width=3
+    )
+    pen.rectangle((x + 120, y + 40, x + 200, y + 92), fill=(200, 200, 205))
+    pen.rounded_rectangle(
+        (x + 66, y + level, x + 254, y + 594), 8, fill=tuple(juice.clip(0, 255).astype(int))
+    )
+    pen.rectangle((x + 100, top, x + 220, top + 120), fill=(235, 235, 230))
+    pen.regular_polygon((x + 160, top + 60, 36), (24, 5, 3)[mark], fill=_MARKS[mark])
+    pixels = np.asarray(image) * rng.uniform(0.95, 1.05) + rng.normal(0, 3, (640, 320, 1))
+    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
