@@ -14,15 +14,12 @@ from benchmarks.datasets import cached
 from fewclip.adapters.heads.queries import Queries
 from fewclip.adapters.heads.registry import ADAPTERS
 from fewclip.adapters.model import Model
-from fewclip.runtime.encoder.encoder import towers_of
 
 _TRAINING_FILES = re.compile("coop|defo|optimisers|prompts|quer.*|target_optimization")
 
 
 def text_vectors(encoder, texts):
-    return cached(
-        (towers_of(encoder).manifest.files["text.weights"], texts), lambda: encoder.encode_text(texts)
-    )
+    return cached((encoder.towers.manifest.files["text.weights"], texts), lambda: encoder.encode_text(texts))
 
 
 def head_of(task, adapter, options=None, learned=None):
@@ -41,7 +38,7 @@ def training_code():
 
 def trained(encoder, labelled, task, adapter, seed, options=None, views=None):
     """What a training through the text tower leaves, cached until its code or the task changes."""
-    chosen, options, towers = ADAPTERS[adapter], options or {}, towers_of(encoder)
+    chosen, options, towers = ADAPTERS[adapter], options or {}, encoder.towers
     names = [label.replace("_", " ") for label in labelled.labels]
 
     @cache

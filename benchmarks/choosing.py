@@ -10,9 +10,7 @@ from fewclip.adapters.model import Model
 from fewclip.adapters.trust.estimates import estimate, first_as_good
 from fewclip.adapters.trust.suggestions import suggest
 from fewclip.runtime import Classifier
-from fewclip.runtime.classifier.classifier import keeper_of
 from fewclip.runtime.classifier.features import cut_rows
-from fewclip.runtime.encoder.encoder import towers_of
 from fewclip.runtime.tools.compare import milliseconds_for
 
 SHOTS, ROUNDS = 16, 2
@@ -46,10 +44,10 @@ def times(encoders):
     rng, fitted = np.random.default_rng(0), {}
     frame = rng.integers(0, 256, (480, 640, 3), np.uint8)
     for name, encoder in encoders.items():
-        rows = rng.normal(size=(10 * SHOTS, towers_of(encoder).width))
+        rows = rng.normal(size=(10 * SHOTS, encoder.towers.width))
         for depth in encoder.depths:
             classifier = Classifier(encoder, templates=["{}"], depth=depth)
-            fitted[name, depth] = keeper_of(classifier.fit_embeddings(rows, list("ab") * 5 * SHOTS)).fitted
+            fitted[name, depth] = classifier.fit_embeddings(rows, list("ab") * 5 * SHOTS).fitted
     rounds = [[milliseconds_for(each, frame) for each in fitted.values()] for _ in range(ROUNDS)]
     return np.min(rounds, axis=0)
 
@@ -160,7 +158,7 @@ def main():
     for kind in ("int8", *arguments.others):
         name = encoder_folder(kind).name
         encoders[name], sets[name] = load_sets(arguments.data, arguments.sets, kind)
-    key = ("times", cpu_description(), [towers_of(encoder).manifest.model for encoder in encoders.values()])
+    key = ("times", cpu_description(), [encoder.towers.manifest.model for encoder in encoders.values()])
     milliseconds = cached(key, lambda: times(encoders)) if arguments.keep_times else times(encoders)
     print(f"{cpu_description()}; {SHOTS} photos a class, {SEEDS} draws\n")
     report_depths(encoders, sets, milliseconds)

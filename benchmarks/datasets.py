@@ -17,7 +17,7 @@ from fewclip.adapters.sphere import frechet_mean
 from fewclip.export import DEFAULT_MODEL
 from fewclip.runtime.datasets.folders import draw_shots, labelled_images
 from fewclip.runtime.datasets.labels import read_templates
-from fewclip.runtime.encoder.encoder import Encoder, towers_of
+from fewclip.runtime.encoder.encoder import Encoder
 from fewclip.runtime.images.image import open_image
 
 SHOTS, SEEDS = (1, 2, 4, 8, 16), 5
@@ -68,7 +68,7 @@ def cached(key, compute):
 
 def image_features(encoder, paths, change=None):
     """(n, D), cached. `change` is a named function that alters each decoded image first."""
-    graph = [entry for name, entry in sorted(towers_of(encoder).manifest.files.items()) if "image." in name]
+    graph = [entry for name, entry in sorted(encoder.towers.manifest.files.items()) if "image." in name]
     key = ("features", graph, [(p.parts[-4:], p.stat().st_size) for p in paths], change and change.__name__)
     return cached(
         key, lambda: encoder.encode_features((change(open_image(p)) for p in paths) if change else paths)
@@ -144,7 +144,7 @@ class LabelledSet:
 
 
 def _prompts(encoder, folder, labels):
-    templates, manifest = read_templates(folder / "templates.txt"), towers_of(encoder).manifest
+    templates, manifest = read_templates(folder / "templates.txt"), encoder.towers.manifest
     if manifest.text is None:
         return np.zeros((len(labels), len(templates), encoder.dim), np.float32)
     texts = [template.replace("{}", label.replace("_", " ")) for label in labels for template in templates]
@@ -157,7 +157,7 @@ def load_set(encoder, folder):
     (train, train_labels), (test, test_labels) = (
         labelled_images(folder / part) for part in ("train", "test")
     )
-    labels, towers = sorted(set(train_labels)), towers_of(encoder)
+    labels, towers = sorted(set(train_labels)), encoder.towers
     prompts = _prompts(encoder, folder, labels)
     return LabelledSet(
         folder.name,

@@ -17,7 +17,6 @@ from benchmarks.towers import median_seconds, taught
 from fewclip.base.ordered_map import ordered_map
 from fewclip.runtime import FewclipWarning
 from fewclip.runtime.datasets.folders import find_images, labelled_images
-from fewclip.runtime.encoder.encoder import towers_of
 from fewclip.runtime.encoder.preprocess import size_needed, to_pixels
 from fewclip.runtime.images.image import open_image
 from fewclip.runtime.live_bundle import LiveBundle
@@ -42,12 +41,12 @@ def write_mosaic(path, photos, size):
 def in_full(classifier, path):
     """The pixels that the checkpoint's own preprocessing gives."""
     with Image.open(path) as image:
-        return to_pixels(image, towers_of(classifier.encoder).manifest.image)
+        return to_pixels(image, classifier.encoder.towers.manifest.image)
 
 
 def folder_in_full(classifier, paths):
     """As `predict` runs a folder, with one image on each core, but decoding every pixel."""
-    towers = towers_of(classifier.encoder)
+    towers = classifier.encoder.towers
     with towers.image.session.use(long_run=True):
         read = ordered_map(lambda p: towers.image.run(in_full(classifier, p)[None]), paths, towers.threads, 4)
         return classifier.predict_embeddings(np.concatenate(list(read)))
@@ -55,7 +54,7 @@ def folder_in_full(classifier, paths):
 
 def steps(classifier, path, rounds):
     """Milliseconds for one file: decoding, resizing, the tower, the head, and the whole of `predict`."""
-    towers = towers_of(classifier.encoder)
+    towers = classifier.encoder.towers
     rules = towers.manifest.image
     decode = partial(open_image, path, None, size_needed(rules, [None]))
     resize = partial(to_pixels, decode(), rules)
@@ -83,7 +82,7 @@ def watched(classifier, photos, scratch, size):
 def report_time(classifier, data, scratch, files):
     photos = cycle([open_image(path).resize(TILE) for path in find_images(data / "photos")])
     samples = {size: write_mosaic(scratch / f"{size[0]}.jpg", photos, size) for size in SIZES}
-    print(f"{cpu_description()}; {towers_of(classifier.encoder).threads} threads\n")
+    print(f"{cpu_description()}; {classifier.encoder.towers.threads} threads\n")
     print_table(
         ["JPEG", "MB", "Decoding, ms", "Resizing", "Tower", "Head", "All of predict"],
         [[f"{w} x {h}", p.stat().st_size / 1e6, *steps(classifier, p, 20)] for (w, h), p in samples.items()],
@@ -97,9 +96,7 @@ def report_time(classifier, data, scratch, files):
     seconds = median_seconds({name: partial(way, paths) for name, way in ways.items()}, 3)
     print_table([f"{files} JPEGs of 12 megapixels", "Images/s"], [[n, files / s] for n, s in seconds.items()])
     encode = classifier.encoder.encode_image
-    exact = towers_of(classifier.encoder).image.run(
-        np.stack([in_full(classifier, path) for path in distinct])
-    )
+    exact = classifier.encoder.towers.image.run(np.stack([in_full(classifier, path) for path in distinct]))
     cosines = (encode(distinct) * exact[:, : classifier.encoder.dim]).sum(axis=1)
     print(f"Cosine of a mosaic's vector to that of its full decode: {cosines.min():.4f} at worst\n")
     return [
@@ -120,7 +117,7 @@ def report_accuracy(encoder, sets, data, scratch, count):
         for index in chosen:
             enlarged = np.asarray(open_image(paths[index]).resize(LARGE, Image.Resampling.BILINEAR)) + noise
             Image.fromarray(enlarged.clip(0, 255).astype(np.uint8)).save(path, quality=QUALITY)
-            whole = towers_of(encoder).image.run(in_full(classifier, path)[None])
+            whole = encoder.towers.image.run(in_full(classifier, path)[None])
             features.append([whole[0], encoder.encode_features(path)[0]])
         ways = np.swapaxes(features, 0, 1)
         full, small = (np.array([p.label for p in classifier.predict_embeddings(way)]) for way in ways)

@@ -15,7 +15,6 @@ from benchmarks.rivals import own_process
 from benchmarks.speed import megabytes, write_jpegs
 from fewclip.runtime import Classifier
 from fewclip.runtime.encoder import preprocess
-from fewclip.runtime.encoder.encoder import towers_of
 from fewclip.runtime.images.image import open_image
 
 CLASSES, SHOTS = 10, 16
@@ -27,7 +26,7 @@ FLAT = 1.05  # of the peak: paths and the allocator's slack may grow, pixels and
 def write_bundle(encoder, path):
     """Size and speed depend on the number of examples and not on what they show, so they are seeded."""
     classifier = Classifier(encoder, templates=["{}"])
-    rng, dim = np.random.default_rng(0), towers_of(classifier.encoder).width
+    rng, dim = np.random.default_rng(0), classifier.encoder.towers.width
     vectors = rng.normal(size=(CLASSES, 1, dim)) + rng.normal(size=(CLASSES, SHOTS, dim))
     labels = [f"class {index}" for index in range(CLASSES) for _ in range(SHOTS)]
     classifier.fit_embeddings(vectors.reshape(-1, dim), labels).save(path, slim=True)
@@ -47,11 +46,11 @@ def predict(bundle, path):
 def bare_tower(bundle, photo, runs):
     """The seconds of each of `runs` inferences on ready pixels, in an open session."""
     encoder = Classifier.load(bundle).encoder
-    pixels = preprocess.to_pixels(open_image(photo), towers_of(encoder).manifest.image)[None]
+    pixels = preprocess.to_pixels(open_image(photo), encoder.towers.manifest.image)[None]
     seconds = []
     for _ in range(1 + runs):
         start = time.perf_counter()
-        towers_of(encoder).image.run(pixels)
+        encoder.towers.image.run(pixels)
         seconds.append(time.perf_counter() - start)
     return seconds[1:]
 

@@ -18,9 +18,8 @@ from benchmarks.synthetic import MORE_NOISE, synthetic
 from fewclip.adapters.gaussian_process import sparse
 from fewclip.adapters.model import Model
 from fewclip.runtime import Classifier
-from fewclip.runtime.classifier.classifier import keeper_of
-from fewclip.runtime.classifier.fitted import Fitted
 from fewclip.runtime.classifier.state import Class
+from fewclip.runtime.model import Model as Contract
 
 QUERIES, ADDS = 300, 32
 
@@ -37,8 +36,8 @@ def through_the_api(adapter, path):
     labels = list(map(str, stored["targets"]))
     classifier = Classifier(encoder_folder(), adapter=adapter)
     classes = tuple(Class(str(c), (str(c),), True, text) for c, text in enumerate(stored["text"]))
-    keeper = keeper_of(classifier)  # the classes come with their text vectors
-    keeper.fitted = Fitted(keeper.towers, replace(keeper.fitted.state, classes=classes))
+    state = replace(classifier.fitted.state, classes=classes)  # the classes come with their text vectors
+    Contract.__init__(classifier, classifier.encoder, state)
     fit, _ = timed(classifier.fit_embeddings, stored["rows"], labels)
     seconds, answers = zip(*(timed(classifier.predict_embeddings, q) for q in stored["queries"]), strict=True)
     peak = megabytes(resource.getrusage(resource.RUSAGE_SELF))

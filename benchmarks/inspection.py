@@ -14,10 +14,8 @@ from benchmarks.inspection_scenes import FAULTS, board, disturbed
 from benchmarks.printing import print_table, print_targets
 from fewclip.runtime import Encoder, FewclipWarning, Inspector
 from fewclip.runtime.datasets.folders import find_images, labelled_images
-from fewclip.runtime.encoder.encoder import towers_of
 from fewclip.runtime.images.image import open_image
 from fewclip.runtime.inspector.evaluation import auroc
-from fewclip.runtime.inspector.inspector import keeper_of
 
 SHOTS, REJECT, NAMED = (1, 4, 16), 0.1, 3
 TARGETS = {"dinov2-int8": (90, 95.5, 97.5), "resnet18-int8": (83, 91, 94), "siglip-int8": (82, 88, 91)}
@@ -26,7 +24,7 @@ TARGETS = {"dinov2-int8": (90, 95.5, 97.5), "resnet18-int8": (83, 91, 94), "sigl
 def caching_encoder(name):
     """An encoder whose patch graph runs once for each input, however often it is taught."""
     encoder = Encoder(encoder_folder(name))
-    tower, manifest = towers_of(encoder).patches, towers_of(encoder).manifest
+    tower, manifest = encoder.towers.patches, encoder.towers.manifest
     graph, run = (
         [manifest.files[file] for file in ("patches.onnx", *manifest.graphs["patches.onnx"])],
         tower.run,
@@ -66,14 +64,14 @@ class Parts:
         return cls(encoder, [board([0, i]) for i in range(16)], test, labels)
 
     def read(self, images):
-        reader = keeper_of(Inspector(self.encoder)).fitted.reader
+        reader = Inspector(self.encoder).fitted.reader
         return [reader.views(reader.open(image).pixels) for image in images]
 
     def fit(self, start=0, count=None):
         return Inspector(self.encoder, REJECT).fit(self.train[start:][:count])
 
     def inspect(self, inspector, views=None):
-        return [keeper_of(inspector).fitted.judge(seen) for seen in views or self.views]
+        return [inspector.fitted.judge(seen) for seen in views or self.views]
 
     def auroc(self, results):
         scores = np.array([result.score for result in results])

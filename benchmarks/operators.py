@@ -17,7 +17,6 @@ from fewclip.export.graph import CONTRIB, Graph
 from fewclip.runtime import Encoder
 from fewclip.runtime.bundle.manifest import IMAGE_GRAPH
 from fewclip.runtime.encoder import preprocess
-from fewclip.runtime.encoder.encoder import towers_of
 from fewclip.runtime.encoder.engines import sessions
 
 ROWS, INNER, COLUMNS = 384, 768, 768  # large enough to hide a call's cost, small enough to stay in cache
@@ -44,10 +43,10 @@ def profile(encoder, threads, runs, scratch):
     options = sessions.session_options(threads)
     options.enable_profiling, options.profile_file_prefix = True, str(scratch / "profile")
     session = sessions.onnxruntime().InferenceSession(
-        towers_of(encoder).files / IMAGE_GRAPH, options, [sessions.PROVIDERS["cpu"]]
+        encoder.towers.files / IMAGE_GRAPH, options, [sessions.PROVIDERS["cpu"]]
     )
     for _ in range(1 + runs):
-        sessions.run(session, pixels=preprocess.reference_pixels(towers_of(encoder).manifest.image)[None])
+        sessions.run(session, pixels=preprocess.reference_pixels(encoder.towers.manifest.image)[None])
     nodes = {}
     for event in json.loads(Path(session.end_profiling()).read_bytes()):
         if event["name"].endswith("_kernel_time"):

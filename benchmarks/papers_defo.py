@@ -15,7 +15,6 @@ from benchmarks.papers_figures import Figure
 from benchmarks.papers_mater import adapted, with_clips_prompts, zero_shot
 from benchmarks.printing import print_table
 from fewclip.adapters.heads.registry import ADAPTERS
-from fewclip.runtime.encoder.encoder import towers_of
 from fewclip.runtime.encoder.preprocess import random_view
 from fewclip.runtime.images.image import open_image
 
@@ -91,7 +90,7 @@ def nearest_words(loaded, epochs=None):
             if title == "RN50":
                 runs["paper"] = by_the_paper(encoder, s, "defo", epochs or EPOCHS[s.name])
             for recipe, queries in runs.items():
-                nearest = towers_of(encoder).text.nearest_words(np.concatenate(list(queries.prompts)))
+                nearest = encoder.towers.text.nearest_words(np.concatenate(list(queries.prompts)))
                 commonest = ", ".join(
                     f"{w} {n / len(nearest):.0%}" for w, n in Counter(nearest).most_common(4)
                 )

@@ -18,7 +18,6 @@ from benchmarks.printing import cpu_description, print_table, print_targets
 from fewclip.runtime import Encoder
 from fewclip.runtime.bundle.manifest import IMAGE_GRAPH
 from fewclip.runtime.datasets.folders import find_images, labelled_images
-from fewclip.runtime.encoder.encoder import towers_of
 from fewclip.runtime.encoder.engines import sessions
 from fewclip.runtime.images.image import open_image
 
@@ -32,7 +31,7 @@ LEAST_GAIN = {"b32": 3, "dinov2": 2, "resnet18": 7}  # against the default tower
 class Ours:
     def __init__(self, folder, threads):
         encoder = Encoder(folder, "cpu", threads)
-        self._towers, self.many = towers_of(encoder), encoder.encode_image
+        self._towers, self.many = encoder.towers, encoder.encode_image
         self.size = self._towers.manifest.size_of(IMAGE_GRAPH)
 
     def one(self, pixels):

@@ -12,7 +12,6 @@ from fewclip.adapters.sphere import frechet_mean
 from fewclip.adapters.trust.estimates import estimate
 from fewclip.adapters.trust.suspects import doubts_of, rank_suspects, second_look
 from fewclip.runtime.classifier.settings import DEFAULT_TEMPLATES
-from fewclip.runtime.encoder.encoder import towers_of
 
 REJECT = 0.05
 DOG_OR_CAT = re.compile(r"n02(08[5-9]|09|10|11[0-3]|12[34])")  # WordNet's numbers
@@ -23,7 +22,7 @@ CATS |= {"Persian", "Ragdoll", "Russian Blue", "Siamese", "Sphynx"}
 def cats_and_dogs(encoder, pets):
     """The pets as two broad classes, with the default templates."""
     texts = [template.format(name) for name in ("cat", "dog") for template in DEFAULT_TEMPLATES]
-    key = (towers_of(encoder).manifest.files["text.weights"], texts)
+    key = (encoder.towers.manifest.files["text.weights"], texts)
     prompts = cached(key, lambda: encoder.encode_text(texts)).reshape(2, len(DEFAULT_TEMPLATES), -1)
     species = np.array([int(label not in CATS) for label in pets.labels])
     return replace(

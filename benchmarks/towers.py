@@ -10,7 +10,6 @@ from benchmarks.printing import cpu_description, print_table, print_targets
 from fewclip.adapters.model import Model
 from fewclip.runtime import Classifier, FewclipWarning
 from fewclip.runtime.bundle.manifest import IMAGE_GRAPH
-from fewclip.runtime.encoder.encoder import towers_of
 from fewclip.runtime.encoder.preprocess import to_pixels
 from fewclip.runtime.images.image import open_image
 
@@ -37,7 +36,7 @@ def taught(encoder, labelled):
 def answering(encoder, labelled):
     """A function that answers one photo of the set, which is at the tower's size already."""
     classifier = taught(encoder, labelled)
-    pixels = to_pixels(open_image(labelled.train_paths[0]), towers_of(encoder).manifest.image)
+    pixels = to_pixels(open_image(labelled.train_paths[0]), encoder.towers.manifest.image)
     return lambda: classifier.predict(pixels)
 
 
@@ -54,7 +53,7 @@ def median_seconds(calls, rounds):
 
 def megabytes(encoder):
     """Of the image tower's files, which are nearly all of a slim bundle."""
-    towers = towers_of(encoder)
+    towers = encoder.towers
     names = [IMAGE_GRAPH, *towers.manifest.graphs[IMAGE_GRAPH]]
     return sum((towers.files / name).stat().st_size for name in names) / 1e6
 
@@ -75,7 +74,7 @@ def report_time(loaded, rounds):
     seconds = median_seconds({tower: answering(e, sets[0]) for tower, (e, sets) in loaded.items()}, rounds)
     first = next(iter(loaded))
     speeds = {tower: seconds[first] / seconds[tower] for tower in loaded}
-    print(f"{cpu_description()}; {towers_of(loaded[first][0]).threads} threads; the median of {rounds}\n")
+    print(f"{cpu_description()}; {loaded[first][0].towers.threads} threads; the median of {rounds}\n")
     print_table(
         ["Tower", "Pixels to answer, ms", f"Speed against {first}", "Image tower, MB"],
         [[tower, 1000 * seconds[tower], speeds[tower], megabytes(e)] for tower, (e, _) in loaded.items()],

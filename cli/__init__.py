@@ -9,23 +9,18 @@ import typer
 
 from fewclip.base.errors import FewclipError
 from fewclip.cli import terminal
-from fewclip.cli.commands import add_remove_rename_relabel as changes
 from fewclip.cli.commands import (
     compare,
     demo,
-    doctor,
-    embed,
-    evaluate,
-    explain,
-    export,
+    examples,
+    files,
     fit,
-    freeze,
     info,
-    merge_update,
     predict,
+    reports,
     serve,
     sort,
-    suggest,
+    versions,
     watch,
 )
 
@@ -37,27 +32,29 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    export.export,
+    files.export,
     fit.fit,
     predict.predict,
-    evaluate.evaluate,
-    explain.explain,
+    reports.evaluate,
+    reports.explain,
     compare.compare,
-    changes.add,
-    changes.remove,
-    changes.rename,
-    changes.relabel,
-    suggest.suggest,
-    merge_update.merge,
-    merge_update.update,
+    examples.add,
+    examples.remove,
+    examples.rename,
+    examples.relabel,
+    reports.suggest,
+    versions.merge,
+    versions.update,
+    versions.history,
+    versions.rollback,
     sort.sort,
-    embed.embed,
+    files.embed,
     info.info,
     demo.demo,
-    doctor.doctor,
+    info.doctor,
     watch.watch,
     serve.serve,
-    freeze.freeze,
+    files.freeze,
 ):
     app.command(cls=fit.FitCommand if command is fit.fit else None)(command)
 

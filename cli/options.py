@@ -76,7 +76,15 @@ def only(values: list[str] | None, flag: str) -> str | None:
     return values[0] if values else None
 
 
-def refuse(given: dict[str, object], reason: str) -> None:
-    """Raise if one of these flags has a value."""
-    for flag in (flag for flag, value in given.items() if value is not None):
-        raise BadParameter(reason, param_hint=flag)
+def named_boxes(texts: list[str]) -> dict[str, list[str]]:
+    """Each --region NAME=X,Y,W,H."""
+    regions: dict[str, list[str]] = {}
+    for text in texts:
+        name, found, box = text.rpartition("=")
+        if not found:
+            problem = f"{text!r} is not NAME=X,Y,W,H, such as cap=0.25,0,0.5,0.3"
+            raise BadParameter(problem, param_hint="--region")
+        if name in regions:
+            raise BadParameter(f"two regions are named {name!r}", param_hint="--region")
+        regions[name] = box.split(",")
+    return regions

@@ -9,9 +9,13 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from fewclip.base.errors import FewclipError
+
+if TYPE_CHECKING:
+    from fewclip.runtime.answers import Result
+    from fewclip.runtime.model import Model
 
 # Control characters, line separators, and the marks that reverse the direction of what follows.
 _ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
@@ -80,6 +84,25 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         show("  ".join(c + " " * (w - cell_len(c)) for c, w in zip(line, widths, strict=True)).rstrip())
+
+
+def show_result(result: "Result", as_json: bool) -> None:
+    """A report or an explanation."""
+    if as_json:
+        show_json(result.as_json())
+        return
+    for part in result.as_text():
+        if isinstance(part, str):
+            show(part)
+        elif rows := part.rows[: part.most]:
+            show()
+            show(part.title + f" (the first {len(rows)} of {len(part.rows)})" * (len(rows) < len(part.rows)))
+            show_table(part.header, rows)
+
+
+def note_saved(path: object, model: "Model") -> None:
+    """What a bundle holds, now that it has been written."""
+    note(f"saved {path}: {model.summary()}")
 
 
 def warning_printer() -> Callable[..., None]:

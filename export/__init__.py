@@ -9,6 +9,8 @@ from fewclip.base.errors import FewclipError, needs
 from fewclip.runtime.bundle.bundle import check_replaceable
 from fewclip.runtime.encoder.encoder import Encoder
 from fewclip.runtime.encoder.engines import sessions
+from fewclip.runtime.kinds import load
+from fewclip.runtime.model import Model
 
 __all__ = ["export", "freeze"]
 
@@ -36,8 +38,10 @@ def export(
     return Encoder(output, device="cpu")
 
 
-def freeze(bundle: str | os.PathLike[str], *, output: str | os.PathLike[str], force: bool = False) -> None:
-    """Write a bundle's tower and head as one ONNX file. Only `force` replaces a file of another kind."""
+def freeze(
+    bundle: Model | str | os.PathLike[str], *, output: str | os.PathLike[str], force: bool = False
+) -> None:
+    """Write a model, or its bundle, as one ONNX file. Only `force` replaces a file of another kind."""
     with needs("freeze"):
         from fewclip.export.frozen.frozen_file import write_frozen
-    write_frozen(Path(bundle), Path(output), force)
+    write_frozen(bundle if isinstance(bundle, Model) else load(bundle, device="cpu"), Path(output), force)

@@ -1,18 +1,23 @@
-"""Teach, run and save a classifier, offline and without torch. docs/api.md is the reference."""
+"""Teach, run and save a model of any kind, offline and without torch. docs/api.md is the reference."""
 
 from fewclip.adapters.heads.registry import list_adapters
 from fewclip.base.errors import Cancelled, FewclipError, FewclipWarning
 from fewclip.runtime.classifier.classifier import Classifier
+from fewclip.runtime.classifier.explanation import Explanation
+from fewclip.runtime.classifier.prediction import Prediction
+from fewclip.runtime.classifier.report import Report
 from fewclip.runtime.datasets.folders import labelled_images
 from fewclip.runtime.encoder.encoder import Encoder
 from fewclip.runtime.encoder.engines.sessions import DeviceError
+from fewclip.runtime.examples import Example
 from fewclip.runtime.images.image import open_image
+from fewclip.runtime.inspector.inspection import Inspection
 from fewclip.runtime.inspector.inspector import Inspector
-from fewclip.runtime.inspector.results import Inspection, InspectionReport
+from fewclip.runtime.inspector.report import InspectionReport
+from fewclip.runtime.kinds import edit, history, load, rollback
 from fewclip.runtime.live_bundle import LiveBundle
-from fewclip.runtime.opening import edit, load
-from fewclip.runtime.results import Example, Explanation, Prediction, Report, SortedPhoto
-from fewclip.runtime.tools.sort import sort_photos
+from fewclip.runtime.model import Model
+from fewclip.runtime.tools.sort import SortedPhoto, sort_photos
 
 __all__ = [
     "Cancelled",
@@ -27,13 +32,16 @@ __all__ = [
     "InspectionReport",
     "Inspector",
     "LiveBundle",
+    "Model",
     "Prediction",
     "Report",
     "SortedPhoto",
     "edit",
+    "history",
     "labelled_images",
     "list_adapters",
     "load",
     "open_image",
+    "rollback",
     "sort_photos",
 ]

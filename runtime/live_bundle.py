@@ -12,25 +12,23 @@ import numpy as np
 
 from fewclip.base.errors import FewclipError
 from fewclip.base.forks import Lock
-from fewclip.runtime.bundle import archive, folder_store
+from fewclip.runtime.bundle.bundle import turn_to_change
 from fewclip.runtime.bundle.manifest import MANIFEST, read_manifest
-from fewclip.runtime.classifier.classifier import Classifier
-from fewclip.runtime.encoder.encoder import PathLike, towers_of
-from fewclip.runtime.inspector.inspector import Inspector
-from fewclip.runtime.opening import load
-from fewclip.runtime.tools.describing import describe
+from fewclip.runtime.encoder.encoder import PathLike
+from fewclip.runtime.kinds import load
+from fewclip.runtime.model import Model
 
 _LOG = logging.getLogger("fewclip")
 RELOAD_RETRY = 2.0  # seconds; a copy may bring the manifest long before the files that it names
 
 
-def _try_out(model: Classifier | Inspector) -> None:
+def _try_out(model: Model) -> None:
     """Sessions open, heads are fitted and some faults show only at the first answer."""
     model.predict(np.zeros((64, 64, 3), np.uint8))
 
 
 class LiveBundle:
-    """A classifier or an inspector that follows its folder. Threads may share it.
+    """A model that follows its folder. Threads may share it.
 
     `say` hears of each reload, and once of each version that does not work.
     """
@@ -56,9 +54,9 @@ class LiveBundle:
         except OSError:
             return None
 
-    def _load_again(self) -> Classifier | Inspector:
+    def _load_again(self) -> Model:
         """Of the same kind, as callers rely on its answers' keys. The same model's sessions stay open."""
-        new, old = read_manifest(self._folder), towers_of(self._model.encoder).manifest
+        new, old = read_manifest(self._folder), self._model.encoder.towers.manifest
         encoder = self._model.encoder if (new.model, new.files) == (old.model, old.files) else None
         return type(self._model).load(self._folder, encoder, device=self._device, threads=self._threads)
 
@@ -76,7 +74,7 @@ class LiveBundle:
             self._model, self._loaded, self._refused = model, version, version
             self._say(f"reloaded {self.path}")
 
-    def current(self) -> Classifier | Inspector:
+    def current(self) -> Model:
         """The last version of the bundle that worked. Ask again for each image; change it only in `edit`."""
         if self._is_due(self._version()):
             with self._swapping:
@@ -85,14 +83,9 @@ class LiveBundle:
         return self._model
 
     @contextlib.contextmanager
-    def edit(self) -> Iterator[Classifier | Inspector]:
-        """As `Classifier.edit`, on the open encoder. `current` gives the change only once it is saved."""
-        if archive.is_archive(self._folder):
-            raise FewclipError(
-                f"{self.path} is a zip file, which cannot be changed in place", "unzip it first"
-            )
-        read_manifest(self._folder)  # before the lock, which would make anew a folder that has gone
-        with folder_store.locked(self._folder):
+    def edit(self) -> Iterator[Model]:
+        """As `Model.edit`, on the open encoder. `current` gives the change only once it is saved."""
+        with turn_to_change(self._folder):
             with self._swapping:
                 model = copy.copy(self._model) if self._version() == self._loaded else self._load_again()
             yield model
@@ -103,4 +96,4 @@ class LiveBundle:
 
     def info(self) -> dict[str, Any]:
         """What `fewclip info --json` prints."""
-        return describe(self.current())
+        return self.current().describe()

@@ -9,7 +9,7 @@ from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError, needs
 from fewclip.runtime.classifier.classifier import Classifier
 from fewclip.runtime.datasets.labels import clean_label
-from fewclip.runtime.encoder.encoder import Encoder, PathLike
+from fewclip.runtime.encoder.encoder import Encoder, PathLike, as_encoder
 from fewclip.runtime.images.image import is_image
 
 with needs("sklearn"):
@@ -27,7 +27,7 @@ class FewclipTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.encoder, self.features = encoder, features
 
     def fit(self, X: Any, y: Any = None) -> "FewclipTransformer":
-        self.encoder_ = _opened(self.encoder)
+        self.encoder_ = as_encoder(self.encoder)
         return self
 
     def transform(self, X: Any) -> Array:
@@ -72,7 +72,7 @@ class FewclipClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if len(set(labels)) < len(labels):
             raise FewclipError("two labels differ only in spaces or Unicode form", "spell them alike")
         settings = self.get_params(deep=False)
-        encoder, names = _opened(settings.pop("encoder")), settings.pop("names") or {}
+        encoder, names = as_encoder(settings.pop("encoder")), settings.pop("names") or {}
         # Only this fold's classes are declared, as a declared class is answered even without photos.
         named = {label: names[c] for c, label in zip(classes.tolist(), labels, strict=True) if c in names}
         classifier, truths = Classifier(encoder, named, **settings), [labels[i] for i in indices]
@@ -96,10 +96,6 @@ class FewclipClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def predict(self, X: Any) -> Array:
         best: Array = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_)[best]
-
-
-def _opened(encoder: Encoder | PathLike) -> Encoder:
-    return encoder if isinstance(encoder, Encoder) else Encoder(encoder)
 
 
 def _is_rows(X: Any) -> bool:

@@ -54,4 +54,5 @@ def strays(folder):
     """The files in a bundle that nothing refers to."""
     manifest = manifest_of(folder)
     named = {"manifest.json", manifest["state"], *(f"{manifest['model']}/{n}" for n in manifest["files"])}
-    return set(contents(folder)) - named - {f"thumbnails/{key}.jpg" for key in stored_header(folder)["ids"]}
+    named |= {f"thumbnails/{key}.jpg" for key in stored_header(folder)["examples"]["id"]}
+    return {name for name in contents(folder) if not name.startswith("history/")} - named

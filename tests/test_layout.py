@@ -1,11 +1,15 @@
 """Which folder may import what, and who may use a private name: the rules in docs/architecture.md."""
 
 import ast
+import graphlib
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from fewclip.runtime.kinds import KINDS
 
 ROOT = Path(__file__).parents[1]
 FOLDERS = {"base", "adapters", "runtime", "export", "serve", "demo", "cli"}
@@ -29,17 +33,9 @@ ALLOWED = {
     "adapters": {"base", "faiss"},
     "runtime": RUNTIME,
     "export": {"runtime", *RUNTIME, "torch", "open_clip", "onnx"},
-    "serve": {"runtime", "fastapi", "paho"},
-    "demo": {"runtime", "gradio", "fastapi"},
+    "serve": {"base", "runtime", "fastapi", "paho", "PIL"},
+    "demo": {"runtime", "gradio", "fastapi", "PIL"},
     "cli": FOLDERS,
-}
-# Each part of a folder may import only the parts before it.
-LAYERS = {
-    "adapters": "sphere faiss_library evidence trust heads model inspection choosing",
-    "runtime": "results progress html_templates inputs engines towers storage learning inspection analysis "
-    "encoder keeper classifier inspector opening sklearn jobs __init__",
-    "export": "probes background readers graphs int8 parity vit_tower traced_tower frozen pipeline __init__",
-    "cli": "terminal options services reports inspection commands __init__ main __main__",
 }
 SOURCES = sorted(path for folder in FOLDERS for path in (ROOT / folder).rglob("*.py"))
 NAMED_TUPLE = {"_replace", "_asdict"}  # public, though they start with an underscore
@@ -69,7 +65,7 @@ def foreign_private_names(path):
     """The private names that a module imports, or uses as attributes without defining them."""
     attributes = [node for node in nodes(path) if isinstance(node, ast.Attribute)]
     own = {node.name for node in nodes(path) if isinstance(node, ast.FunctionDef)}
-    own |= {a.attr for a in attributes if isinstance(a.ctx, ast.Store) and ast.unparse(a.value) == "self"}
+    own |= {a.attr for a in attributes if ast.unparse(a.value) == "self"}  # it may be a parent class's
     imported = {part for name in imports_of(path) for part in name.split(".")}
     return set(filter(is_private, imported | {attribute.attr for attribute in attributes} - own))
 
@@ -80,13 +76,51 @@ def test_a_folder_imports_only_what_it_may(folder):
     assert (used or folder == "base") and used <= {folder, *ALLOWED[folder]}
 
 
-@pytest.mark.parametrize("folder", LAYERS)
-def test_imports_inside_a_folder_run_one_way(folder):
-    order, prefix = LAYERS[folder].split(), f"fewclip.{folder}."
-    for path in (ROOT / folder).rglob("*.py"):
-        used = {name.split(".")[2] for name in imports_of(path) if name.startswith(prefix)}
-        part = path.relative_to(ROOT / folder).parts[0].removesuffix(".py")
-        assert not used or used <= set(order[: order.index(part) + 1]), path
+def circle_in(graph):
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        return error.args[1]
+    return None
+
+
+def test_no_import_runs_in_a_circle_between_files_or_between_folders():
+    """At each depth, a part is a file or a whole folder. An import inside a function counts too."""
+    modules = {path: path.relative_to(ROOT).with_suffix("").parts for path in SOURCES}
+    known = set(modules.values())
+    edges = set()
+    for path, own in modules.items():
+        for name in (name for name in imports_of(path) if name.startswith("fewclip.")):
+            parts = tuple(name.split(".")[1:])
+            places = (parts, (*parts, "__init__"), parts[:-1], (*parts[:-1], "__init__"))
+            edges.add((own, next((place for place in places if place in known), parts)))
+    for depth in (1, 2, 3, 4):
+        graph = {}
+        for one, other in edges:
+            graph.setdefault(one[:depth], set()).update({other[:depth]} - {one[:depth]})
+        assert circle_in(graph) is None
+    assert circle_in({"a": {"b"}, "b": {"a"}})
+
+
+def test_nothing_outside_a_kind_asks_which_kind_it_holds():
+    kinds = {kind.__name__ for kind in KINDS.values()}
+    asking = [
+        (path.relative_to(ROOT), node.lineno)
+        for path in SOURCES
+        for node in nodes(path)
+        if isinstance(node, ast.Call)
+        and ast.unparse(node.func) in ("isinstance", "issubclass")
+        and kinds & set(re.findall(r"\w+", ast.unparse(node.args[1])))
+    ]
+    assert asking == []
+
+
+@pytest.mark.parametrize("folder", ["cli", "serve", "demo"])
+def test_the_front_ends_never_look_inside_a_model_or_an_encoder(folder):
+    used = {
+        n.attr for path in (ROOT / folder).rglob("*.py") for n in nodes(path) if isinstance(n, ast.Attribute)
+    }
+    assert used and not used & {"fitted", "towers"}
 
 
 def test_no_private_name_is_used_outside_its_module():
@@ -108,7 +142,8 @@ def test_the_servers_take_only_the_runtimes_public_names(folder):
     from fewclip import runtime
 
     used = {name.split(".")[2] for name in imports(folder) if name.startswith("fewclip.runtime")}
-    assert used and used <= set(runtime.__all__)
+    reading = {"streams", "views", "images", "bundle"} if folder == "serve" else set()
+    assert used and used <= {*runtime.__all__, *reading}
 
 
 @pytest.mark.slow

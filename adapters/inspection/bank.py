@@ -103,10 +103,19 @@ class Bank:
 
     def adding(self, grid: Array, shot: int) -> "Bank":
         """With the rows of a later shot, and thinned if it is then too large."""
-        rows, places = (
-            grid.reshape(-1, grid.shape[2]).astype(np.float16),
-            places_of(grid.shape).astype(np.float16),
-        )
+        rows, places = grid.reshape(-1, grid.shape[2]), places_of(grid.shape)
+        return self._with_rows(rows.astype(np.float16), places.astype(np.float16), shot)
+
+    def joined(self, other: "Bank", first: int) -> "Bank":
+        """With the other's shots, numbered from `first`."""
+        bank = self
+        for shot in np.unique(other.shots).tolist():
+            bank = bank._with_rows(
+                other.rows[other.shots == shot], other.places[other.shots == shot], first + shot
+            )
+        return bank
+
+    def _with_rows(self, rows: Array, places: Array, shot: int) -> "Bank":
         novelty = _novelty(with_places(rows, places, self.scale), self.points())
         grown = replace(
             self,

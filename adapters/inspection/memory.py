@@ -72,6 +72,15 @@ class Memory:
             banks, signatures, shapes, np.append(self.nudged, bool(nudged)), np.append(self.added, added)
         )
 
+    def joined(self, other: "Memory") -> "Memory":
+        """With the other's photos after these."""
+        banks = tuple(
+            tuple(own.joined(theirs, 2 * len(self)) for own, theirs in zip(*regions, strict=True))
+            for regions in zip(self.banks, other.banks, strict=True)
+        )
+        names = [field.name for field in fields(self)[1:]]
+        return Memory(banks, *(np.concatenate([getattr(self, name), getattr(other, name)]) for name in names))
+
     def keeping(self, kept: Array) -> "Memory":
         """Only the photos that this (photos,) mask marks."""
         shots = np.repeat(kept, 2)

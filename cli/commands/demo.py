@@ -27,15 +27,14 @@ def demo(
     """Teach, try and understand a classifier or an inspector in the browser."""
     from fewclip.demo.server import serve
     from fewclip.demo.work.source import Source
-    from fewclip.runtime import Encoder
-    from fewclip.runtime.encoder.encoder import towers_of
-    from fewclip.runtime.opening import is_bundle
+    from fewclip.runtime import Encoder, load
+    from fewclip.runtime.kinds import is_bundle
 
     password = read_secret(password_file, "password") if password_file else None
     encoder = Encoder(source, device, threads)
-    manifest = towers_of(encoder).manifest
+    facts = (load(source, encoder) if is_bundle(source) else encoder).describe()
     bundle = source if is_bundle(source) else None
-    shared = Source(encoder, bundle, manifest.slim, inspects=manifest.kind == "inspector")
+    shared = Source(encoder, bundle, facts["slim"], inspects=facts["kind"] == "inspector")
     with needs("demo"):
         serve(
             shared, host, port, password, lambda url: terminal.show(f"The demo is at {url} (Ctrl+C stops it)")

@@ -2,13 +2,16 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import BadParameter, Option
 from typer.core import TyperCommand
 
-from fewclip.cli import options, reports, terminal
+from fewclip.cli import options, terminal
 from fewclip.cli.options import Device, Force, Threads, path_option
+
+if TYPE_CHECKING:
+    from fewclip.runtime import Model
 
 
 class FitCommand(TyperCommand):
@@ -19,6 +22,33 @@ class FitCommand(TyperCommand):
 
         with formatter.section("Adapters"):
             formatter.write_dl([(name, adapter.about) for name, adapter in list_adapters().items()])
+
+
+#: By flag: the keyword of `Model.refit` that it sets, and its value, which is None if it was not given.
+_Given = dict[str, tuple[str, Any]]
+_KIND_FLAGS = {"inspector": "--inspect"}
+
+
+def _kind(source: Path, asked: dict[str, bool]) -> "type[Model]":
+    """The one that a flag asks for, or the bundle's own, or the first in the table."""
+    from fewclip.runtime.kinds import KINDS, is_bundle, kind_of
+
+    if len(names := [name for name, flag in asked.items() if flag]) > 1:
+        raise BadParameter(f"give only one of {' and '.join(_KIND_FLAGS[name] for name in names)}")
+    return KINDS[names[0]] if names else kind_of(source) if is_bundle(source) else next(iter(KINDS.values()))
+
+
+def _keywords(kind: "type[Model]", given: _Given) -> dict[str, Any]:
+    """Refuses a flag that this kind has no use for."""
+    from fewclip.runtime.kinds import KINDS
+
+    given = {flag: pair for flag, pair in given.items() if pair[1] is not None}
+    for flag, (keyword, _) in given.items():
+        if keyword not in kind.keywords():
+            takers = [flag for name, flag in _KIND_FLAGS.items() if keyword in KINDS[name].keywords()]
+            remedy = f"; it needs {' or '.join(takers)}" * bool(takers)
+            raise BadParameter(f"this {kind.KIND} has no use for it{remedy}", param_hint=flag)
+    return dict(given.values())
 
 
 def fit(
@@ -68,46 +98,36 @@ def fit(
 ) -> None:
     """Teach from class names and photos. A bundle keeps its settings and, without PHOTOS, its examples."""
     from fewclip.runtime.datasets.labels import read_templates
-    from fewclip.runtime.opening import is_inspector
-    from fewclip.runtime.tools.refitting import fit_bundle, turn_to_write
+    from fewclip.runtime.tools.fit import fit_bundle
 
     span, one_crop = options.only(levels, "--range"), options.only(crop, "--crop")
-    if inspect or is_inspector(source):
-        from fewclip.cli import inspection
-
-        naming = {"--label": label, "--labels": labels, "--templates": templates, "--unlabelled": unlabelled}
-        method = {"--adapter": adapter, "--option": option, "--depth": depth, "--views": views}
-        options.refuse(
-            {**naming, **method, "--shots": shots, "--seed": seed}, "an inspector has no use for it"
-        )
-        options.refuse({"--crop": crop}, "an inspector takes --region NAME=X,Y,W,H instead")
-        inspection.fit(
-            source, photos, output, reject=reject, regions=region, size=size, levels=span,
-            encoder=encoder, slim=slim, force=force, device=device, threads=threads,
-        )  # fmt: skip
-        return
-    options.refuse({"--region": region, "--size": size}, "it needs --inspect")
-    given = {
-        "templates": templates and read_templates(templates),
-        "adapter": adapter,
-        "options": options.adapter_options(option or []),
-        "reject": reject,
-        "seed": seed,
-        "crop": None if one_crop is None else one_crop.split(","),
-        "range": span,
-        "depth": None if depth is None else options.number_or_text(depth),
-        "views": views,
+    names = partial(options.class_names, label, labels)
+    given: _Given = {
+        "--label": ("labels", label and names),
+        "--labels": ("labels", labels and names),
+        "--templates": ("templates", templates and read_templates(templates)),
+        "--adapter": ("adapter", adapter),
+        "--option": ("options", option and options.adapter_options(option)),
+        "--shots": ("shots", shots),
+        "--seed": ("seed", seed),
+        "--unlabelled": ("unlabelled", unlabelled),
+        "--reject": ("reject", reject),
+        "--crop": ("crop", None if one_crop is None else one_crop.split(",")),
+        "--range": ("range", span),
+        "--depth": ("depth", None if depth is None else options.number_or_text(depth)),
+        "--views": ("views", views),
+        "--region": ("regions", region and options.named_boxes(region)),
+        "--size": ("size", size),
     }
-    changes = {key: value for key, value in given.items() if value is not None}
-    with turn_to_write(source, output), terminal.progress_bars() as progress:
-        classifier = fit_bundle(
+    kind = _kind(source, {"inspector": inspect})
+    keywords = _keywords(kind, given) | ({"range": None} if span == "auto" else {})
+    with terminal.progress_bars() as progress:
+        model = fit_bundle(
+            kind,
             source,
             photos,
             output,
-            changes=changes | ({"range": None} if span == "auto" else {}),
-            labels=partial(options.class_names, label, labels),
-            shots=shots,
-            unlabelled=unlabelled,
+            keywords,
             encoder=encoder,
             slim=slim,
             force=force,
@@ -115,8 +135,6 @@ def fit(
             threads=threads,
             progress=progress,
         )
-    if classifier.settings["depth"] is not None:
-        terminal.note(f"the tower stops after block {classifier.depth}")
-    if (in_use := classifier.settings["range"]) and photos and span in (None, "auto"):
+    if (in_use := model.settings["range"]) and photos and span in (None, "auto"):
         terminal.note(f"deep images are read with --range {in_use[0]:g},{in_use[1]:g}")
-    reports.note_saved(output, classifier)
+    terminal.note_saved(output, model)

@@ -1,12 +1,13 @@
-"""`fewclip info`."""
+"""`fewclip info` and `doctor`: describe a folder, and check a device."""
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Exit, Option
 
 from fewclip.cli import options, terminal
-from fewclip.cli.options import Json
+from fewclip.cli.options import Device, Json, Threads
 
 
 def _fact(value: object) -> str:
@@ -34,11 +35,10 @@ def info(
 ) -> None:
     """Describe an encoder or a bundle."""
     from fewclip.runtime import Encoder, load
-    from fewclip.runtime.opening import is_bundle
-    from fewclip.runtime.tools.describing import describe
+    from fewclip.runtime.kinds import is_bundle
 
     model = load(bundle, device="cpu") if is_bundle(bundle) else None
-    facts, taught = describe(model or Encoder(bundle, "cpu")), model.examples if model else []
+    facts, taught = (model or Encoder(bundle, "cpu")).describe(), model.examples if model else []
     if as_json:
         terminal.show_json(facts | ({"examples": list(map(asdict, taught))} if examples else {}))
         return
@@ -52,3 +52,23 @@ def info(
     if examples:
         terminal.show()
         terminal.show_table(("id", "class", "source"), ((e.id, e.label, e.source) for e in taught))
+
+
+def doctor(
+    bundle: Annotated[
+        Path | None, options.path_argument("[BUNDLE]", "A bundle or an encoder, to check and to time.")
+    ] = None,
+    device: Device = "auto",
+    threads: Threads = None,
+) -> None:
+    """Check this device, its libraries and a bundle, and say how to mend each fault."""
+    from fewclip.runtime.tools.doctor import diagnose
+
+    failed = False
+    for finding in diagnose(bundle, device, threads):
+        failed |= finding.fault
+        verdict = "FAULT" if finding.fault else "note" if finding.remedy else "ok"
+        terminal.show(f"{verdict:<6}{finding.subject:<17}{finding.detail}")
+        if finding.remedy:
+            terminal.show(f"{'':<6}{'remedy':<17}{finding.remedy}")
+    raise Exit(int(failed))

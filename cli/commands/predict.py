@@ -1,7 +1,7 @@
 """`fewclip predict`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import BadParameter, Exit, Option
 
@@ -10,33 +10,26 @@ from fewclip.cli import options, terminal
 from fewclip.cli.options import Device, Json, Threads
 
 if TYPE_CHECKING:
-    from fewclip.runtime import Prediction
+    from fewclip.runtime.tools.pictures import PictureFolder
 
 
-_COLUMNS = ("path", "label", "confidence", "unknown", "novelty", "error")
-
-
-def _files(paths: list[Path]) -> tuple[list[Path], dict[Path, FewclipError]]:
-    """Every image, and in its place each folder that has none, with that folder's error."""
+def _files(
+    paths: list[Path], pictures: "PictureFolder | None"
+) -> tuple[list[tuple[Path, Path]], dict[Path, FewclipError]]:
+    """Every image, with the path that it was found under. A folder without any stands in, with its error."""
     from fewclip.runtime.datasets.folders import find_images
 
-    files: list[Path] = []
+    files: list[tuple[Path, Path]] = []
     empty: dict[Path, FewclipError] = {}
-    for path in paths:
+    for given in paths:
         try:
-            files += find_images(path)
+            files += [
+                (path, given) for path in find_images(given) if not (pictures and pictures.drew(path, given))
+            ]
         except FewclipError as error:
-            files.append(path)
-            empty[path] = error
+            files.append((given, given))
+            empty[given] = error
     return files, empty
-
-
-def _answer(path: Path, result: "Prediction | FewclipError") -> dict[str, Any]:
-    from fewclip.runtime.images.image import source_name
-
-    if isinstance(result, FewclipError):
-        return {"path": source_name(path), "error": str(result)}
-    return {"path": source_name(path), **result.as_json()}
 
 
 def predict(
@@ -44,9 +37,11 @@ def predict(
     paths: options.Paths,
     as_json: Json = False,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
-    heatmaps: Annotated[
+    draw: Annotated[
         Path | None,
-        options.path_option(name="DIR", meaning="For an inspector: draw each photo's heat map here."),
+        options.path_option(
+            "--draw", "--heatmaps", name="DIR", meaning="Draw each answer on its photo here."
+        ),
     ] = None,
     label: options.Label = None,
     labels: options.Labels = None,
@@ -54,47 +49,46 @@ def predict(
     device: Device = "auto",
     threads: Threads = None,
 ) -> None:
-    """Classify or inspect images, a line each. A bad file is named, and the rest go on."""
-    from fewclip.runtime import Classifier, Encoder
+    """Answer about images, a line each. A bad file is named, and the rest go on."""
+    from fewclip.runtime import Classifier, Encoder, load
     from fewclip.runtime.datasets.labels import read_templates
-    from fewclip.runtime.opening import is_bundle, is_inspector
+    from fewclip.runtime.images.image import source_name
+    from fewclip.runtime.kinds import is_bundle
+    from fewclip.runtime.tools.pictures import PictureFolder
 
     if as_json and as_csv:
         raise BadParameter("give either --json or --csv")
-    if is_inspector(bundle):
-        from fewclip.cli import inspection
-
-        options.refuse(
-            {"--label": label, "--labels": labels, "--templates": templates}, "an inspector has no classes"
-        )
-        how = {"as_json": as_json, "as_csv": as_csv}
-        raise Exit(
-            int(inspection.predict(bundle, paths, **how, heatmaps=heatmaps, device=device, threads=threads))
-        )
-    options.refuse({"--heatmaps": heatmaps}, "it needs an inspector, which `fewclip fit --inspect` makes")
     if not (label or labels or templates):
-        classifier = Classifier.load(bundle, device=device, threads=threads)
+        model = load(bundle, device=device, threads=threads)
     elif is_bundle(bundle):
         raise BadParameter(f"{terminal.plain(bundle)} has classes of its own; change them with `fewclip fit`")
     else:
         names, prompts = options.class_names(label, labels), read_templates(templates) if templates else None
-        classifier = Classifier(Encoder(bundle, device, threads), names, templates=prompts)
+        model = Classifier(Encoder(bundle, device, threads), names, templates=prompts)
 
-    (files, empty), failed = _files(paths), False
+    pictures = PictureFolder(draw, model.ANSWER.PICTURE) if draw else None
+    columns = ("path", *model.ANSWER.COLUMNS, "error")
+    (files, empty), failed = _files(paths, pictures), False
+    answers = zip(files, model.predict_iter([path for path, _ in files]), strict=True)
     with terminal.progress_bars(terminal.is_redirected()) as progress:
-        for done, (path, result) in enumerate(zip(files, classifier.predict_iter(files), strict=True)):
-            answer = _answer(path, empty.get(path, result))
+        for done, ((path, given), result) in enumerate(answers):
+            name, answer = source_name(path), empty.get(path, result)
+            if unreadable := isinstance(answer, FewclipError):
+                keys = row = model.failure(answer)
+                cells = [keys["verdict"], "unreadable"] if "verdict" in keys else []
+            else:
+                keys, row, cells = answer.as_json(), answer.as_row(), answer.as_text()
+                keys |= {answer.PICTURE: str(pictures.write(answer, path, given))} if pictures else {}
             if as_json:
-                terminal.show_json(answer)
+                terminal.show_json({"path": name, **keys})
             elif as_csv:
                 if not done:
-                    terminal.show_csv(_COLUMNS)
-                terminal.show_csv(answer.get(key, "") for key in _COLUMNS)
-            elif "label" in answer:
-                marks = ["unknown"] * answer["unknown"]
-                terminal.show(answer["path"], answer["label"], f"{answer['confidence']:.1%}", *marks)
-            if "error" in answer:
+                    terminal.show_csv(columns)
+                terminal.show_csv([name, *map(row.get, columns[1:])])
+            elif cells:
+                terminal.show(name, *cells)
+            if unreadable:
                 failed = True
-                terminal.note(f"error: {answer['error']}")
-            progress("classifying", done + 1, len(files))
+                terminal.note(f"error: {answer}")
+            progress("answering", done + 1, len(files))
     raise Exit(int(failed))

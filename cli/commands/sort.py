@@ -26,19 +26,19 @@ def sort(
     device: Device = "auto",
     threads: Threads = None,
 ) -> None:
-    """Copy photos into a folder for each class. It overwrites nothing, and goes on where it was stopped."""
-    from fewclip.runtime import Classifier
+    """Copy photos into a folder for each class or verdict. It overwrites nothing, and can be run again."""
+    from fewclip.runtime import load
     from fewclip.runtime.images.image import source_name
     from fewclip.runtime.tools.sort import sort_each
 
     if link and move:
         raise BadParameter("give either --link or --move")
     how = "link" if link else "move" if move else "copy"
-    classifier = Classifier.load(bundle, device=device, threads=threads)
+    model = load(bundle, device=device, threads=threads)
     counts: Counter[str] = Counter()
     earlier = failed = 0
     with terminal.progress_bars(terminal.is_redirected()) as progress:
-        for photo in sort_each(classifier, folder, output, how, unsure, dry_run, progress):
+        for photo in sort_each(model, folder, output, how, unsure, dry_run, progress):
             if as_json:
                 terminal.show_json(photo.as_json())
             elif photo.to:

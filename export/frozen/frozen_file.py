@@ -2,7 +2,9 @@
 
 import json
 import math
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -11,10 +13,8 @@ from fewclip.base.errors import FewclipError
 from fewclip.export.frozen.head_graph import HeadGraph
 from fewclip.export.frozen.inspector_graph import frozen_inspector
 from fewclip.runtime.bundle import folder_store
-from fewclip.runtime.classifier import classifier
 from fewclip.runtime.classifier.fitted import Fitted
-from fewclip.runtime.inspector import inspector
-from fewclip.runtime.opening import load
+from fewclip.runtime.model import Model
 
 _PRODUCER = "fewclip freeze"
 _LARGEST = 2**31 - 2**24  # protobuf's limit, less room for the nodes
@@ -67,24 +67,23 @@ def _join(fitted: Fitted) -> onnx.ModelProto:
     model.graph.node.extend(tail.node)
     model.graph.initializer.extend(tail.initializer)
     model.graph.output.extend(tail.output)
-    if any(node.op_type == "DynamicQuantizeLinear" for node in model.graph.node):
-        # Its scale is shared by a batch, so an answer would depend on the other images.
+    if fitted.towers.manifest.batch_shares_scales:
         model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 1
     onnx.helper.set_model_props(model, _metadata(fitted))
     return model
 
 
-def write_frozen(bundle: Path, output: Path, force: bool) -> None:
+#: What builds each kind's graph. The runtime cannot name these itself, as it works without onnx.
+_GRAPHS: dict[str, Callable[[Any], onnx.ModelProto]] = {"classifier": _join, "inspector": frozen_inspector}
+
+
+def write_frozen(taught: Model, output: Path, force: bool) -> None:
     with folder_store.writing(output):
         if output.is_file() and not force and not _is_frozen(output):
             raise FewclipError(
-                f"{output} exists and is no frozen classifier", "choose another name, or use --force"
+                f"{output} exists and is no frozen model", "choose another name, or use --force"
             )
-    taught = load(bundle, device="cpu")
-    if isinstance(taught, classifier.Classifier):
-        model = _join(classifier.keeper_of(taught).fitted)
-    else:
-        model = frozen_inspector(inspector.keeper_of(taught).fitted)
+    model = _GRAPHS[taught.KIND](taught.fitted)
     model.producer_name = _PRODUCER
     content = model.SerializeToString()
     with folder_store.writing(output):

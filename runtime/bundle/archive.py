@@ -3,15 +3,15 @@
 import atexit
 import os
 import shutil
-import subprocess
 import tempfile
 import zipfile
 import zlib
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path, PurePosixPath
 
 from fewclip.base.errors import FewclipError
-from fewclip.runtime.bundle.folder_store import writing
+from fewclip.runtime.bundle.folder_store import temporary, writing
 from fewclip.runtime.bundle.manifest import MANIFEST, damaged, unreadable
 
 
@@ -22,23 +22,11 @@ def is_archive(path: Path) -> bool:
 
 
 def _temporary_folder() -> Path:
-    """It goes when this process ends, however that happens, and not when a forked child does."""
-    scratch, owner, sweeper = Path(tempfile.mkdtemp(prefix="fewclip-")), os.getpid(), None
-    if os.name == "posix":  # a signal runs no exit handler, but it does close this shell's input
-        script = 'trap "" HUP INT TERM; read line; rm -rf -- "$0"'
-        sweeper = subprocess.Popen(
-            ["/bin/sh", "-c", script, scratch], stdin=subprocess.PIPE, start_new_session=True
-        )
-
-    def remove() -> None:
-        if os.getpid() == owner:
-            shutil.rmtree(scratch, ignore_errors=True)
-            if sweeper:
-                sweeper.kill()
-                sweeper.communicate()
-
-    atexit.register(remove)
-    return scratch
+    """It goes when this process ends, but not with a forked child. The next one sweeps a killed one's."""
+    stack, owner = ExitStack(), os.getpid()
+    atexit.register(lambda: stack.close() if os.getpid() == owner else None)
+    with writing(parent := Path(tempfile.gettempdir())):
+        return stack.enter_context(temporary(parent, "fewclip-", mode=0o700))
 
 
 @cache

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,34 +16,35 @@ import xxhash
 
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError, first_line
-from fewclip.runtime.bundle import folder_store
-from fewclip.runtime.bundle.manifest import IMAGE_GRAPH, Manifest, damaged, read_manifest, verify
-from fewclip.runtime.encoder.towers import Towers
+from fewclip.runtime.bundle import archive, folder_store
+from fewclip.runtime.bundle.manifest import Manifest, damaged, read_manifest, verify
+from fewclip.runtime.bundle.migrations import FORMAT_VERSION, current_state
 
 T = TypeVar("T")
-_KINDS = {"classifier": "a classifier", "inspector": "an inspector"}
 #: By example id: a small JPEG, or the file that holds it.
 Thumbnails = Mapping[str, bytes | Path]
 
 
 @dataclass(frozen=True)
 class Stored:
-    """A state as it lies on the disk. The header is JSON, and lists the examples' `ids`."""
+    """A state as it lies on the disk. The header is JSON."""
 
     header: dict[str, Any]
     arrays: dict[str, Array]
     thumbnails: Thumbnails
-    kind: str = "classifier"  # or "inspector"
-    graph: str = IMAGE_GRAPH  # the one that it runs, which is all that a slim bundle keeps
+    kind: str
+    graph: str  # the one that it runs, which is all that a slim bundle keeps
 
 
 def read_thumbnail(thumbnails: Thumbnails, key: str) -> bytes | None:
-    """None if there is none, or its file has gone."""
+    """None if there is none. A later save may have moved its file to the bundle's history."""
     held = thumbnails.get(key)
-    try:
-        return held.read_bytes() or None if isinstance(held, Path) else held
-    except OSError:
-        return None
+    if not isinstance(held, Path):
+        return held
+    for path in chain([held], held.parents[1].glob(f"{folder_store.HISTORY}/*/{held.name}")):
+        with contextlib.suppress(OSError):
+            return path.read_bytes() or None
+    return None
 
 
 def state_path(folder: Path, manifest: Manifest) -> Path:
@@ -52,21 +54,6 @@ def state_path(folder: Path, manifest: Manifest) -> Path:
             f"{folder} is an encoder, with no classes", "make a bundle from it with `fewclip fit`"
         )
     return folder / manifest.state
-
-
-def check_kind(folder: Path, manifest: Manifest, kind: str) -> None:
-    """Raise unless the folder is a bundle of this kind."""
-    state_path(folder, manifest)
-    if manifest.kind not in _KINDS:
-        raise FewclipError(
-            f"{folder} is a {manifest.kind!r} bundle, which this fewclip lacks", "upgrade fewclip"
-        )
-    if manifest.kind != kind:
-        raise FewclipError(
-            f"{folder} is {_KINDS[manifest.kind]}, and this needs {_KINDS[kind]}",
-            f"open it with {manifest.kind.title()}.load in Python, or make {_KINDS[kind]} with "
-            f"`fewclip fit` {'and' if kind == 'inspector' else 'without'} --inspect",
-        )
 
 
 def _checksum(arrays: Mapping[str, Array]) -> Array:
@@ -90,25 +77,31 @@ def reading(path: Path) -> Iterator[None]:
         ) from error
 
 
+def stamped(stored: Stored, manifest: Manifest) -> Stored:
+    """With the embedding `space` of its features in the header, and the checkpoint as their `source`."""
+    return replace(stored, header=stored.header | {"space": manifest.space, "source": manifest.source})
+
+
 def _stored(arrays: dict[str, Array], pictures: Iterable[Path]) -> Stored:
-    header = json.loads(arrays.pop("header").tobytes())
-    ids, kind, graph = set(header["ids"]), header.pop("kind", "classifier"), header.pop("graph", IMAGE_GRAPH)
-    return Stored(header, arrays, {path.stem: path for path in pictures if path.stem in ids}, kind, graph)
+    header = current_state(json.loads(arrays.pop("header").tobytes()), arrays)
+    ids = set(header["examples"]["id"])
+    thumbnails = {path.stem: path for path in pictures if path.stem in ids}
+    return Stored(header, arrays, thumbnails, header.pop("kind"), header.pop("graph"))
 
 
 def read_state(folder: Path, manifest: Manifest) -> Stored:
-    """A bundle's state. Its header holds the embedding `space`, and the checkpoint as its `source`."""
+    """A bundle's state, stamped."""
     path = state_path(folder, manifest)
     verify(path, manifest.state_fingerprint)
     with reading(path):
         arrays = safetensors.numpy.load_file(path)
         arrays.pop("checksum", None)
         stored = _stored(arrays, (folder.absolute() / folder_store.THUMBNAILS).glob("*.jpg"))
-    return replace(stored, header=stored.header | {"space": manifest.space, "source": manifest.source})
+    return stamped(stored, manifest)
 
 
 def read_lone_state(path: Path) -> Stored:
-    """A state file that has been copied out of its bundle."""
+    """A state file that has been copied out of its bundle, or that lies in its history."""
     remedy = "give a bundle, or the state-*.safetensors file of one that this fewclip has saved"
     try:
         arrays = safetensors.numpy.load_file(path)
@@ -118,22 +111,47 @@ def read_lone_state(path: Path) -> Stored:
     if not np.array_equal(checksum, _checksum(arrays)):
         raise FewclipError(f"{path} is damaged (its checksum does not match)", "copy it again")
     with reading(path):
-        return _stored(arrays, ())
+        stored = _stored(arrays, folder_store.pictures_in_history(path))
+    if stored.header.get("format", 0) > FORMAT_VERSION:
+        raise FewclipError(f"{path} has a newer format than this fewclip reads", "upgrade fewclip")
+    return stored
 
 
-def check_suits(towers: Towers, stored: Stored, path: Path) -> None:
-    """Raise unless these towers make the features that `path` stores."""
-    if towers.manifest.space != stored.header["space"]:
+def read_any_state(path: Path) -> Stored:
+    """Of a bundle, its zip, or a lone state file."""
+    if path.is_file() and not archive.is_archive(path):
+        return read_lone_state(path)
+    folder = archive.folder_of(path)
+    return read_current(folder, partial(read_state, folder))
+
+
+def check_suits(stored: Stored, name: str, kind: str, manifest: Manifest) -> None:
+    """Raise unless the state called `name` is of this kind, and this encoder makes its features."""
+    if stored.kind != kind:
+        found, wanted = (f"{'an' if word[:1] in 'aeiou' else 'a'} {word}" for word in (stored.kind, kind))
         raise FewclipError(
-            f"{towers.files.parent} makes other vectors than those stored in {path} (its weights, "
+            f"{name} is {found}, and this needs {wanted}",
+            f"give {wanted}, or open it in Python with fewclip.runtime.load, which takes every kind",
+        )
+    if manifest.space != stored.header["space"]:
+        raise FewclipError(
+            f"this export of {manifest.source} makes other vectors than those stored in {name} (its weights, "
             "preprocessing or --fast differ)",
             f"use an export of {stored.header['source']}, or fit again from the photos",
         )
-    if stored.graph not in towers.manifest.graphs:
+    if stored.graph not in manifest.graphs:
         raise FewclipError(
-            f"{towers.files.parent} lacks {stored.graph}, which {path} runs",
+            f"this encoder lacks {stored.graph}, which {name} runs",
             "use a new export of the model, and not a slim bundle",
         )
+
+
+def turn_to_change(folder: Path) -> contextlib.AbstractContextManager[None]:
+    """Holds a bundle from load to save, so that writers wait for each other."""
+    if archive.is_archive(folder):
+        raise FewclipError(f"{folder} is a zip file, which cannot be changed in place", "unzip it first")
+    state_path(folder, read_manifest(folder))  # before the lock, which would leave a file in any folder
+    return folder_store.locked(folder)
 
 
 def read_current(folder: Path, read: Callable[[Manifest], T]) -> T:
@@ -175,24 +193,26 @@ def check_replaceable(folder: Path, force: bool, revision: str | None = None) ->
     except FewclipError as error:
         raise FewclipError(error.problem, remedy) from error
     if unseen and revision:
-        raise FewclipError(f"{folder} has changed since it was loaded, and that would be lost", f"{remedy}")
-    if unseen and (count := len(unseen["ids"])):
+        raise FewclipError(f"{folder} has changed since it was loaded, and that would be lost", remedy)
+    if unseen and (count := len(unseen["examples"]["id"])):
         raise FewclipError(
             f"{folder} is a bundle that holds {count} example{'s' * (count != 1)}, which would be lost",
-            f"{remedy}",
+            remedy,
         )
 
 
-def save_bundle(folder: Path, towers: Towers, stored: Stored, force: bool, revision: str | None) -> str:
-    """Returns the new revision: the state file's name, which every save changes."""
+def save_bundle(
+    folder: Path, model: Path, manifest: Manifest, stored: Stored, force: bool, revision: str | None
+) -> str:
+    """With the manifest's files from `model`. Returns the new revision: the state file's name."""
     check = partial(check_replaceable, folder, force, revision)
     check()
-    header = {**stored.header, "kind": stored.kind, "graph": stored.graph}
-    header |= {"space": towers.manifest.space, "source": towers.manifest.source}
+    header = stamped(stored, manifest).header
+    header |= {"format": FORMAT_VERSION, "kind": stored.kind, "graph": stored.graph}
     arrays = {**stored.arrays, "header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     content = safetensors.numpy.save({**arrays, "checksum": _checksum(arrays)})
-    kept = {} if towers.manifest.slim else stored.thumbnails
+    kept = {} if manifest.slim else stored.thumbnails
     thumbnails = {key: partial(read_thumbnail, kept, key) for key in kept}
-    manifest = replace(towers.manifest, kind=stored.kind)
-    return str(folder_store.publish(folder, towers.files, manifest, check, content, thumbnails).state)
+    manifest = replace(manifest, kind=stored.kind)
+    return str(folder_store.publish(folder, model, manifest, check, content, thumbnails).state)

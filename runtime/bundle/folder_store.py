@@ -30,10 +30,13 @@ from fewclip.runtime.bundle.manifest import (
     verify,
 )
 
-THUMBNAILS = "thumbnails"
+THUMBNAILS, HISTORY = "thumbnails", "history"
+#: A history keeps so many earlier states, in so many bytes. The latest stays even if it is larger.
+HISTORY_VERSIONS, HISTORY_BYTES = 50, 100_000_000
 LOCK_TIMEOUT = 600
 _LOCK, _PARTIAL = ".lock", ".partial"
 _SCRATCH = ".fewclip-"
+_NUMBER = "[0-9]" * 9
 _UNFINISHED = ".unfinished"  # tells a first write that was cut short from a bundle that lost its manifest
 _THUMBNAIL_NAME = re.compile(r"[0-9a-f]+\.jpg")
 _REMEDIES: dict[int | None, str] = {
@@ -89,7 +92,7 @@ def _sweep(parent: Path, prefix: str) -> None:
 
 
 @contextlib.contextmanager
-def _temporary(parent: Path, prefix: str) -> Iterator[Path]:
+def temporary(parent: Path, prefix: str, mode: int = 0o777) -> Iterator[Path]:
     """A new folder, with a lock beside it that shows other writers that its owner lives."""
     import filelock
 
@@ -98,7 +101,7 @@ def _temporary(parent: Path, prefix: str) -> Iterator[Path]:
     folder = parent / f"{prefix}{secrets.token_hex(4)}{_PARTIAL}"
     try:
         with filelock.FileLock(folder.with_suffix(_LOCK)):
-            folder.mkdir()
+            folder.mkdir(mode)
             yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)
@@ -110,7 +113,7 @@ def _temporary(parent: Path, prefix: str) -> Iterator[Path]:
 def scratch_for(folder: Path) -> Iterator[Path]:
     """A temporary folder on the same disk: the system's own may be too small for a model."""
     nearest = next(place for place in (folder, *folder.absolute().parents) if place.is_dir())
-    with writing(folder), _temporary(nearest, _SCRATCH) as scratch:
+    with writing(folder), temporary(nearest, _SCRATCH) as scratch:
         yield scratch
 
 
@@ -202,6 +205,60 @@ def _prune_thumbnails(folder: Path, thumbnails: Thumbnails) -> None:
         folder.rmdir()
 
 
+def earlier_states(folder: Path) -> list[Path]:
+    """The state files in a bundle's history, the oldest first. Each has a numbered folder to itself."""
+    return sorted((folder / HISTORY).glob(f"{_NUMBER}/state-*.safetensors"))
+
+
+def pictures_in_history(state: Path) -> list[Path]:
+    """For a state in a history, the thumbnails that have gone since. Each lies with the last to have it."""
+    history = state.absolute().parent.parent
+    return list(history.glob(f"{_NUMBER}/*.jpg")) if history.name == HISTORY else []
+
+
+def _link(path: Path, folder: Path) -> None:
+    try:
+        os.link(path, folder / path.name)
+    except OSError:  # a memory card has no links
+        write_file(folder / path.name, path.read_bytes())
+
+
+def _set_aside(folder: Path, new: Manifest, thumbnails: Thumbnails) -> None:
+    """Put the state that is about to be replaced in the history, with the thumbnails that go with it."""
+    try:
+        old = read_manifest(folder)
+    except FewclipError:
+        return
+    earlier = earlier_states(folder)
+    if (
+        old.state is None
+        or old.state_fingerprint == new.state_fingerprint
+        or not (folder / old.state).exists()
+    ):
+        return
+    if not earlier or earlier[-1].name != old.state:  # or a save that was cut short has done it
+        place = folder / HISTORY / f"{int(earlier[-1].parent.name) + 1 if earlier else 1:09}"
+        place.mkdir(parents=True, exist_ok=True)
+        _link(folder / old.state, place)
+        _sync_folder(place)
+        _sync_folder(place.parent)
+    place = earlier_states(folder)[-1].parent
+    for path in () if new.slim else (folder / THUMBNAILS).glob("*.jpg"):
+        if path.stem not in thumbnails and not (place / path.name).exists():
+            _link(path, place)
+
+
+def _prune_history(folder: Path, manifest: Manifest) -> None:
+    """To its budget. A slim bundle keeps no thumbnails, and an encoder no history."""
+    size = 0
+    for age, place in enumerate(sorted((folder / HISTORY).glob(_NUMBER), reverse=True)):
+        for picture in place.glob("*.jpg") if manifest.slim else ():
+            picture.unlink()
+        size += sum(path.stat().st_size for path in place.iterdir())
+        if manifest.state is None or (age and (age >= HISTORY_VERSIONS or size > HISTORY_BYTES)):
+            shutil.rmtree(place)
+
+
 def _commit(
     folder: Path, model: Path, manifest: Manifest, state: bytes | None, thumbnails: Thumbnails
 ) -> Manifest:
@@ -217,6 +274,7 @@ def _commit(
             name = f"state-{secrets.token_hex(6)}.safetensors"
             write_file(folder / name, state)
             manifest = replace(manifest, state=name, state_fingerprint=fingerprint(folder / name))
+            _set_aside(folder, manifest, thumbnails)
         _sync_folder(folder)
     except BaseException:
         with contextlib.suppress(OSError, FewclipError):  # or half a model would keep a full disk full
@@ -225,6 +283,7 @@ def _commit(
     write_file(folder / MANIFEST, manifest.to_bytes())
     with contextlib.suppress(OSError):  # the change has landed; the next writer removes what stays
         _prune(folder, manifest)
+        _prune_history(folder, manifest)
         _prune_thumbnails(folder / THUMBNAILS, thumbnails)
     return manifest
 
@@ -232,7 +291,7 @@ def _commit(
 def _create(folder: Path, commit: Callable[[Path], Manifest]) -> Manifest | None:
     """Write beside `folder` and rename, so that it appears whole. None if another writer came first."""
     try:
-        with _temporary(folder.parent, f".{folder.name[:50]}.") as staging:
+        with temporary(folder.parent, f".{folder.name[:50]}.") as staging:
             written = commit(staging)
             staging.rename(folder)
     except (OSError, FewclipError):

@@ -4,13 +4,14 @@ import json
 import re
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
+import msgspec
 import xxhash
 
 from fewclip.base.errors import FewclipError
+from fewclip.runtime.bundle.migrations import FORMAT_VERSION, current_manifest
 
-FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 IMAGE_GRAPH, IMAGE_WEIGHTS = "image.onnx", "image.weights"
 TEXT_GRAPH, GRADIENT_GRAPH, TEXT_WEIGHTS = "text.onnx", "text-gradient.onnx", "text.weights"
@@ -26,8 +27,6 @@ MODEL_FILE = re.compile(
 _PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9_-]*(\.[a-z0-9]+)+")
 MODEL_NAME = re.compile(r"model-[0-9a-f]{12}")
 STATE_NAME = re.compile(r"state-[0-9a-f]{12}\.safetensors")
-
-T = TypeVar("T")
 
 
 def cut_graph(block: int) -> str:
@@ -103,13 +102,15 @@ class Manifest:
     files: dict[str, str]
     state: str | None = None  # a bundle's state file
     state_fingerprint: str | None = None
-    kind: str | None = None  # a bundle's: "classifier" or "inspector"
+    kind: str | None = None  # a bundle's, as the table of kinds names it
     slim: bool = False  # whether it holds only the files that its bundle runs, and no thumbnails
     blocks: int | None = None  # in the whole image tower
     groups: list[Group] = field(default_factory=list)  # shallowest first
     patches: PatchRules | None = None
     #: Each image graph that is here, with the weight files that it reads.
     graphs: dict[str, list[str]] = field(default_factory=lambda: {IMAGE_GRAPH: [IMAGE_WEIGHTS]})
+    reduced_decode: bool = True  # whether a large JPEG may be decoded smaller, which moves a vector a little
+    batch_shares_scales: bool = False  # whether a vector would depend on the other images of its batch
     later: dict[str, Any] = field(default_factory=dict)  # keys of a later release, which are passed on
 
     def widths_of(self, graph: str) -> list[int]:
@@ -143,23 +144,10 @@ class Manifest:
         return json.dumps({**body, "checksum": _body_checksum(body)}, indent=1).encode()
 
 
-def _known(kind: type[T], keys: dict[str, Any]) -> T:
-    """A dataclass from those of the keys that this release knows."""
-    return kind(**{f.name: keys[f.name] for f in fields(kind) if f.name in keys})  # type: ignore[arg-type]
-
-
 def _from_body(body: dict[str, Any]) -> Manifest:
-    if body.pop("version") == 1:
-        body |= {"slim": TEXT_GRAPH not in body["files"], "kind": body["state"] and "classifier"}
-    known = {"format", *(f.name for f in fields(Manifest))}
-    parts = {
-        "image": _known(ImageRules, body["image"]),
-        "text": body["text"] and _known(TextRules, body["text"]),
-        "groups": [_known(Group, group) for group in body.get("groups", [])],
-        "patches": body.get("patches") and _known(PatchRules, body["patches"]),
-        "later": {key: value for key, value in body.items() if key not in known},
-    }
-    return _known(Manifest, body | parts)
+    known = {"format", "version", *(f.name for f in fields(Manifest))}
+    later = {key: value for key, value in body.items() if key not in known}
+    return msgspec.convert(current_manifest(body) | {"later": later}, Manifest)
 
 
 def _body_checksum(body: dict[str, Any]) -> str:
@@ -215,7 +203,7 @@ def read_manifest(folder: Path) -> Manifest:
         return manifest
     except OSError as error:
         raise unreadable(path, error) from error
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+    except (msgspec.MsgspecError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise damaged(path, f"{type(error).__name__}: {error}") from error
 
 

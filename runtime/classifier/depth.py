@@ -1,53 +1,16 @@
-"""Cut the tower to the task: move a state to another depth, and choose the least that will do."""
-
-from dataclasses import replace
+"""Cut the tower to the task: choose the least depth that will do."""
 
 from fewclip.adapters.heads.registry import find_adapter
 from fewclip.adapters.trust.estimates import ENOUGH_PHOTOS, Estimate, estimate, first_as_good
-from fewclip.base.errors import FewclipError, warn
-from fewclip.runtime.classifier.features import Features
+from fewclip.base.errors import warn
 from fewclip.runtime.classifier.fitted import Fitted, task_of
 from fewclip.runtime.classifier.state import State
 from fewclip.runtime.encoder.towers import Towers
 
 
-def at_depth(whole: Towers, state: State, depth: int | None) -> State:
-    """The state for a tower that stops after this block. Only new photos can take it deeper."""
-    old, new = whole.cut(state.cut), whole.cut(depth)
-    if new.block == old.block:
-        return state
-    shallower = len(new.widths) < len(old.widths)
-    if state.examples and not (shallower and state.features.all_wide):
-        raise FewclipError(
-            f"the stored examples lack the features of depth {new.depth}", "give the photos again"
-        )
-
-    def moved(features: Features) -> Features:
-        possible = shallower and features.all_wide
-        return features.cut(old.widths, len(new.widths)) if possible else Features.empty(new.dim)
-
-    if len(unlabelled := moved(state.unlabelled)) < len(state.unlabelled):
-        warn(
-            f"the unlabelled photos lack the features of depth {new.depth}, and are dropped; give them again"
-        )
-    classes = tuple(replace(c, text=None) for c in state.classes)
-    features = moved(state.features)
-    return replace(
-        state, features=features, unlabelled=unlabelled, classes=classes, learned=None, cut=new.block
-    )
-
-
-def at_first_depth(whole: Towers, state: State) -> State:
-    """At the depth that the settings give. "auto" has to see the whole tower before it can choose."""
-    depth = state.settings.depth
-    if depth == "auto" and whole.depth is None:
-        whole.cut(1)  # raises, with the remedy
-    return at_depth(whole, state, depth if isinstance(depth, int) else None)
-
-
 def estimates_by_depth(whole: Towers, state: State) -> list[tuple[State, Estimate | None]]:
     """The state at each depth up to its own, shallowest first, with its held-out accuracy."""
-    states = [*(at_depth(whole, state, depth) for depth in whole.cut(state.cut).cuts), state]
+    states = [*(state.at_depth(whole, depth) for depth in whole.cut(state.cut).cuts), state]
     return [(each, estimate(Fitted(whole, each).model)) for each in states]
 
 

@@ -1,4 +1,4 @@
-"""Reports: on test images, or on the examples themselves by leaving each out."""
+"""Measure a classifier: on test images, or on the examples themselves by leaving each out."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -10,9 +10,12 @@ from fewclip.adapters.model import Model, in_chunks
 from fewclip.adapters.trust.suspects import doubts_of, rank_suspects, second_look
 from fewclip.base.arrays import Array
 from fewclip.runtime.classifier.fitted import Fitted
-from fewclip.runtime.results import Bin, ClassFigures, Mistake, Report
+from fewclip.runtime.classifier.report import MAX_PICTURES, Bin, ClassFigures, Mistake, Report
+from fewclip.runtime.encoder import preprocess
+from fewclip.runtime.examples import Labels, gather_images, labels_for
+from fewclip.runtime.images.image import Images, source_name
+from fewclip.runtime.progress import Progress
 
-MAX_PICTURES = 200
 _ENOUGH_PHOTOS, _GOOD_RECALL = 4, 0.8  # higher, and more classes are said to need photos
 
 #: The source, example id and thumbnail of the image at an index; the flag says whether to make the thumbnail.
@@ -126,3 +129,26 @@ def leave_one_out(fitted: Fitted) -> Report:
         reason = f"not tested, with fewer than two distinct photos: {', '.join(untested)}"
     needs = _needs_photos(fitted, report, few)
     return replace(report, reason=reason, leave_one_out=True, needs_photos=needs, distinct=distinct)
+
+
+def evaluate_images(
+    fitted: Fitted, images: Images | None, labels: Labels | None, progress: Progress | None
+) -> Report:
+    """See `Classifier.evaluate`."""
+    if images is None and labels is None:
+        return leave_one_out(fitted)
+    (found, truths), state = gather_images(images, labels, testing=True), fitted.state
+    for label in dict.fromkeys(truths):
+        state.index(label)
+
+    def describe(i: int, picture: bool) -> tuple[str, None, bytes | None]:
+        shown = preprocess.thumbnail(fitted.picture_of(found[i])) if picture else None
+        return source_name(found[i]), None, shown
+
+    return on_test_set(fitted, fitted.encode(found, progress), truths, describe)
+
+
+def evaluate_rows(fitted: Fitted, rows: Array, labels: Labels) -> Report:
+    """See `Classifier.evaluate_embeddings`."""
+    truths = labels_for(labels, len(rows))
+    return on_test_set(fitted, rows, truths, lambda i, _: (f"<vector {i}>", None, None))

@@ -1,4 +1,6 @@
-"""Why an answer was given, from the same numbers that gave it."""
+"""Why an answer was given, from the same numbers that gave it, and which parts resemble an example."""
+
+from dataclasses import dataclass, field
 
 import numpy as np
 from PIL import Image
@@ -7,12 +9,99 @@ from fewclip.adapters.gaussian_process.task import spread_sample
 from fewclip.adapters.heads.mater import tangent_bases
 from fewclip.adapters.sphere import log_map
 from fewclip.base.arrays import Array
+from fewclip.runtime.answers import Result, Table, share
+from fewclip.runtime.bundle.manifest import PatchRules
 from fewclip.runtime.classifier.fitted import Fitted
-from fewclip.runtime.classifier.resemblance import resemblance
+from fewclip.runtime.classifier.prediction import Prediction
 from fewclip.runtime.classifier.state import State
-from fewclip.runtime.results import Contribution, Explanation, MapPoint, Neighbour, Query
+from fewclip.runtime.encoder import preprocess
+from fewclip.runtime.encoder.towers import Towers
+from fewclip.runtime.examples import Example
+from fewclip.runtime.images.image import open_image
 
 _NEIGHBOURS, _BEST_EXAMPLES, _MAPPED_EXAMPLES = 6, 3, 600
+_SIDE = 224  # more gives a finer map and takes longer, but a thumbnail has no more detail to give
+
+
+@dataclass(frozen=True)
+class Contribution:
+    """`names + photos` is the class's logit: their softmax over all classes gives `probability`."""
+
+    label: str
+    probability: float
+    names: float
+    photos: float
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    """An example, and its cosine to an image."""
+
+    example: Example
+    similarity: float
+
+
+@dataclass(frozen=True)
+class Query:
+    """One of DeFo's learned queries."""
+
+    words: tuple[str, ...]  # the nearest word to each of its embeddings
+    label: str | None  # the class whose name follows them, if any
+    contribution: float  # to the winning class's logit
+    best_examples: tuple[Neighbour, ...]
+
+
+@dataclass(frozen=True)
+class Explanation(Result):
+    """What made an answer."""
+
+    prediction: Prediction
+    adapter: str
+    contributions: tuple[Contribution, ...]  # best first
+    neighbours: tuple[Neighbour, ...]  # nearest first
+    queries: tuple[Query, ...]  # the greatest contribution first; empty but for DeFo
+    vector: Array = field(repr=False, compare=False)
+    #: (rows, columns) over the image: each part's cosine to the likest part of the nearest example.
+    resemblance: Array | None = field(default=None, repr=False, compare=False)
+
+    def as_text(self) -> list[str | Table]:
+        answer = self.prediction
+        parts = [
+            (c.label, share(c.probability), f"{c.names:+.2f}", f"{c.photos:+.2f}") for c in self.contributions
+        ]
+        near = [
+            (n.example.label, f"{n.similarity:.3f}", n.example.id, n.example.source) for n in self.neighbours
+        ]
+        queries = [
+            (
+                f"{q.contribution:+.2f}",
+                " ".join(q.words) or "-",
+                q.label or "-",
+                q.best_examples[0].example.source,
+            )
+            for q in self.queries
+        ]
+        return [
+            f"{'unknown; nearest is ' * answer.unknown}{answer.label} ({answer.confidence:.1%}), "
+            f"novelty {answer.novelty:.2f}, by {self.adapter}",
+            Table(
+                "What the names and the photos add to each logit",
+                ("class", "probability", "names", "photos"),
+                parts,
+            ),
+            Table("Nearest examples", ("class", "similarity", "id", "photo"), near),
+            Table("DeFo's queries", ("adds", "nearest words", "class", "best example"), queries),
+        ]
+
+
+@dataclass(frozen=True)
+class MapPoint:
+    """A vector in two dimensions, on the sphere and after MATeR's map to its modality's tangent space."""
+
+    kind: str  # "example", "text" or "query"
+    label: str | None
+    before: tuple[float, float]
+    after: tuple[float, float]
 
 
 def _nearest(state: State, vector: Array, count: int) -> tuple[Neighbour, ...]:
@@ -85,3 +174,30 @@ def tangent_map(fitted: Fitted, query: Array | None) -> tuple[MapPoint, ...]:
     return tuple(
         MapPoint(kind, label, b, a) for (kind, label), b, a in zip(kinds, before, after, strict=True)
     )
+
+
+def _patches(towers: Towers, rules: PatchRules, thumbnail: bytes) -> Array:
+    """(rows, columns, width) unit vectors, in which each layer counts the same."""
+    picture = open_image(thumbnail)
+    width, height = (
+        rules.multiple * max(1, round(_SIDE * side / max(picture.size) / rules.multiple))
+        for side in picture.size
+    )
+    pixels = np.asarray(picture.resize((width, height), Image.Resampling.BICUBIC))
+    layers = np.split(towers.patches.run(pixels[None])[0][0], np.cumsum(rules.widths)[:-1], axis=-1)
+    units = [layer / np.linalg.norm(layer, axis=-1, keepdims=True).clip(1e-12) for layer in layers]
+    joined: Array = np.concatenate(units, axis=-1) / np.float32(len(units) ** 0.5)
+    return joined
+
+
+def resemblance(towers: Towers, picture: Image.Image, thumbnail: bytes | None) -> Array | None:
+    """For each patch of `picture`, its greatest cosine to a patch of the example with this thumbnail.
+
+    None without a thumbnail or a patch graph.
+    """
+    if thumbnail is None or not towers.has_patches or (rules := towers.manifest.patches) is None:
+        return None
+    # The photo is shrunk and compressed as the example was, so that sharpness is no difference.
+    own, other = (_patches(towers, rules, small) for small in (preprocess.thumbnail(picture), thumbnail))
+    best: Array = (own @ other.reshape(-1, other.shape[-1]).T).max(axis=-1)
+    return best

@@ -1,19 +1,27 @@
 """A state with the model fitted to it. Being immutable, it can answer while its successor is built."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import repeat
+from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from fewclip.adapters.gaussian_process.task import Task
 from fewclip.adapters.model import Model
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError, warn
-from fewclip.runtime.bundle.bundle import Stored
 from fewclip.runtime.classifier.features import Features
+from fewclip.runtime.classifier.names import with_text
+from fewclip.runtime.classifier.prediction import Prediction
 from fewclip.runtime.classifier.state import State
-from fewclip.runtime.classifier.state_file import from_stored, to_stored
+from fewclip.runtime.encoder.image_tower import Reading
 from fewclip.runtime.encoder.towers import Towers
-from fewclip.runtime.results import Prediction
+from fewclip.runtime.images.image import ImageLike, open_image
+from fewclip.runtime.model import BaseFitted
+from fewclip.runtime.progress import Progress, ticker
+from fewclip.runtime.views.regions import Box, cut
 
 
 def task_of(towers: Towers, state: State) -> Task:
@@ -33,30 +41,50 @@ def task_of(towers: Towers, state: State) -> Task:
     return replace(task, pooled=groups(examples), unlabelled_pooled=groups(unlabelled), views=views)
 
 
-class Fitted:
-    """The model is fitted on first use, unless one that fits this state is given.
+def reading_of(state: State, **how: Any) -> Reading:
+    """How this state reads every image. `how` adds fields of `Reading`."""
+    return Reading(state.settings.crop, state.levels, seed=state.settings.seed, **how)
 
-    `whole` is the encoder's towers, and `towers` are those as the state has cut them.
-    """
+
+def _fit_alike(one: State, other: State) -> bool:
+    """Whether two states differ only in what no fit depends on, such as labels or the false-reject rate."""
+    arrays = [
+        [state.features, state.unlabelled, state.learned, *(c.text for c in state.classes)]
+        for state in (one, other)
+    ]
+    return (
+        list(map(id, arrays[0])) == list(map(id, arrays[1]))
+        and replace(one.settings, reject=None) == replace(other.settings, reject=None)
+        and np.array_equal(one.targets(), other.targets())
+    )
+
+
+class Fitted(BaseFitted[State]):
+    """The model is fitted on first use, unless one that fits this state is given."""
 
     def __init__(self, whole: Towers, state: State, model: Model | None = None) -> None:
-        self.whole, self.towers, self.state, self._model = whole, whole.cut(state.cut), state, model
-        self.labels = state.labels
+        super().__init__(whole, state)
+        self.towers, self.labels, self._model = whole.cut(state.cut), state.labels, model
         self._thresholds: dict[int, float] = {}
 
-    def stored(self) -> Stored:
-        return to_stored(self.whole, self.state)
-
     def followed_by(self, whole: Towers, state: State) -> "Fitted":
-        """Another state, fitted now, and with this one's work where they share their first examples."""
-        later = Fitted(whole, state)
-        if later.labels:
-            later._model = later._fit(self._model if state.cut == self.state.cut else None)
-        return later.ready()
+        """Fitted now, so that no prediction waits, and with this one's work where they share examples."""
+        if _fit_alike(self.state, state):
+            later = Fitted(whole, state, self._model)
+            if state.settings.reject == self.state.settings.reject and self._model:
+                return later
+        else:
+            later = Fitted(whole, with_text(whole.cut(state.cut), state, None))
+            if later.labels:
+                later._model = later._fit(self._model if state.cut == self.state.cut else None)
+        model, reject = later.model if later.labels else None, state.settings.reject
+        if model and reject and (caveat := model.threshold_caveat(reject)):
+            warn(caveat, setting="reject")
+        return later
 
-    def reworded(self, state: State) -> "Fitted":
-        """The same model, for a state that differs only in its labels or its false-reject rate."""
-        return Fitted(self.whole, state, self._model)
+    @property
+    def reading(self) -> Reading:
+        return reading_of(self.state)
 
     def require_classes(self) -> None:
         """Raise if there is nothing to answer with."""
@@ -88,26 +116,48 @@ class Fitted:
         """The novelty past which a photo is unknown."""
         return self.threshold_of(self.model)
 
-    def ready(self) -> "Fitted":
-        """Fit now, so that no prediction waits and a failure changes nothing."""
-        reject = self.state.settings.reject
-        model = self.model if self.labels else None
-        if model and reject and (caveat := model.threshold_caveat(reject)):
-            warn(caveat, setting="reject")
-        return self
-
-    def predict(self, rows: Array) -> list[Prediction]:
-        """A prediction for each of (n, d) or (n, D) rows."""
-        model, predictions = self.model.for_rows(rows), []
+    def predict(self, rows: Array, boxes: Sequence[Box] = ()) -> list[Prediction]:
+        """A prediction for each of (n, d) or (n, D) rows, which may be of one frame's `boxes`."""
+        model, state, predictions = self.model.for_rows(rows), self.state, []
         threshold = self.threshold_of(model)
-        for row, novelty in model.answers(rows):
+        for (row, novelty), box in zip(
+            model.answers(rows), boxes or repeat(state.settings.crop), strict=False
+        ):
             order = np.argsort(-row, kind="stable")
             scores = dict(zip((self.labels[i] for i in order.tolist()), row[order].tolist(), strict=True))
-            label = self.labels[order[0]]
-            predictions.append(Prediction(label, scores[label], scores, novelty > threshold, novelty))
+            label, unknown = self.labels[order[0]], novelty > threshold
+            predictions.append(
+                Prediction(
+                    label,
+                    scores[label],
+                    scores,
+                    unknown,
+                    novelty,
+                    box,
+                    version=state.version,
+                    range=state.levels,
+                )
+            )
         return predictions
 
+    def picture_of(self, image: ImageLike) -> Image.Image:
+        """The part of an image that the classifier looks at."""
+        return cut(open_image(image, self.state.levels), self.state.settings.crop)
 
-def restore_fitted(towers: Towers, stored: Stored) -> Fitted:
-    """The reverse of `Fitted.stored`."""
-    return Fitted(towers, from_stored(towers, stored))
+    def rows_of(self, image: ImageLike, boxes: tuple[Box, ...] = ()) -> Array:
+        """(1, D) features of an image, or (boxes, D) from one decode of it."""
+        (item,) = self.towers.image.stream([image], reading_of(self.state, boxes=boxes))
+        if isinstance(item, FewclipError):
+            raise item
+        return item.vectors
+
+    def encode(self, images: Sequence[ImageLike], progress: Progress | None) -> Array:
+        """(n, D) features of all the images, or the first error."""
+        tick = ticker(progress, "encoding images", len(images))
+        rows = np.zeros((len(images), self.towers.width), np.float32)
+        for row, item in zip(rows, self.towers.image.stream(images, self.reading), strict=True):
+            if isinstance(item, FewclipError):
+                raise item
+            row[:] = item.vectors[0]
+            tick(1)
+        return rows

@@ -28,6 +28,12 @@ class Settings:
     range: tuple[float, float] | None  # as it was given; `State.levels` is the one in use
     views: bool
 
+    def changed(self, changes: Mapping[str, Any]) -> "Settings":
+        """Options are added to the adapter's own, unless the adapter changes."""
+        if changes.get("adapter", self.adapter) == self.adapter:
+            changes = {**changes, "options": {**self.options, **(changes.get("options") or {})}}
+        return check_settings(**{**vars(self), "options": None, **changes})
+
 
 def check_reject(reject: float | None) -> float | None:
     """The false-reject rate as a float, or None for never."""

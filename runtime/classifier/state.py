@@ -1,22 +1,25 @@
 """All that a classifier has been told, as an immutable value, and each way in which it can change."""
 
-import secrets
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from fewclip.adapters.heads.adapter import Learned
+from fewclip.adapters.heads.registry import find_adapter
 from fewclip.base.arrays import Array
-from fewclip.base.errors import FewclipError
-from fewclip.base.limits import MAX_CLASSES, MAX_EXAMPLES
-from fewclip.runtime.bundle.bundle import Thumbnails, read_thumbnail
+from fewclip.base.errors import FewclipError, warn
+from fewclip.runtime.bundle.bundle import Stored, Thumbnails
 from fewclip.runtime.classifier.features import Features
-from fewclip.runtime.classifier.settings import Settings
+from fewclip.runtime.classifier.settings import Settings, check_settings
 from fewclip.runtime.datasets.labels import parse_labels
-from fewclip.runtime.results import Example
+from fewclip.runtime.encoder.preprocess import FIXED_VIEWS
+from fewclip.runtime.encoder.towers import Towers
+from fewclip.runtime.examples import Example, check_limits
+from fewclip.runtime.taught import Taught
 
-_REMEMBERED = 100_000  # ids of removed examples: how late a device may be updated, against 20 bytes each
+KIND = "classifier"
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,35 +36,22 @@ class Class:
 class Batch:
     """Examples on their way in."""
 
-    labels: Sequence[str]
+    examples: Sequence[Example]
     features: Features
-    sources: Sequence[str]
-    thumbnails: Sequence[bytes | None] = ()
+    thumbnails: Thumbnails = field(default_factory=dict)
     random_views: Array | None = None  # (n, views, d), for an adapter that trains on them
-    ids: Sequence[str] = ()  # if they have some already
 
 
-def check_limits(classes: int, examples: int) -> None:
-    """Raise if either count is past its limit."""
-    for count, limit, what in ((classes, MAX_CLASSES, "classes"), (examples, MAX_EXAMPLES, "examples")):
-        if count > limit:
-            raise FewclipError(f"{count:,} {what} are past the limit of {limit:,}", "use fewer")
-
-
-@dataclass(frozen=True, eq=False)
-class State:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class State(Taught):
     """The settings, classes and examples. A change returns a new state."""
 
     settings: Settings
     features: Features  # of the examples
     unlabelled: Features
     classes: tuple[Class, ...] = ()
-    examples: tuple[Example, ...] = ()
     learned: Learned | None = None  # what the adapter's training left
-    thumbnails: Thumbnails = field(default_factory=dict)
     cut: int | None = None  # the block at which the tower stopped for these features; None is the whole
-    levels: tuple[float, float] | None = None  # black and white in a deep image; None guesses for each
-    removed: tuple[str, ...] = ()  # the ids of former examples, so that no merge or update brings them back
 
     @property
     def vectors(self) -> Array:
@@ -71,16 +61,6 @@ class State:
     @property
     def labels(self) -> list[str]:
         return [c.label for c in self.classes]
-
-    def index(self, label: str) -> int:
-        """A class's place. Raises if there is none."""
-        if label not in self.labels:
-            shown = ", ".join(map(repr, self.labels[:10])) + ", ..." * (len(self.classes) > 10)
-            raise FewclipError(f"there is no class {label!r}", f"the classes are {shown or 'none so far'}")
-        return self.labels.index(label)
-
-    def thumbnail(self, key: str) -> bytes | None:
-        return read_thumbnail(self.thumbnails, key)
 
     def with_classes(self, classes: Sequence[Class]) -> "State":
         """Every change of the classes or examples passes here, so that what was learned can follow it."""
@@ -100,73 +80,130 @@ class State:
     def adding(self, batch: Batch, earlier: Sequence[Class] = ()) -> "State":
         """With more examples. A class that they create takes its names and text vector from `earlier`."""
         present, known = set(self.labels), {c.label: c for c in earlier}
-        fresh = parse_labels([label for label in dict.fromkeys(batch.labels) if label not in present])
+        fresh = parse_labels([*dict.fromkeys(e.label for e in batch.examples if e.label not in present)])
         new_classes = [
             known.get(label) or Class(label, names, declared=False) for label, names in fresh.items()
         ]
-        keys = batch.ids or secrets.token_bytes(8 * len(batch.labels)).hex(" ", 8).split()
-        pictures = {key: picture for key, picture in zip(keys, batch.thumbnails, strict=False) if picture}
         return replace(
             self.with_classes([*self.classes, *new_classes]),
-            examples=(*self.examples, *map(Example, keys, batch.labels, batch.sources)),
+            examples=(*self.examples, *batch.examples),
             features=self.features.joined(batch.features),
-            thumbnails={**self.thumbnails, **pictures},
+            thumbnails={**self.thumbnails, **batch.thumbnails},
         )
 
     def emptied(self) -> "State":
         """Without any example, or anything that was learned from them."""
         return replace(self.keeping(np.zeros(0, int)), learned=None)
 
-    def keeping(self, kept: Array, dropped_label: str | None = None) -> "State":
-        """Only the examples at these indices."""
-        examples = tuple(self.examples[i] for i in kept)
-        taught = {example.label for example in examples}
-        classes = [c for c in self.classes if (c.declared or c.label in taught) and c.label != dropped_label]
-        pictures = {e.id: self.thumbnails[e.id] for e in examples if e.id in self.thumbnails}
-        gone = [self.examples[i].id for i in np.setdiff1d(np.arange(len(self.examples)), kept)]
-        return replace(
-            self.with_classes(classes),
-            examples=examples,
-            features=self.features.taking(kept),
-            thumbnails=pictures,
-            removed=(*self.removed, *gone)[-_REMEMBERED:],
-        )
+    def emptied_for(self, towers: Towers) -> "State":
+        if len(self.unlabelled):
+            warn("the unlabelled photos are of no use to another model; give them again with --unlabelled")
+        empty = Features.empty(towers.dim)
+        return replace(self.emptied().without_text(), features=empty, unlabelled=empty, cut=towers.block)
 
-    def without_ids(self, ids: Collection[str]) -> "State":
-        """Raises if an id is unknown."""
-        if missing := set(ids) - {example.id for example in self.examples}:
-            raise FewclipError(
-                f"there is no example with id {min(missing, key=str)!r}",
-                "`fewclip info --examples` (`examples` in Python) lists the ids",
-            )
-        return self.keeping(np.flatnonzero([example.id not in ids for example in self.examples]))
+    def without_text(self) -> "State":
+        """With each class's text vector left for the caller to fill."""
+        return replace(self, classes=tuple(replace(c, text=None) for c in self.classes))
+
+    def _without_empty_classes(self) -> "State":
+        taught = {example.label for example in self.examples}
+        return self.with_classes([c for c in self.classes if c.declared or c.label in taught])
+
+    def keeping(self, kept: Array) -> "State":
+        return replace(super().keeping(kept), features=self.features.taking(kept))._without_empty_classes()
 
     def without_label(self, label: str) -> "State":
-        """Without a class and its examples."""
-        self.index(label)
-        return self.keeping(np.flatnonzero([example.label != label for example in self.examples]), label)
+        state = super().without_label(label)
+        return state.with_classes([c for c in state.classes if c.label != label])
 
-    def renaming(self, old: str, new: str) -> "State":
-        """Only the label changes: the class keeps its names and its text vector."""
-        self.index(old)
-        if new != old and new in self.labels:
-            raise FewclipError(
-                f"there is a class {new!r} already", "choose another label, or join the two with `relabel`"
-            )
-        return replace(
-            self,
-            classes=tuple(replace(c, label=new) if c.label == old else c for c in self.classes),
-            examples=tuple(replace(e, label=new) if e.label == old else e for e in self.examples),
-        )
-
-    def relabelling(self, ids: Collection[str], label: str) -> "State":
-        """With these examples in another class, which may be new. A class that photos created may go."""
+    def relabelled(self, ids: Collection[str], label: str) -> "State":
+        """A class that photos created may go."""
         fresh = [] if label in self.labels else [Class(label, parse_labels([label])[label], declared=False)]
-        examples = tuple(replace(e, label=label) if e.id in ids else e for e in self.examples)
-        moved = replace(self.with_classes([*self.classes, *fresh]), examples=examples)
-        moved = moved.keeping(np.arange(len(examples)))
+        moved = Taught.relabelled(
+            self.with_classes([*self.classes, *fresh]), ids, label
+        )._without_empty_classes()
         check_limits(len(moved.classes), 0)
         return moved
+
+    def renamed(self, old: str, new: str) -> "State":
+        """Only the label changes: the class keeps its names and its text vector."""
+        if new in self.labels:
+            state = self.relabelled(self.ids_of(old), new)
+            return state.without_label(old) if old in state.labels else state
+        classes = tuple(replace(c, label=new) if c.label == old else c for c in self.classes)
+        return replace(Taught.relabelled(self, self.ids_of(old), new), classes=classes)
+
+    def at_depth(self, whole: Towers, depth: int | None) -> "State":
+        """For a tower that stops after this block. Only new photos can take it deeper."""
+        old, new = whole.cut(self.cut), whole.cut(depth)
+        if new.block == old.block:
+            return self
+        shallower = len(new.widths) < len(old.widths)
+        if self.examples and not (shallower and self.features.all_wide):
+            raise FewclipError(
+                f"the stored examples lack the features of depth {new.depth}", "give the photos again"
+            )
+
+        def moved(features: Features) -> Features:
+            possible = shallower and features.all_wide
+            return features.cut(old.widths, len(new.widths)) if possible else Features.empty(new.dim)
+
+        if len(unlabelled := moved(self.unlabelled)) < len(self.unlabelled):
+            warn(f"the unlabelled photos lack the features of depth {new.depth}, and go; give them again")
+        features = moved(self.features)
+        return replace(
+            self.without_text(), features=features, unlabelled=unlabelled, learned=None, cut=new.block
+        )
+
+    def at_first_depth(self, whole: Towers) -> "State":
+        """At the depth that the settings give. "auto" has to see the whole tower before it can choose."""
+        depth = self.settings.depth
+        if depth == "auto" and whole.depth is None:
+            whole.cut(1)  # raises, with the remedy
+        return self.at_depth(whole, depth if isinstance(depth, int) else None)
+
+    def configured(self, towers: Towers, changes: Mapping[str, Any], rereading: bool = False) -> "State":
+        old, new = self.settings, self.settings.changed(changes)
+        levels = self.levels if new.range == old.range else new.range
+        outdated = {
+            "crop": new.crop != old.crop,
+            "range": levels != self.levels,
+            "number of views": new.views > old.views,
+        }
+        for name in (
+            name for name, differs in outdated.items() if differs and self.examples and not rereading
+        ):
+            raise FewclipError(f"the stored examples were read with another {name}", "give the photos again")
+        state = replace(self, settings=new, levels=levels)
+        if outdated["crop"] or outdated["range"]:
+            state = replace(state, unlabelled=Features.empty(state.vectors.shape[1]))
+        if new.views < old.views:
+            state = replace(state, features=state.features.with_views(0))
+        if (new.adapter, new.options, new.seed) != (old.adapter, old.options, old.seed):
+            state = replace(state, learned=None)
+        if rereading:  # new photos may take the tower deeper, where it can use names again
+            state = state if state.cut is None else state.emptied().at_first_depth(towers)
+        elif new.depth != old.depth:
+            state = state.at_first_depth(towers)
+        if "templates" in changes:  # without a text tower, a slim bundle would lose its text vectors
+            towers.cut(state.cut).require_text("--templates")
+        return state if new.templates == old.templates else state.without_text()
+
+    def reading(self) -> dict[str, object]:
+        return {"crop": self.settings.crop, **super().reading()}
+
+    def contents(self) -> Iterator[tuple[str, bytes]]:
+        return ((e.label, vector.tobytes()) for e, vector in zip(self.examples, self.vectors, strict=True))
+
+    def joined(self, towers: Towers, other: "State") -> "State":
+        other = other.at_depth(towers, self.cut)
+        if other.settings.templates != self.settings.templates and towers.cut(self.cut).has_text:
+            other = other.without_text()
+        declared = [c for c in other.classes if c.declared and c.label not in self.labels]
+        batch = Batch(
+            other.examples, other.features.with_views(FIXED_VIEWS * self.settings.views), other.thumbnails
+        )
+        return self.with_classes([*self.classes, *declared]).adding(batch, other.classes)
 
     def text_matrix(self) -> Array:
         """(k, d), with zeros for a class that has no text vector."""
@@ -179,3 +216,40 @@ class State:
         """(examples,): each one's class."""
         places = {label: i for i, label in enumerate(self.labels)}
         return np.array([places[example.label] for example in self.examples], np.int64)
+
+    def stored(self, towers: Towers) -> Stored:
+        learned_header, learned_arrays = self.learned.stored() if self.learned else ({}, {})
+        header = self.header() | {
+            "classes": [{"label": c.label, "names": c.names, "declared": c.declared} for c in self.classes],
+            "groups": [group.block for group in towers.manifest.groups],
+            "cut": self.cut,
+        }
+        arrays = {
+            "text": self.text_matrix(),
+            **self.features.stored("vectors", ""),
+            **self.unlabelled.stored("unlabelled", "unlabelled_"),
+        }
+        graph = towers.cut(self.cut).graph
+        return Stored(header | learned_header, arrays | learned_arrays, self.thumbnails, KIND, graph)
+
+    @classmethod
+    def restored(cls, towers: Towers, stored: Stored) -> "State":
+        header, arrays, shared = stored.header, stored.arrays, cls.shared_fields(stored, Settings)
+        settings = check_settings(**header["settings"])
+        trainer = find_adapter(settings.adapter).trainer
+        features = Features.restored(arrays, "vectors", "")
+        unlabelled = Features.restored(arrays, "unlabelled", "unlabelled_")
+        if header["groups"] != [group.block for group in towers.manifest.groups]:  # pooled at other blocks
+            features, unlabelled = features.narrowed(), unlabelled.narrowed()
+        return cls(
+            **shared,
+            settings=settings,
+            features=features,
+            unlabelled=unlabelled,
+            classes=tuple(
+                Class(c["label"], tuple(c["names"]), c["declared"], text if text.any() else None)
+                for c, text in zip(header["classes"], arrays["text"], strict=True)
+            ),
+            learned=trainer.restore(header, arrays) if trainer else None,
+            cut=header["cut"],
+        )

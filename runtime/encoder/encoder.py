@@ -26,12 +26,20 @@ class Encoder:
 
     def __init__(self, path: PathLike, device: str = "auto", threads: int | None = None) -> None:
         folder = folder_of(Path(path))
-        self._towers = Towers(folder, read_manifest(folder), device, threads)
+        #: The graphs and their manifest, for the runtime and the exporter. Their form may change.
+        self.towers = Towers(folder, read_manifest(folder), device, threads)
         self._opening = Path(path).absolute(), device, threads
+
+    @classmethod
+    def of(cls, towers: Towers, path: Path, device: str, threads: int | None) -> "Encoder":
+        """An encoder of towers that have been opened from `path` already."""
+        encoder = cls.__new__(cls)
+        encoder.towers, encoder._opening = towers, (path.absolute(), device, threads)
+        return encoder
 
     def __reduce__(self) -> tuple[Any, ...]:
         """It is pickled as its path, and opened again from there."""
-        return _reopen, (self._towers.manifest.space, *self._opening)
+        return _reopen, (self.towers.manifest.space, *self._opening)
 
     def __deepcopy__(self, _: object) -> "Encoder":
         """It never changes, so a copy may share its sessions."""
@@ -40,31 +48,37 @@ class Encoder:
     @property
     def dim(self) -> int:
         """The length of a vector."""
-        return self._towers.dim
+        return self.towers.dim
 
     @property
     def device(self) -> str:
         """Where the towers run, such as "cpu" or "cuda"."""
-        return self._towers.device
+        return self.towers.device
 
     @property
     def has_text(self) -> bool:
         """Whether it can encode text, and so learn a class from its name."""
-        return self._towers.has_text
+        return self.towers.has_text
 
     @property
     def has_patches(self) -> bool:
         """Whether an `Inspector` can be made on it."""
-        return self._towers.has_patches
+        return self.towers.has_patches
 
     @property
     def depths(self) -> list[int]:
-        """Each `depth` that a classifier may ask for; the last is the whole tower. Format 1 has none."""
-        return [] if self._towers.depth is None else [*self._towers.cuts, self._towers.depth]
+        """Each `depth` that a classifier may ask for; the last is the whole tower."""
+        return [] if self.towers.depth is None else [*self.towers.cuts, self.towers.depth]
+
+    def describe(self) -> dict[str, Any]:
+        """What `fewclip info --json` prints."""
+        keys = ("source", "revision", "space", "precision", "fast", "slim", "dim")
+        facts = {key: getattr(self.towers.manifest, key) for key in keys}
+        return facts | {"kind": "encoder", "depth": self.towers.depth, "classes": {}}
 
     def _encode(self, images: Images, width: int) -> Array:
         rows = [np.zeros((0, width), np.float32)]
-        for item in self._towers.image.stream(each_image(images), Reading()):
+        for item in self.towers.image.stream(each_image(images), Reading()):
             if isinstance(item, FewclipError):
                 raise item
             rows.append(item.vectors[:, :width].copy())
@@ -76,29 +90,22 @@ class Encoder:
 
     def encode_features(self, images: Images) -> Array:
         """(n, D): each image's vector, and then the pooled features of the tower's middle blocks."""
-        return self._encode(images, self._towers.width)
+        return self._encode(images, self.towers.width)
 
     def encode_text(self, texts: str | Iterable[str]) -> Array:
         """(n, d) unit vectors. Text past the model's context is cut, as in its reference."""
         many = isinstance(texts, Iterable) and not isinstance(texts, str | bytes)
-        queries = [self._towers.text.embed(text) for text in (texts if many else [texts])]  # type: ignore[arg-type]
-        return self._towers.text.forward(queries) if queries else np.zeros((0, self.dim), np.float32)
+        queries = [self.towers.text.embed(text) for text in (texts if many else [texts])]  # type: ignore[arg-type]
+        return self.towers.text.forward(queries) if queries else np.zeros((0, self.dim), np.float32)
 
 
 def _reopen(space: str, path: Path, device: str, threads: int | None) -> Encoder:
     encoder = Encoder(path, device, threads)
-    if towers_of(encoder).manifest.space != space:
+    if encoder.towers.manifest.space != space:
         raise FewclipError(f"{path} holds another model than the one that was pickled", "load it anew")
     return encoder
 
 
-def towers_of(encoder: Encoder) -> Towers:
-    """The inside of an encoder, for the rest of fewclip. It is no part of the public surface."""
-    return encoder._towers
-
-
-def encoder_around(towers: Towers, path: Path, device: str, threads: int | None) -> Encoder:
-    """An encoder of towers that have been opened from `path` already."""
-    encoder = Encoder.__new__(Encoder)
-    encoder._towers, encoder._opening = towers, (path.absolute(), device, threads)
-    return encoder
+def as_encoder(encoder: Encoder | PathLike) -> Encoder:
+    """An encoder itself, or the one in a folder."""
+    return encoder if isinstance(encoder, Encoder) else Encoder(encoder)

@@ -1,7 +1,7 @@
 """Run the image graph: one image on all cores, or many images on a core each."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 
 import numpy as np
@@ -12,6 +12,7 @@ from fewclip.base.ordered_map import ordered_map
 from fewclip.runtime.encoder import preprocess
 from fewclip.runtime.encoder.checked_graph import CheckedGraph
 from fewclip.runtime.images.image import ImageLike, open_image, source_name
+from fewclip.runtime.views.exposure import light_and_sharpness
 
 _LONG_RUN = 16  # images a core, from which a core each gains more than opening another session costs
 
@@ -22,7 +23,8 @@ class Encoded:
 
     source: str
     vectors: Array  # (pictures, D): a row of features for the image or each box, and then for its views
-    thumbnail: bytes | None
+    thumbnail: bytes | None = None
+    exposure: tuple[float, float] | None = None  # the frame's light and sharpness, with a thumbnail
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,7 @@ class ImageTower(CheckedGraph):
     def _read(self, index: int, image: ImageLike, reading: Reading) -> Encoded | FewclipError:
         """An `Encoded` that still holds pixels in place of vectors, or the image's error."""
         rules, crops = self.manifest.image, reading.boxes or (reading.crop,)
-        # A smaller decode moves a vector a little, so an encoder of format 1 goes without.
-        least = preprocess.size_needed(rules, crops) if self.manifest.blocks else None
+        least = preprocess.size_needed(rules, crops) if self.manifest.reduced_decode else None
         try:
             frame = open_image(image, reading.levels, least)
         except FewclipError as error:
@@ -69,13 +70,14 @@ class ImageTower(CheckedGraph):
             (preprocess.random_view(picture, np.random.default_rng(seed)) for seed in seeds),
         )
         pixels = np.stack([preprocess.to_pixels(each, rules) for each in pictures])
-        thumbnail = preprocess.thumbnail(picture) if reading.thumbnail else None
-        return Encoded(source_name(image), pixels, thumbnail)
+        if not reading.thumbnail:
+            return Encoded(source_name(image), pixels)
+        return Encoded(source_name(image), pixels, preprocess.thumbnail(picture), light_and_sharpness(frame))
 
     def _finish(self, batch: list[Encoded | FewclipError]) -> list[Encoded | FewclipError]:
         read = [item.vectors for item in batch if isinstance(item, Encoded)]
         vectors = iter(np.split(self.run(np.concatenate(read)), len(read)) if read else [])
-        return [Encoded(i.source, next(vectors), i.thumbnail) if isinstance(i, Encoded) else i for i in batch]
+        return [replace(i, vectors=next(vectors)) if isinstance(i, Encoded) else i for i in batch]
 
     def stream(self, images: Iterable[ImageLike], reading: Reading) -> Iterator[Encoded | FewclipError]:
         """Lazily and in order. A bad image gives its error; a bad device raises.

@@ -115,7 +115,7 @@ class Towers:
 
     @property
     def depth(self) -> int | None:
-        """The number of blocks that run. Format 1 does not say."""
+        """The number of blocks that run, if the manifest says."""
         return self.block or self.manifest.blocks
 
     def cut(self, depth: int | None) -> "Towers":
@@ -124,7 +124,7 @@ class Towers:
             return self
         if depth not in self.cuts:
             if self.depth is None:
-                raise FewclipError(f"{self.files.parent} has format 1, which cannot be cut", _EXPORT_AGAIN)
+                raise FewclipError(f"{self.files.parent} holds no tower that is cut short", _EXPORT_AGAIN)
             choices = ", ".join(map(str, [*self.cuts, self.depth]))
             raise FewclipError(
                 f"{self.files.parent} cannot stop after block {depth}",
@@ -143,7 +143,7 @@ class Towers:
     def image(self) -> ImageTower:
         """Its session opens on first use."""
         if self.graph not in self.manifest.graphs:
-            raise FewclipError(f"{self.files.parent} is a slim inspector, with no image tower", _USE_WHOLE)
+            raise FewclipError(f"{self.files.parent} is slim, and holds no image tower", _USE_WHOLE)
         if not isinstance(tower := self._opened.get(self.graph), ImageTower):
             tower = ImageTower(self.checked, self.manifest, self.graph, self.device, self.threads)
             self._opened[self.graph] = tower

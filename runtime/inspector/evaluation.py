@@ -12,17 +12,11 @@ from fewclip.runtime.bundle.bundle import read_thumbnail
 from fewclip.runtime.images.image import ImageLike, open_image, source_name
 from fewclip.runtime.inspector import heatmaps
 from fewclip.runtime.inspector.fitted import Fitted
-from fewclip.runtime.inspector.results import (
-    FAIL,
-    DefectFigures,
-    Inspection,
-    InspectionMistake,
-    InspectionReport,
-)
+from fewclip.runtime.inspector.inspection import FAIL, Inspection
+from fewclip.runtime.inspector.report import MAX_PICTURES, DefectFigures, InspectionMistake, InspectionReport
 from fewclip.runtime.inspector.settings import GOOD
 from fewclip.runtime.progress import Progress, ticker
 
-MAX_PICTURES = 24
 _PICTURE = 320  # pixels
 
 

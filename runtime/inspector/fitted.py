@@ -11,26 +11,33 @@ from fewclip.adapters.inspection.scales import View
 from fewclip.adapters.inspection.scoring import Finding, Scorer, mean_looks
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError, warn
-from fewclip.runtime.bundle.bundle import Stored
 from fewclip.runtime.encoder.towers import Towers
 from fewclip.runtime.images.image import ImageLike
 from fewclip.runtime.inspector import heatmaps
-from fewclip.runtime.inspector.reading import Reader, patch_rules
-from fewclip.runtime.inspector.results import FAIL, PASS, Inspection, RegionResult
-from fewclip.runtime.inspector.state import State, from_stored
+from fewclip.runtime.inspector.inspection import FAIL, PASS, Inspection, RegionResult
+from fewclip.runtime.inspector.reader import Reader
+from fewclip.runtime.inspector.state import State
+from fewclip.runtime.model import BaseFitted
 
 
-class Fitted:
+class Fitted(BaseFitted[State]):
     """The good photos are held out now, unless the state has that already. The indexes wait for first use."""
 
     def __init__(self, towers: Towers, state: State) -> None:
-        self.towers, self.reader = towers, Reader(towers, state.settings, state.levels)
+        self.reader = Reader(towers, state.settings, state.levels)
         if state.memory and state.held_out is None:
             state = replace(state, held_out=hold_out(state.memory, self.reader.side))
-        self.state = state
+        super().__init__(towers, state)
 
-    def stored(self) -> Stored:
-        return self.state.stored()
+    def followed_by(self, whole: Towers, state: State) -> "Fitted":
+        later, old = Fitted(whole, state), self.state
+        if (
+            state.memory
+            and (state.memory is not old.memory or state.settings != old.settings)
+            and later.weakness
+        ):
+            warn(later.weakness, setting="reject")
+        return later
 
     @cached_property
     def calibration(self) -> Calibration:
@@ -59,10 +66,6 @@ class Fitted:
             f"too few good photos for reject={reject:g}: it needs {photos_needed(reject)} distinct ones "
             f"and has {given}, so the threshold is {worth}; add photos"
         )
-
-    def warn_of_weakness(self) -> None:
-        if self.state.memory and self.weakness:
-            warn(self.weakness, setting="reject")
 
     @cached_property
     def named(self) -> tuple[list[str], Array]:
@@ -102,6 +105,7 @@ class Fitted:
             boxes=tuple(box for _, box in sorted(spots, reverse=True)[: heatmaps.MAX_BOXES]),
             defect=worst.defect,
             regions=dict(zip(settings.regions, results, strict=False)),
+            version=self.state.version,
             range=self.state.levels,
         )
 
@@ -114,8 +118,3 @@ class Fitted:
         """Lazily and in order."""
         _ = self.scorer  # raises now if there is no good photo
         return self.reader.each(self.inspect, images)
-
-
-def restore_fitted(towers: Towers, stored: Stored) -> Fitted:
-    """The reverse of `Fitted.stored`."""
-    return Fitted(towers, from_stored(stored, patch_rules(towers)))

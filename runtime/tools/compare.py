@@ -8,12 +8,11 @@ from pathlib import Path
 
 from fewclip.adapters.trust.estimates import ENOUGH_PHOTOS, Estimate, first_as_good
 from fewclip.base.errors import FewclipError, warn
-from fewclip.runtime.classifier.answering import predict_each
-from fewclip.runtime.classifier.classifier import Classifier, keeper_of
+from fewclip.runtime.classifier.classifier import Classifier
 from fewclip.runtime.classifier.depth import estimates_by_depth
 from fewclip.runtime.classifier.fitted import Fitted
 from fewclip.runtime.datasets.folders import labelled_images
-from fewclip.runtime.encoder.encoder import Encoder, towers_of
+from fewclip.runtime.encoder.encoder import Encoder
 from fewclip.runtime.images.image import ImageLike, open_image
 from fewclip.runtime.progress import Progress
 
@@ -25,7 +24,7 @@ class Choice:
     """One encoder at one depth."""
 
     encoder: Path
-    depth: int | None  # None for an encoder of format 1
+    depth: int | None  # None if the encoder does not say
     is_cut: bool
     estimate: Estimate
     milliseconds: float  # from a decoded photo to its answer
@@ -37,14 +36,14 @@ def milliseconds_for(fitted: Fitted, image: ImageLike) -> float:
     times: list[float] = []
     while len(times) <= _FEWEST_RUNS or sum(times[1:]) < _TIMING_SECONDS:
         start = time.perf_counter()
-        next(predict_each(lambda: fitted, [image]))
+        fitted.predict(fitted.rows_of(image))
         times.append(time.perf_counter() - start)
     return 1000 * statistics.median(times[1:])
 
 
 def slim_megabytes(fitted: Fitted) -> float:
     """The size on the disk of the slim bundle."""
-    stored = fitted.stored()
+    stored = fitted.state.stored(fitted.whole)
     return (fitted.whole.manifest.size_of(stored.graph) + sum(a.nbytes for a in stored.arrays.values())) / 1e6
 
 
@@ -61,7 +60,7 @@ def _choices_of(
     classifier.fit(
         images, labels, progress=lambda stage, done, total: progress(f"{path}: {stage}", done, total)
     )
-    taught = keeper_of(classifier).fitted
+    taught = classifier.fitted
     estimates = estimates_by_depth(taught.whole, taught.state)
     if (uncut := estimates[-1][1]) is None:
         raise FewclipError(
@@ -74,7 +73,7 @@ def _choices_of(
     for state, estimate in ((s, replace(e, enough=uncut.enough)) for s, e in estimates if e):
         if state is taught.state or all(estimate.merit > choice.estimate.merit for choice in choices):
             # Opened anew, so that its session closes afterwards.
-            fitted = Fitted(towers_of(Encoder(path, device, threads)), state)
+            fitted = Fitted(Encoder(path, device, threads).towers, state)
             cost = milliseconds_for(fitted, photo), slim_megabytes(fitted)
             choices.append(Choice(path, fitted.towers.depth, state is not taught.state, estimate, *cost))
     return choices

@@ -17,14 +17,12 @@ from fewclip.base.errors import FewclipError
 from fewclip.base.libraries import install_advice, native_cause, wheels_of
 from fewclip.runtime.bundle import archive
 from fewclip.runtime.bundle.manifest import read_manifest, verify
-from fewclip.runtime.classifier.classifier import Classifier, keeper_of
 from fewclip.runtime.encoder import preprocess
 from fewclip.runtime.encoder.checked_graph import CheckedGraph, PatchTower
-from fewclip.runtime.encoder.encoder import Encoder, towers_of
+from fewclip.runtime.encoder.encoder import Encoder
 from fewclip.runtime.encoder.engines import sessions
 from fewclip.runtime.encoder.towers import Towers
-from fewclip.runtime.inspector.inspector import Inspector
-from fewclip.runtime.opening import load
+from fewclip.runtime.kinds import load
 
 _CPU_INFO = Path("/proc/cpuinfo")
 # As Linux names them. The int8 dot products are what make the default encoder quick.
@@ -146,35 +144,21 @@ def _latency(answer: Callable[[], object], towers: Towers) -> Finding:
     )
 
 
-def _inspector(inspector: Inspector) -> Iterator[Finding]:
-    """A photo's time depends on its shape and on the good photos, so a whole square one is inspected."""
-    if inspector.threshold is None:
-        yield Finding("bundle", "it has no good photo", "give it some with `fewclip add`", True)
-        return
-    photo = np.full((inspector.size, inspector.size, 3), 128, np.uint8)
-    yield _latency(partial(inspector.predict, photo), towers_of(inspector.encoder))
-    yield Finding("bundle", f"it inspects (size {inspector.size}, examples {len(inspector.examples)})")
-
-
 def _opened(folder: Path, encoder: Encoder) -> Iterator[Finding]:
-    """Each graph that may run, and then the time of the one that does."""
-    towers = towers_of(encoder)
-    model = load(folder, encoder) if towers.manifest.state else None
-    if isinstance(model, Classifier):
-        towers = keeper_of(model).fitted.towers  # it may be cut short
+    """Each graph that may run, and then the time of an answer, which for some kinds depends on the shape."""
+    model = load(folder, encoder) if encoder.towers.manifest.state else None
+    towers = model.fitted.towers if model else encoder.towers  # it may be cut short
     if towers.graph in towers.manifest.graphs:
         yield _reference(towers.image)
     if towers.has_patches:
         yield _reference(towers.patches)
-    if isinstance(model, Inspector):
-        yield from _inspector(model)
+    pixels = preprocess.reference_pixels(towers.manifest.image)
+    if model is None:
+        yield _latency(partial(towers.image.run, pixels[None]), towers)
         return
-    pixels = preprocess.reference_pixels(towers.manifest.image)[None]
-    yield _latency(partial(towers.image.run, pixels), towers)
-    if model:
-        model.predict_embeddings(towers.image.run(pixels))
-        counts = f"classes {len(model.labels)}, examples {len(model.examples)}"
-        yield Finding("bundle", f"it predicts (adapter {model.adapter}, {counts})")
+    model.predict(pixels)  # the first fits what a load leaves undone
+    yield _latency(partial(model.predict, pixels), towers)
+    yield Finding("bundle", f"it answers ({model.summary()})")
 
 
 def _bundle(path: Path, device: str, threads: int | None) -> Iterator[Finding]:

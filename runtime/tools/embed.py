@@ -9,11 +9,10 @@ import numpy as np
 
 from fewclip.base.errors import FewclipError
 from fewclip.runtime.bundle.folder_store import write_file
-from fewclip.runtime.classifier.classifier import Classifier, keeper_of
-from fewclip.runtime.classifier.gathering import reading_of
 from fewclip.runtime.datasets.folders import expand_folders
-from fewclip.runtime.encoder.encoder import Encoder, towers_of
+from fewclip.runtime.encoder.encoder import Encoder
 from fewclip.runtime.encoder.image_tower import Reading
+from fewclip.runtime.kinds import load
 from fewclip.runtime.progress import Progress, ticker
 
 
@@ -28,15 +27,13 @@ def write_vectors(
     progress: Progress,
     failed: Callable[[FewclipError], None],
 ) -> tuple[int, int]:
-    """Returns the shape. A classifier's crop, range and depth apply. `failed` hears of each bad image."""
+    """Returns the shape. A bundle's crop, range and depth apply. `failed` hears of each bad image."""
     _check_output(output)
     images, encoder = list(expand_folders(paths)), Encoder(source, device, threads)
-    towers, reading = towers_of(encoder), Reading()
-    if towers.manifest.state and towers.manifest.kind == "classifier":
-        fitted = keeper_of(Classifier.load(source, encoder)).fitted
-        towers, reading = fitted.towers, reading_of(fitted.state)
-    elif towers.manifest.state:
-        raise FewclipError(f"{source} is an inspector", "give the encoder that it was made from")
+    towers, reading = encoder.towers, Reading()
+    if towers.manifest.state:
+        fitted = load(source, encoder).fitted
+        towers, reading = fitted.towers, fitted.reading
     rows = np.zeros((len(images), towers.width if features else towers.dim), np.float32)
     read: list[str] = []
     tick = ticker(progress, "encoding images", len(images))

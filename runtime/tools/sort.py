@@ -1,27 +1,44 @@
-"""`sort_photos`: copy, link or move a folder's photos into a folder for each class."""
+"""`sort_photos`: copy, link or move a folder's photos into a folder for each class or verdict."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
+from typing import Any
 
 from fewclip.base.errors import Cancelled, FewclipError
+from fewclip.runtime.answers import Answer
 from fewclip.runtime.bundle.folder_store import writing
 from fewclip.runtime.bundle.manifest import MANIFEST
-from fewclip.runtime.classifier.classifier import Classifier
 from fewclip.runtime.datasets.file_tree import is_folder
 from fewclip.runtime.datasets.folders import find_images, given_path
 from fewclip.runtime.encoder.encoder import PathLike
+from fewclip.runtime.model import Model
 from fewclip.runtime.progress import Progress, ticker
-from fewclip.runtime.results import SortedPhoto
 from fewclip.runtime.tools.shelf import Shelf, complete, folder_names, place
 
 UNKNOWN, UNSURE = "unknown", "unsure"
 _WAYS = ("copy", "link", "move")
 
 
+@dataclass(frozen=True)
+class SortedPhoto:
+    """Where `sort_photos` put a photo."""
+
+    path: Path
+    to: Path | None  # None if it could not be read
+    prediction: Answer | None  # None too if an earlier run had sorted it
+    error: FewclipError | None
+
+    def as_json(self) -> dict[str, Any]:
+        """A line of `fewclip sort --json`."""
+        outcome = {"error": str(self.error)} if self.error else {"to": str(self.to)}
+        return {"path": str(self.path), **outcome, **(self.prediction.as_json() if self.prediction else {})}
+
+
 def sort_photos(
-    classifier: Classifier,
+    model: Model,
     folder: PathLike,
     output: PathLike,
     *,
@@ -30,19 +47,19 @@ def sort_photos(
     dry_run: bool = False,
     progress: Progress | None = None,
 ) -> list[SortedPhoto]:
-    """Put each photo in `output/<label>/`, in `unknown/`, or in `unsure/` below that confidence.
+    """Put each photo in `output/<label or verdict>/`, in `unknown/`, or in `unsure/` below that confidence.
 
     `how` is "copy", "link" or "move". Nothing is overwritten, and a photo that `output` holds already stays
     where it is, so a run that was stopped can be repeated. One that cannot be read is left, with its error.
     """
     try:
-        return list(sort_each(classifier, folder, output, how, unsure, dry_run, progress))
+        return list(sort_each(model, folder, output, how, unsure, dry_run, progress))
     except Cancelled as error:
         raise Cancelled(error.problem, "run it again to sort the rest") from None
 
 
 def sort_each(
-    classifier: Classifier,
+    model: Model,
     folder: PathLike,
     output: PathLike,
     how: str,
@@ -73,14 +90,12 @@ def sort_each(
         yield SortedPhoto(photo, earlier, None, None)
         tick(1)
 
-    names = folder_names(classifier.labels, (UNKNOWN, UNSURE))
-    for photo, answer in zip(fresh, classifier.predict_iter(fresh), strict=True):
+    names = folder_names(model.labels, (UNKNOWN, UNSURE))
+    for photo, answer in zip(fresh, model.predict_iter(fresh), strict=True):
         if isinstance(answer, FewclipError):
             yield SortedPhoto(photo, None, None, answer)
         else:
-            name = (
-                UNKNOWN if answer.unknown else UNSURE if answer.confidence < unsure else names[answer.label]
-            )
+            name = _folder_for(answer, names, unsure)
             with _placing(photo, how):
                 # It is there already when unsure/ is sorted again.
                 in_place = photo.parent.resolve() == (root / name).resolve()
@@ -89,6 +104,16 @@ def sort_each(
                     place(photo, target, how)
             yield SortedPhoto(photo, target, answer, None)
         tick(1)
+
+
+def _folder_for(answer: Answer, names: dict[str, str], unsure: float) -> str:
+    """`names` has the labels' folders. Any other outcome, such as a verdict, gets its own."""
+    keys, outcome = answer.as_json(), answer.outcome
+    if keys.get("unknown"):
+        return UNKNOWN
+    if keys.get("confidence", 1) < unsure:
+        return UNSURE
+    return names.get(outcome) or folder_names([outcome], (UNKNOWN, UNSURE))[outcome]
 
 
 def _photos(folder: Path, root: Path) -> list[Path]:

@@ -38,3 +38,8 @@ def data(*arguments):
     """The one JSON value that the command prints under --json."""
     (value,) = ok(*arguments, "--json").json_lines()
     return value
+
+
+def unversioned(keys):
+    """An answer or a description, without what every change alters."""
+    return {key: value for key, value in keys.items() if key != "version"}

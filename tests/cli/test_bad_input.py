@@ -69,7 +69,7 @@ def refused(command, folder, status=1):
         (f"fit encoder shots --crop 100,100,50,50 {OVER}", "crop.*fractions"),
         (f"fit encoder shots --crop 0,0,1 {OVER}", "crop.*X,Y,W,H"),
         (f"fit bundle --crop 0,0,0.5,0.5 {OVER}", "another crop; give the photos again"),
-        (f"fit bundle --encoder foreign {OVER}", "foreign makes other vectors"),
+        (f"fit bundle --encoder foreign {OVER}", "makes other vectors than those stored in bundle"),
         (f"fit encoder shots --encoder foreign {OVER}", "--encoder moves a bundle"),
         (f"fit absent shots {OVER}", "absent does not exist"),
         (f"fit shots encoder {OVER}", "shots has no manifest.json"),
@@ -118,7 +118,6 @@ def test_it_is_named_with_its_remedy(command, message, mess):
         "predict bundle",
         "predict bundle photo.png --json --csv",
         "predict bundle photo.png --label cat",
-        "add bundle photo.png",
         "remove bundle",
         "remove bundle --label red --id 123",
         "teach bundle",
@@ -135,7 +134,7 @@ def cut_state(bundle):
 
 @pytest.mark.parametrize(
     ("harm", "message"),
-    [(cut_state, "safetensors is damaged"), (lambda b: rewrite_manifest(b, version=3), "format version 3")],
+    [(cut_state, "safetensors is damaged"), (lambda b: rewrite_manifest(b, version=4), "format version 4")],
 )
 def test_every_command_refuses_a_damaged_or_newer_bundle(harm, message, place):
     harm(place / "bundle")

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from fewclip.runtime import Inspector
-from tests.cli.running import data, ok, run
+from tests.cli.running import data, ok, run, unversioned
 from tests.parts import SIZE, good_parts, part, quiet, write_parts
 from tests.videos import write_video
 
@@ -78,15 +78,15 @@ def test_evaluate_gives_the_figures_by_defect_and_a_page():
 
 def test_add_and_remove_change_the_bundle():
     photo = "test/stain/01.png"
-    before = data("predict", "part", photo)
+    before = unversioned(data("predict", "part", photo))
     ok("add", "part", "test/stain/00.png", "--label", "stain")
-    assert data("predict", "part", photo) == before | {"defect": "stain"}
+    assert unversioned(data("predict", "part", photo)) == before | {"defect": "stain"}
     assert data("info", "part")["classes"] == {"good": 20, "stain": 1}
     ok("remove", "part", "--label", "stain")
     key = ok("add", "part", "test/stain/00.png").out.strip()
     assert data("predict", "part", photo)["verdict"] == "pass"
     ok("remove", "part", "--id", key)
-    assert data("predict", "part", photo) == before
+    assert unversioned(data("predict", "part", photo)) == before
 
 
 def test_the_rate_changes_without_the_photos_but_the_regions_do_not():

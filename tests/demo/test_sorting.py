@@ -12,7 +12,6 @@ from playwright.sync_api import expect
 from fewclip.demo.example_set import example_photos, sample
 from fewclip.demo.work.methods import METHODS
 from fewclip.runtime import Classifier, Encoder
-from fewclip.runtime.classifier.report_page import write_report
 from tests.conftest import COLOURS, fewclip, picture
 from tests.demo.driving import PHONE, demo
 
@@ -201,7 +200,7 @@ def test_many_classes_keep_their_labels_and_the_plot_its_colours(visit, address,
     expect(user.find("#todo")).to_contain_text("filed wrongly. Add photos")
     user.unfold("all-answers")
     assert labels_stay_in_place(user.page)
-    write_report(report, tmp_path / "report.html")
+    (tmp_path / "report.html").write_text(report.html(), "utf-8")
     user.page.set_content((tmp_path / "report.html").read_text("utf-8"))
     assert labels_stay_in_place(user.page)
 

@@ -15,7 +15,6 @@ from fewclip.base.errors import FewclipWarning
 from fewclip.export import DEFAULT_MODEL
 from fewclip.runtime import Classifier, Encoder
 from fewclip.runtime.datasets.folders import labelled_images
-from fewclip.runtime.encoder.encoder import towers_of
 from tests.checkpoints import AWKWARD_TEXTS
 from tests.conftest import picture
 from tests.export.references import pretrained
@@ -46,7 +45,7 @@ def test_fp32_files_match_transformers(fp32, theirs, tmp_path):
 
 
 def test_nearest_words_are_never_bytes_or_capitals_that_the_model_cannot_read(fp32):
-    tower = towers_of(fp32).text
+    tower = fp32.towers.text
     ids = [tower._tokenizer.token_to_id(token) for token in ("▁stripe", "<0x45>", "▁Berlin")]
     stripe, *others = tower.nearest_words(tower._look_up(ids))
     assert stripe == "stripe" and all(word.isalpha() and word.islower() for word in others)
@@ -54,7 +53,7 @@ def test_nearest_words_are_never_bytes_or_capitals_that_the_model_cannot_read(fp
 
 def test_fp32_strings_match_transformers(fp32, theirs):
     for text, ids in zip(AWKWARD_TEXTS, theirs.ids(AWKWARD_TEXTS).tolist(), strict=True):
-        assert towers_of(fp32).text.tokenize(text) == ids[: ids.index(1)], text
+        assert fp32.towers.text.tokenize(text) == ids[: ids.index(1)], text
     assert_same(fp32.encode_text(AWKWARD_TEXTS), theirs.texts(AWKWARD_TEXTS))
 
 

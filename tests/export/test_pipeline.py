@@ -13,7 +13,6 @@ from fewclip.export.text import text_graph
 from fewclip.export.vit import vit_tower
 from fewclip.export.vit.token_merge import merge_tensors
 from fewclip.runtime import Classifier
-from fewclip.runtime.encoder.encoder import towers_of
 
 
 def contents(folder):
@@ -72,14 +71,14 @@ def test_a_strangers_folder_and_a_taught_bundle_are_kept(checkpoint, tiny, shots
         export(checkpoint("siglip"), output=tmp_path / "bundle")
     assert contents(tmp_path) == before
     encoder = export(checkpoint("siglip"), output=tmp_path / "bundle", precision="fp32", force=True)
-    assert (towers_of(encoder).manifest.state, towers_of(encoder).manifest.precision) == (None, "fp32")
+    assert (encoder.towers.manifest.state, encoder.towers.manifest.precision) == (None, "fp32")
 
 
 def test_an_export_repeats_exactly_and_reports_its_checks(checkpoint, exported, tmp_path):
     said = []
     assert (
-        towers_of(export(checkpoint("siglip"), output=tmp_path, say=said.append)).manifest
-        == towers_of(exported("siglip", "int8")).manifest
+        export(checkpoint("siglip"), output=tmp_path, say=said.append).towers.manifest
+        == exported("siglip", "int8").towers.manifest
     )
     checks = [line.partition(" against")[0] for line in said if "needs" in line]
     assert checks == [
@@ -99,7 +98,7 @@ def test_other_weights_or_another_gelu_are_another_space(checkpoint, exported):
     spaces.append(pipeline._space(opened, False))
     opened.model.visual.trunk.pos_embed[0, 0, 0] += 1e-3
     spaces.append(pipeline._space(opened, False))
-    assert len(set(spaces)) == 3 and spaces[0] == towers_of(exported("siglip", "fp32")).manifest.space
+    assert len(set(spaces)) == 3 and spaces[0] == exported("siglip", "fp32").towers.manifest.space
 
 
 @pytest.mark.parametrize(

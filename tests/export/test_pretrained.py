@@ -13,7 +13,6 @@ from PIL import Image
 from benchmarks.datasets import TOWERS, encoder_folder, set_folders
 from fewclip.runtime import Encoder
 from fewclip.runtime.datasets.folders import labelled_images
-from fewclip.runtime.encoder.encoder import towers_of
 from tests.checkpoints import AWKWARD_TEXTS
 from tests.conftest import picture
 from tests.export.references import from_open_clip, from_timm
@@ -52,13 +51,13 @@ def test_clip_s_files_match_open_clip(clip, tmp_path):
 def test_clip_s_tokens_and_texts_match_open_clip_s_77(clip):
     encoder, theirs = clip
     for text, ids in zip(AWKWARD_TEXTS, theirs.ids(AWKWARD_TEXTS).tolist(), strict=True):
-        assert towers_of(encoder).text.tokenize(text) == ids[1 : ids.index(END)], text
+        assert encoder.towers.text.tokenize(text) == ids[1 : ids.index(END)], text
     np.testing.assert_allclose(encoder.encode_text(AWKWARD_TEXTS), theirs.texts(AWKWARD_TEXTS), atol=1e-5)
 
 
 def test_clip_s_gradient_matches_autograd(clip):
     (encoder, theirs), texts = clip, ["a photo of a cat.", "rolled-in scale"]
-    tower = towers_of(encoder).text
+    tower = encoder.towers.text
     cotangent = np.random.default_rng(0).normal(size=(2, encoder.dim)).astype(np.float32)
     gradients = tower.backward(list(map(tower.embed, texts)), cotangent)
     for ours, whole in zip(gradients, theirs.gradients(texts, cotangent), strict=True):
@@ -73,7 +72,7 @@ def test_plain_gelu_would_be_noticed():
 
 def test_int8_is_faithful_on_each_set(int8, data):
     encoder, theirs = Encoder(int8[0]), int8[1]
-    assert towers_of(encoder).manifest.precision == "int8"
+    assert encoder.towers.manifest.precision == "int8"
     for folder in set_folders(data):
         paths = labelled_images(folder / "test")[0]
         paths = paths[:: len(paths) // 6][:6]

@@ -8,9 +8,7 @@ import pytest
 
 from benchmarks.datasets import encoder_folder
 from fewclip.runtime import Classifier, Encoder
-from fewclip.runtime.classifier.classifier import keeper_of
 from fewclip.runtime.encoder import preprocess
-from fewclip.runtime.encoder.encoder import towers_of
 from fewclip.runtime.images.image import open_image
 from tests.conftest import fewclip, picture
 from tests.packaging.installs import OLDEST_PYTHON, ROOT, Environment, check_main_job, compare_bundle
@@ -77,9 +75,7 @@ def test_defo_trains_on_the_real_gradient_graph(oldest, real_photos, tmp_path):
     fit += ("--templates", tmp_path / "templates.txt", "-o")
     oldest.fewclip(*fit, tmp_path / "there")
     fewclip(*fit, tmp_path / "here", check=True)
-    there, here = (
-        keeper_of(Classifier.load(tmp_path / name)).fitted.state.learned for name in ("there", "here")
-    )
+    there, here = (Classifier.load(tmp_path / name).fitted.state.learned for name in ("there", "here"))
     assert (there.projection * here.projection).sum(axis=1).min() >= 0.99
 
 
@@ -89,7 +85,7 @@ def test_a_frozen_file(oldest, real, teach, real_photos, tmp_path):
     fewclip("freeze", bundle, "-o", frozen, check=True)
     images, rules = (
         [*map(open_image, real_photos.values()), picture("blue", 0)],
-        towers_of(Encoder(real)).manifest.image,
+        Encoder(real).towers.manifest.image,
     )
     np.save(tmp_path / "pixels.npy", [preprocess.to_pixels(image, rules) for image in images])
     labels, novelty = json.loads(oldest.python("-c", RUN_FROZEN, frozen, tmp_path / "pixels.npy"))

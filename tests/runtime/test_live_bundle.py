@@ -6,7 +6,6 @@ import pytest
 
 from fewclip.runtime import Classifier, Inspector, LiveBundle, live_bundle
 from fewclip.runtime.bundle.manifest import read_manifest
-from fewclip.runtime.encoder.encoder import towers_of
 from tests.conftest import picture
 from tests.folders import contents
 from tests.good_parts import write_inspector
@@ -38,7 +37,7 @@ def test_a_bundle_with_another_model_brings_its_own_tower(bundle):
     (bundle / old.model).rename(bundle / "model-000000000000")
     (bundle / "manifest.json").write_bytes(replace(old, model="model-000000000000").to_bytes())
     assert live.current().predict(RED).label == "red"
-    assert towers_of(live.current().encoder).files == bundle / "model-000000000000"
+    assert live.current().encoder.towers.files == bundle / "model-000000000000"
 
 
 @pytest.mark.parametrize("damage", ["cut manifest", "no folder", "no state yet", "no classes"])

@@ -7,7 +7,6 @@ import pytest
 
 from fewclip.adapters.heads.registry import ADAPTERS, list_adapters
 from fewclip.runtime import Classifier, Encoder, FewclipError
-from fewclip.runtime.classifier.classifier import keeper_of
 from tests.conftest import COLOURS, picture
 
 pytestmark = pytest.mark.parametrize("adapter", ADAPTERS)
@@ -39,7 +38,7 @@ def table(classifier, vectors, labels=COLOURS):
 
 
 def test_scores_are_probabilities_in_the_order_of_the_head(taught, photos):
-    raw = keeper_of(taught).fitted.model.head.scores(photos[2])
+    raw = taught.fitted.model.head.scores(photos[2])
     for prediction, row in zip(taught.predict_embeddings(photos[2]), raw, strict=True):
         assert list(prediction.scores) == [taught.labels[c] for c in np.argsort(-row)]
         assert (prediction.label, prediction.confidence) == next(iter(prediction.scores.items()))

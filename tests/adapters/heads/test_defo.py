@@ -15,7 +15,6 @@ from fewclip.adapters.heads.prompts import near_words
 from fewclip.adapters.model import Model
 from fewclip.adapters.sphere import normalise, softmax
 from fewclip.runtime import Cancelled, Classifier, Encoder, FewclipError, FewclipWarning
-from fewclip.runtime.classifier.classifier import keeper_of
 from tests.adapters.heads.torch_tower import TorchTower
 from tests.adapters.tasks import World, accuracy
 from tests.conftest import COLOURS, picture
@@ -159,7 +158,7 @@ def test_a_prediction_is_the_layer_on_the_projection(recipe):
 
 
 def learned(classifier):
-    return keeper_of(classifier).fitted.state.learned
+    return classifier.fitted.state.learned
 
 
 @pytest.mark.slow
@@ -180,9 +179,7 @@ def test_the_paper_recipe_trains_on_views_and_says_when_it_has_none(tiny, shots)
     classifier = Classifier(tiny, adapter="defo", options={"recipe": "paper", "steps": 2, "queries": 4})
     with_views = learned(classifier.fit(shots)).prompts
     with pytest.warns(FewclipWarning, match="without views"):
-        classifier.fit_embeddings(
-            keeper_of(classifier).fitted.state.vectors, [e.label for e in classifier.examples]
-        )
+        classifier.fit_embeddings(classifier.fitted.state.vectors, [e.label for e in classifier.examples])
     assert not np.allclose(with_views, learned(classifier).prompts)
 
 
@@ -225,7 +222,7 @@ def test_a_slim_bundle_adds_and_removes_a_class_at_once_and_keeps_its_prompts(ti
 
 def test_a_query_from_noise_has_no_words_but_its_best_examples(tiny, shots):
     classifier = Classifier(tiny, adapter="defo", options={"queries": 4}).fit(shots)
-    state = keeper_of(classifier).fitted.state
+    state = classifier.fitted.state
     red = next(query for query in classifier.explain(picture("red", 50)).queries if query.label == "red")
     place = classifier.labels.index("red")
     assert red.words == ()  # three steps from noise end near no word

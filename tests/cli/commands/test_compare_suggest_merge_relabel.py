@@ -9,7 +9,6 @@ import pytest
 from PIL import Image
 
 from fewclip.runtime import Classifier, Encoder
-from fewclip.runtime.classifier.classifier import keeper_of
 from tests.cli.running import data, ok, run
 from tests.conftest import picture, write_photos
 
@@ -52,7 +51,7 @@ def test_compare_trusts_no_cut_on_few_photos_and_refuses_one_a_class(tiny2):
 
 def test_fit_cuts_a_bundle_without_its_photos_but_needs_them_to_go_deeper(tiny2):
     ok("fit", tiny2, "shots", "-o", "cut")
-    assert "stops after block 2" in ok("fit", "cut", "-o", "cut", "--depth", 2).err
+    assert "stopping after block 2" in ok("fit", "cut", "-o", "cut", "--depth", 2).err
     assert data("predict", "cut", "photo.png")["label"] == "red"
     assert "give the photos again" in refused("fit", "cut", "-o", "cut", "--depth", 3)
     assert "cannot use class names" in refused("fit", "cut", "-o", "cut", "--label", "fox")
@@ -64,9 +63,7 @@ def test_fit_moves_a_bundle_of_format_1_to_a_new_export(tiny2):
     ok("fit", "bundle", "-o", "bundle", "--reject", 0.1, "--label", "fox")
     ok("fit", "bundle", "shots", "--encoder", tiny2, "-o", "moved")
     moved = Classifier.load("moved")
-    assert (
-        moved.reject == 0.1 and "fox" in moved.labels and len(keeper_of(moved).fitted.model.task.pooled) == 2
-    )
+    assert moved.reject == 0.1 and "fox" in moved.labels and len(moved.fitted.model.task.pooled) == 2
 
 
 @pytest.mark.slow
@@ -121,9 +118,8 @@ def test_the_range_and_the_views_are_settings_that_need_the_photos(tiny2):
         ("fit encoder shots -o new --size 300", "needs --inspect"),
         ("fit encoder yellow -o new --inspect --adapter mater", "no use for it"),
         ("add bundle yellow --label a --label b", "takes one value"),
-        ("add bundle yellow", "--label: it is needed for yellow"),
-        ("add bundle photo.png", "--label: it is needed for photo.png"),
-        ("predict bundle photo.png --heatmaps maps", "needs an inspector"),
+        ("add bundle yellow", "yellow holds photos but no class folders"),
+        ("add bundle photo.png", "the label is missing; give one (--label)"),
         ("evaluate bundle --report nodir/r.html", "no folder nodir; make it first"),
         ("relabel bundle --to red", "either examples or --label"),
         ("merge bundle -o new", "two bundles"),

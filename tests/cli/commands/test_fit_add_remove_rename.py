@@ -7,7 +7,7 @@ import pytest
 
 from fewclip.runtime import Classifier, Encoder
 from fewclip.runtime.images.image import open_image
-from tests.cli.running import data, ok, run
+from tests.cli.running import data, ok, run, unversioned
 from tests.conftest import picture
 from tests.folders import another_export, contents, stored_arrays, stored_header
 
@@ -75,7 +75,7 @@ def test_a_refit_changes_what_was_asked_and_keeps_the_rest():
     for flags, changes in steps:
         ok("fit", "bundle", "-o", "bundle", *flags)
         expected |= changes
-        assert data("info", "bundle") == expected
+        assert unversioned(data("info", "bundle")) == unversioned(expected)
     assert Classifier.load("bundle").examples == examples and scores("bundle") == first
 
 
@@ -100,13 +100,13 @@ def test_a_fit_that_would_lose_examples_takes_force(command, left, place):
 
 def test_a_change_made_while_a_fit_runs_is_not_overwritten(monkeypatch):
     ok("fit", "encoder", "-o", "names", "--label", "cat")
-    fit = Classifier.fit
+    fit = Classifier.refit
 
     def fit_beside_a_rename(*arguments, **keywords):
         ok("rename", "names", "cat", "dog")
         return fit(*arguments, **keywords)
 
-    monkeypatch.setattr(Classifier, "fit", fit_beside_a_rename)
+    monkeypatch.setattr(Classifier, "refit", fit_beside_a_rename)
     refused = run("fit", "names", "shots", "-o", "names")
     assert refused.status == 1 and "has changed since it was loaded" in refused.err
     assert data("info", "names")["classes"] == {"dog": 0}
@@ -117,9 +117,10 @@ def test_add_prints_the_ids_that_remove_takes():
     done = ok("add", "bundle", "yellow", "photo.png", "--label", "new")
     assert done.err == "saved bundle: 4 classes, 22 examples, adapter auto\n"
     ids, names = done.out.split(), [*(str(Path(f"yellow/{i}.png")) for i in range(3)), "photo.png"]
-    assert data("info", "bundle", "--examples")["examples"][18:] == [
-        {"id": key, "label": "new", "source": name} for key, name in zip(ids, names, strict=True)
-    ]
+    listed = data("info", "bundle", "--examples")["examples"][18:]
+    assert [(e["id"], e["label"], e["source"]) for e in listed] == list(
+        zip(ids, ["new"] * 4, names, strict=True)
+    )
     assert data("predict", "bundle", "yellow/0.png")["label"] == "new"
     ok("remove", "bundle", *(f"--id={key}" for key in ids))
     assert scores("bundle") == before

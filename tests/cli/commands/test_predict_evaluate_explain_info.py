@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 import threading
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,7 @@ import pytest
 from fewclip.runtime import Classifier, Inspector
 from fewclip.runtime.encoder import image_tower
 from tests import good_parts
-from tests.cli.running import data, ok, run
+from tests.cli.running import data, ok, run, unversioned
 from tests.conftest import picture
 from tests.folders import contents
 
@@ -22,9 +21,11 @@ pytestmark = pytest.mark.usefixtures("place")
 
 
 def record(classifier, path):
-    answer = asdict(classifier.predict(path))
-    del answer["scores"]
-    return {"path": str(path), **answer}
+    answer = classifier.predict(path)
+    return {
+        "path": str(path),
+        **{key: getattr(answer, key) for key in ("label", "confidence", "unknown", "novelty")},
+    }
 
 
 def test_predict_answers_in_input_order_and_goes_on_past_bad_paths():
@@ -40,7 +41,9 @@ def test_predict_answers_in_input_order_and_goes_on_past_bad_paths():
         {"path": "empty", "error": "empty holds no images; pass a folder of photos, or the files themselves"},
         record(clf, "photo.png"),
     ]
-    assert (done.status, done.json_lines()) == (1, expected) and expected[0]["label"] == "red"
+    assert (done.status, [*map(unversioned, done.json_lines())]) == (1, expected) and expected[0][
+        "label"
+    ] == "red"
     errors = "".join(f"error: {line['error']}\n" for line in expected if "error" in line)
 
     table, text = run(*arguments, "--csv"), run(*arguments)
@@ -77,7 +80,9 @@ def test_predict_on_a_bare_encoder_is_zero_shot_and_writes_nothing(place):
     before = contents(place)
     names = ["--label", "cat", "--label", "dog", "--templates", "templates.txt"]
     expected = record(Classifier("encoder", ["cat", "dog"], templates=["the {}"]), "photo.png")
-    assert data("predict", "encoder", "photo.png", *names) == expected and contents(place) == before
+    assert (
+        unversioned(data("predict", "encoder", "photo.png", *names)) == expected and contents(place) == before
+    )
 
 
 def test_a_zipped_bundle_answers_as_its_folder_does():

@@ -16,7 +16,6 @@ from fewclip.base.errors import FewclipError, FewclipWarning
 from fewclip.export import export
 from fewclip.export.checkpoints.checkpoint import open_checkpoint
 from fewclip.export.checkpoints.weights import read_vit
-from fewclip.runtime.encoder.encoder import towers_of
 from tests import checkpoints
 from tests.conftest import fewclip, picture
 from tests.export.references import reference
@@ -51,7 +50,7 @@ def test_an_architecture_with_a_file_exports_without_its_path(weights, checkpoin
     photos = [picture("red", 0, (301, 173))]
     theirs = reference(checkpoint("open-clip")).images(photos)
     np.testing.assert_allclose(encoder.encode_image(photos), theirs, atol=1e-5)
-    assert towers_of(encoder).manifest.source == "Tiny-quickgelu:open_clip_model.safetensors"
+    assert encoder.towers.manifest.source == "Tiny-quickgelu:open_clip_model.safetensors"
 
 
 def test_openai_weights_get_quick_gelu_even_under_the_plain_name(weights):

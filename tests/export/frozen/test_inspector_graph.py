@@ -11,8 +11,6 @@ from PIL import Image
 
 from fewclip.export.frozen import inspector_graph
 from fewclip.runtime import Encoder, FewclipError, FewclipWarning, Inspector
-from fewclip.runtime.encoder.encoder import towers_of
-from fewclip.runtime.inspector.inspector import keeper_of
 from tests.parts import SIZE, good_parts, part, quiet
 
 pytestmark = quiet
@@ -21,7 +19,7 @@ REGIONS = {"left": (0, 0, 0.5, 1), "top right": (0.5, 0, 0.5, 0.5)}
 
 class Frozen:
     def __init__(self, inspector):
-        model = inspector_graph.frozen_inspector(keeper_of(inspector).fitted)
+        model = inspector_graph.frozen_inspector(inspector.fitted)
         onnx.checker.check_model(model)
         self.session = onnxruntime.InferenceSession(model.SerializeToString())
         self.meta = {entry.key: json.loads(entry.value) for entry in model.metadata_props}
@@ -56,7 +54,7 @@ def test_it_gives_the_bundles_score_and_heat_map(tiny2, frame, size, photos):
 
 def test_patches_finer_than_the_towers_multiple_are_averaged(tiny2):
     encoder = Encoder(tiny2)
-    towers = towers_of(encoder)
+    towers = encoder.towers
     towers.manifest = replace(towers.manifest, patches=replace(towers.manifest.patches, multiple=16))
     inspector = Inspector(encoder, size=SIZE).fit(good_parts(5))
     theirs = inspector.predict(part(50, "stain"))

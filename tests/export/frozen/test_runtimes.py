@@ -11,7 +11,6 @@ import pytest
 
 from fewclip.export import freeze
 from fewclip.runtime import Classifier, Inspector
-from fewclip.runtime.encoder.encoder import towers_of
 from fewclip.runtime.encoder.engines import sessions
 from tests.conftest import picture
 from tests.parts import good_parts, quiet
@@ -64,13 +63,13 @@ def frozen(exported, shots, tmp_path_factory):
     def make(kind, precision):
         (family, fast, frame), folder = KINDS[kind], tmp_path_factory.mktemp("frozen")
         encoder = exported(family, precision, fast)
-        assert towers_of(encoder).manifest.precision == precision
+        assert encoder.towers.manifest.precision == precision
         if frame:
             taught = Inspector(encoder, size=32).fit(good_parts(5, size=frame))
             answer = taught.predict(image := picture("red", 9, frame))
             answers = {"score": [answer.score]}
         else:
-            taught, side = Classifier(encoder).fit(shots), towers_of(encoder).manifest.image.height
+            taught, side = Classifier(encoder).fit(shots), encoder.towers.manifest.image.height
             image = picture((120, 50, 120), 9, (side, side))
             (answer,) = taught.predict([image])
             answers = {

@@ -8,7 +8,6 @@ import transformers
 from scipy.linalg import orthogonal_procrustes
 from torch.nn.functional import layer_norm, normalize
 
-from fewclip.runtime.encoder.encoder import towers_of
 from fewclip.runtime.encoder.engines import sessions
 from tests.conftest import COLOURS, picture
 
@@ -33,8 +32,8 @@ class Original:
     def __init__(self, folder, layers, fp32):
         self.model = transformers.AutoModel.from_pretrained(folder).eval().requires_grad_(False)
         self.tower, self.layers = getattr(self.model, "vision_model", self.model), layers
-        self.rules, self.rotation = towers_of(fp32).manifest.image, np.eye(64)
-        theirs, ours = self.patches(frames()), towers_of(fp32).patches.run(frames())[0]
+        self.rules, self.rotation = fp32.towers.manifest.image, np.eye(64)
+        theirs, ours = self.patches(frames()), fp32.towers.patches.run(frames())[0]
         self.rotation = orthogonal_procrustes(theirs.reshape(-1, 64), ours.reshape(-1, 64))[0]
 
     def images(self, pixels):
@@ -70,7 +69,7 @@ def original(family, checkpoint, exported):
 @pytest.mark.parametrize("size", [(32, 32), (56, 24), (8, 64)], ids=str)
 def test_patches_at_any_size(family, original, exported, precision, size):
     ours, theirs = (
-        towers_of(exported(family, precision)).patches.run(frames(*size))[0],
+        exported(family, precision).towers.patches.run(frames(*size))[0],
         original.patches(frames(*size)),
     )
     assert ours.shape == theirs.shape
@@ -79,7 +78,7 @@ def test_patches_at_any_size(family, original, exported, precision, size):
 
 @pytest.mark.parametrize("precision", LEAST_COSINE)
 def test_pooled_groups_are_the_tokens_mean_and_deviation(family, original, exported, precision):
-    towers, hidden = towers_of(exported(family, precision)), original.hidden(frames())
+    towers, hidden = exported(family, precision).towers, original.hidden(frames())
     ours = towers.image.run(frames())[:, towers.dim :]
     theirs = np.hstack([original.statistics(hidden[block]) for block in (1, 2)])
     assert cosines(ours, theirs).min() >= LEAST_COSINE[precision]
@@ -88,7 +87,7 @@ def test_pooled_groups_are_the_tokens_mean_and_deviation(family, original, expor
 
 @pytest.mark.parametrize("precision", LEAST_COSINE)
 def test_a_cut_gives_the_whole_towers_groups_from_fewer_weights(family, exported, precision):
-    towers = towers_of(exported(family, precision))
+    towers = exported(family, precision).towers
     first, second = np.split(towers.image.run(frames())[:, towers.dim :], 2, axis=1)
     for depth, (last, *earlier) in {1: [first], 2: [second, first]}.items():
         wanted = np.hstack([last / np.linalg.norm(last, axis=1, keepdims=True), *earlier])
@@ -121,7 +120,7 @@ def test_fast_is_token_merging(family, original, exported, precision):
         merged.append(x + layer.mlp(layer.layer_norm2(x)))
         return merged[0]
 
-    merged, towers = [], towers_of(exported(family, precision, True))
+    merged, towers = [], exported(family, precision, True).towers
     with layer.register_forward_hook(merging):
         vectors = normalize(
             original.model.get_image_features(original.images(frames())).pooler_output
@@ -139,8 +138,6 @@ def test_onnxruntime_fuses_each_gelu(family, exported, precision, tmp_path):
     """The CPU and CUDA share these rewrites."""
     options = sessions.session_options(1)
     options.optimized_model_filepath = str(tmp_path / "fused.onnx")
-    sessions.onnxruntime().InferenceSession(
-        towers_of(exported(family, precision)).files / "image.onnx", options
-    )
+    sessions.onnxruntime().InferenceSession(exported(family, precision).towers.files / "image.onnx", options)
     kinds = [node.op_type for node in onnx.load(tmp_path / "fused.onnx", load_external_data=False).graph.node]
     assert sum("Gelu" in kind for kind in kinds) >= 3 and not {"Tanh", "Erf", "Sigmoid"} & set(kinds)

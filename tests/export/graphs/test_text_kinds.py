@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from fewclip.runtime.encoder.encoder import towers_of
 from fewclip.runtime.encoder.engines import sessions
 from tests.checkpoints import AWKWARD_TEXTS
 from tests.conftest import picture
@@ -13,7 +12,7 @@ pytestmark = pytest.mark.slow
 
 
 def test_a_causal_tower_runs_on_the_real_length_forwards_and_backwards(exported, monkeypatch):
-    tower, lengths, run = towers_of(exported("open-clip", "fp32")).text, [], sessions.run
+    tower, lengths, run = exported("open-clip", "fp32").towers.text, [], sessions.run
 
     def watched(session, **inputs):
         lengths.append(inputs["embeddings"].shape[1])
@@ -42,7 +41,7 @@ def test_mobileclip_matches_open_clip(checkpoint, exported):
 
 
 def test_mobileclip_s_gradient_matches_autograd(checkpoint, exported):
-    tower, texts = towers_of(exported("mobileclip", "fp32")).text, ["a photo of a cat", "dog"]
+    tower, texts = exported("mobileclip", "fp32").towers.text, ["a photo of a cat", "dog"]
     cotangent = np.random.default_rng(0).normal(size=(2, 24)).astype(np.float32)
     wanted = reference(checkpoint("mobileclip")).gradients(texts, cotangent)
     for ours, whole in zip(tower.backward(list(map(tower.embed, texts)), cotangent), wanted, strict=True):

@@ -11,7 +11,6 @@ from PIL import Image
 from fewclip.base.errors import FewclipWarning
 from fewclip.export import export
 from fewclip.runtime import Encoder
-from fewclip.runtime.encoder.encoder import towers_of
 from fewclip.runtime.encoder.engines import sessions
 from tests.checkpoints import AWKWARD_TEXTS
 from tests.conftest import picture
@@ -56,11 +55,11 @@ def test_fp32_images_match_the_reference_whatever_their_shape(family, checkpoint
 def test_lower_precisions_stay_close_and_keep_the_space(family, precision, least, checkpoint, exported):
     encoder = exported(family, precision)
     assert cosines(encoder.encode_image(PHOTOS), reference(checkpoint(family)).images(PHOTOS)).min() >= least
-    assert towers_of(encoder).manifest.space == towers_of(exported(family, "fp32")).manifest.space
-    types = {t.data_type for t in onnx.load(towers_of(encoder).files / "image.onnx").graph.initializer}
-    assert (onnx.TensorProto.INT8 in types) == (towers_of(encoder).manifest.precision == "int8")
+    assert encoder.towers.manifest.space == exported(family, "fp32").towers.manifest.space
+    types = {t.data_type for t in onnx.load(encoder.towers.files / "image.onnx").graph.initializer}
+    assert (onnx.TensorProto.INT8 in types) == (encoder.towers.manifest.precision == "int8")
     assert precision == "int8" or onnx.TensorProto.FLOAT16 in types
-    assert towers_of(encoder).manifest.precision == precision or family == "resnet"
+    assert encoder.towers.manifest.precision == precision or family == "resnet"
 
 
 @pytest.mark.parametrize("family", ["siglip", "open-clip"])
@@ -72,20 +71,20 @@ def test_fast_warns_and_is_a_nearby_space_of_its_own(family, exported, checkpoin
     assert closeness.min() > 0.9
     assert np.abs(fast.encode_image(PHOTOS) - plain.encode_image(PHOTOS)).max() > 1e-4
     assert (
-        towers_of(fast).manifest.space
-        == towers_of(exported(family, "int8", True)).manifest.space
-        != towers_of(plain).manifest.space
+        fast.towers.manifest.space
+        == exported(family, "int8", True).towers.manifest.space
+        != plain.towers.manifest.space
     )
 
 
 @pytest.mark.parametrize("variant", VARIANTS, ids=str)
 def test_a_vector_is_the_same_alone_and_in_batches_of_3_and_7(variant, exported):
     encoder = exported(*variant)
-    side = towers_of(encoder).manifest.image.height
+    side = encoder.towers.manifest.image.height
     photos = np.stack([photo.resize((side, side)) for photo in PHOTOS[:5]])
     noise = np.random.default_rng(0).integers(0, 256, photos[:1].shape, np.uint8)
     pixels = np.concatenate([photos[:1], 0 * noise, noise, photos[1:]])
-    session, _ = sessions.open_session(towers_of(encoder).files / "image.onnx", "cpu", 1)
+    session, _ = sessions.open_session(encoder.towers.files / "image.onnx", "cpu", 1)
     alone = np.concatenate([sessions.run(session, pixels=one[None]) for one in pixels])
     for count in (3, 7):
         np.testing.assert_allclose(sessions.run(session, pixels=pixels[:count]), alone[:count], atol=1e-5)
@@ -94,7 +93,7 @@ def test_a_vector_is_the_same_alone_and_in_batches_of_3_and_7(variant, exported)
 
 @pytest.mark.parametrize("family", VITS)
 def test_int8_weights_cannot_saturate_without_vnni(family, exported):
-    tensors = onnx.load(towers_of(exported(family, "int8")).files / "image.onnx").graph.initializer
+    tensors = onnx.load(exported(family, "int8").towers.files / "image.onnx").graph.initializer
     matrices = [onnx.numpy_helper.to_array(t).astype(int) for t in tensors if t.data_type == t.INT8]
     assert 100 < max(np.abs(w[::2] + w[1::2]).max() for w in matrices) <= 2**15 // 255
 
@@ -111,12 +110,12 @@ def test_texts_match_the_reference_alone_and_together(family, checkpoint, export
 @pytest.mark.parametrize("text", AWKWARD_TEXTS, ids=lambda text: ascii(text[:16]))
 def test_token_ids_match_the_reference(family, text, checkpoint, exported):
     theirs = reference(checkpoint(family)).ids([text])[0].tolist()
-    assert towers_of(exported(family, "fp32")).text.tokenize(text) == theirs[1 : theirs.index(49407)]
+    assert exported(family, "fp32").towers.text.tokenize(text) == theirs[1 : theirs.index(49407)]
 
 
 @pytest.mark.parametrize("family", VITS)
 def test_the_gradient_matches_autograd(family, checkpoint, exported):
-    tower, theirs = towers_of(exported(family, "fp32")).text, reference(checkpoint(family))
+    tower, theirs = exported(family, "fp32").towers.text, reference(checkpoint(family))
     texts = [*CLEAN_TEXTS[:2], CLEAN_TEXTS[3], "a bird", "an image of the blue dog"]
     ids, first = theirs.ids(texts), int(family != "siglip")
     embeddings = theirs.table(ids).detach().requires_grad_()
@@ -134,22 +133,21 @@ def test_weights_outside_the_graph_move_with_the_folder(family, exported, tmp_pa
     encoder = exported(family, "fp32")
     vectors = encoder.encode_image(PHOTOS), encoder.encode_text("a cat")
     assert (
-        min((towers_of(encoder).files / f"{name}.weights").stat().st_size for name in ("image", "text"))
-        > 16384
+        min((encoder.towers.files / f"{name}.weights").stat().st_size for name in ("image", "text")) > 16384
     )
-    moved = shutil.move(towers_of(encoder).files.parent, tmp_path / "dépôt two")
+    moved = shutil.move(encoder.towers.files.parent, tmp_path / "dépôt two")
     try:
         np.testing.assert_array_equal(Encoder(moved).encode_image(PHOTOS), vectors[0])
         np.testing.assert_array_equal(Encoder(moved).encode_text("a cat"), vectors[1])
     finally:
-        shutil.move(moved, towers_of(encoder).files.parent)
+        shutil.move(moved, encoder.towers.files.parent)
 
 
 @pytest.mark.parametrize(
     "variant", [*VARIANTS, ("resnet", "fp16", False), ("resnet", "int8", False)], ids=str
 )
 def test_graphs_are_valid_old_enough_for_jetpack_and_hold_no_local_path(variant, exported, tmp_path_factory):
-    files = towers_of(exported(*variant)).files
+    files = exported(*variant).towers.files
     for path in files.glob("*.onnx"):
         onnx.checker.check_model(path)
         model = onnx.load(path, load_external_data=False)

@@ -11,7 +11,6 @@ import torch
 from fewclip.export import export
 from fewclip.export.convnet import traced_tower
 from fewclip.runtime import Classifier, FewclipError
-from fewclip.runtime.encoder.encoder import towers_of
 from fewclip.runtime.encoder.engines import sessions
 from tests.conftest import fewclip, picture
 from tests.export.references import reference
@@ -30,7 +29,7 @@ def operators_as_run(encoder, folder):
     """How many of each operator are left once onnxruntime has fused the graph."""
     options = sessions.session_options(1)
     options.optimized_model_filepath = str(folder / "fused.onnx")
-    sessions.onnxruntime().InferenceSession(towers_of(encoder).files / "image.onnx", options)
+    sessions.onnxruntime().InferenceSession(encoder.towers.files / "image.onnx", options)
     fused = onnx.load(folder / "fused.onnx", load_external_data=False)
     return Counter(node.op_type for node in fused.graph.node)
 
@@ -76,16 +75,14 @@ def test_every_convolution_runs_fused_in_int8(family, checkpoint, exported, tmp_
 
 
 def test_int8_kernels_cannot_saturate_without_vnni(exported):
-    tensors = onnx.load(towers_of(exported("timm-resnet", "int8")).files / "image.onnx").graph.initializer
+    tensors = onnx.load(exported("timm-resnet", "int8").towers.files / "image.onnx").graph.initializer
     kernels = [onnx.numpy_helper.to_array(t) for t in tensors if t.data_type == t.INT8 and len(t.dims) == 4]
     rows = [kernel.transpose(0, 2, 3, 1).reshape(len(kernel), -1).astype(int) for kernel in kernels]
     assert 100 < max(np.abs(w[:, :-1:2] + w[:, 1::2]).max() for w in rows) <= 2**15 // 255
 
 
 def test_an_int8_vector_does_not_depend_on_its_batch(exported):
-    session, _ = sessions.open_session(
-        towers_of(exported("timm-resnet", "int8")).files / "image.onnx", "cpu", 1
-    )
+    session, _ = sessions.open_session(exported("timm-resnet", "int8").towers.files / "image.onnx", "cpu", 1)
     noise = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
     pixels = np.stack([PHOTOS[0].resize((64, 64)), 0 * noise, noise])
     alone = np.concatenate([sessions.run(session, pixels=one[None]) for one in pixels])
@@ -106,7 +103,7 @@ def test_a_tower_that_int8_would_spoil_stays_in_fp32(checkpoint, tmp_path, monke
     monkeypatch.setattr(traced_tower, "_FAITHFUL", 1.1)
     said = []
     encoder = export(checkpoint("timm-resnet"), output=tmp_path / "encoder", say=said.append)
-    assert towers_of(encoder).manifest.precision == "fp32" and any("keeping fp32" in line for line in said)
+    assert encoder.towers.manifest.precision == "fp32" and any("keeping fp32" in line for line in said)
 
 
 @pytest.mark.parametrize(
@@ -114,7 +111,7 @@ def test_a_tower_that_int8_would_spoil_stays_in_fp32(checkpoint, tmp_path, monke
 )
 def test_other_towers_get_int8_matrices_if_they_have_any(family, precision, checkpoint, exported):
     encoder = exported(family, "int8")
-    assert towers_of(encoder).manifest.precision == precision
+    assert encoder.towers.manifest.precision == precision
     assert worst_cosine(encoder, checkpoint(family)) >= 0.995
 
 

@@ -18,7 +18,7 @@ import filelock  # noqa: F401 (once, and not in each writer)
 
 from fewclip.runtime import FewclipError, load
 
-CHANGES = ("os.mkdir", "os.rename", "os.remove", "os.rmdir", "fsync")
+CHANGES = ("os.mkdir", "os.link", "os.rename", "os.remove", "os.rmdir", "fsync")
 
 
 def write(harm, taught, target, last):

@@ -51,7 +51,7 @@ def test_saved_moved_and_loaded_it_gives_the_same_scores(taught, adapter, is_sli
 
 def test_the_state_holds_the_vectors_themselves(bundle, tiny):
     arrays, header, encoder = stored_arrays(bundle), stored_header(bundle), Encoder(tiny)
-    np.testing.assert_array_equal(arrays["vectors"], encoder.encode_image(header["sources"]))
+    np.testing.assert_array_equal(arrays["vectors"], encoder.encode_image(header["examples"]["source"]))
     np.testing.assert_array_equal(arrays["unlabelled"], encoder.encode_image(YELLOW))
     assert header["classes"][0] == {"label": "cat", "names": ["cat", "fox"], "declared": True}
 
@@ -251,7 +251,7 @@ def test_a_damaged_bundle_may_hold_examples_so_it_needs_force(bundle, tiny, patt
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 3, "novel": 1}, "format version 3.*upgrade"),
+        ({"version": 4, "novel": 1}, "format version 4.*upgrade"),
         ({"format": "other"}, "not a fewclip manifest"),
         ({"model": "../model-0a4888d7288a"}, "no part of"),
         ({"state": "/state-0123456789ab.safetensors"}, "no part of"),

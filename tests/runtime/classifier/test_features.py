@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from PIL import ImageOps
 
 from fewclip.runtime import Classifier, Encoder, FewclipError, FewclipWarning
-from fewclip.runtime.classifier.classifier import keeper_of
 from fewclip.runtime.classifier.features import Features
 from fewclip.runtime.datasets.folders import labelled_images
 from tests.conftest import picture
@@ -32,7 +31,7 @@ def scores(predictions):
 
 
 def task(classifier):
-    return keeper_of(classifier).fitted.model.task
+    return classifier.fitted.model.task
 
 
 def test_features_start_with_the_vector(encoder, tiny):

@@ -9,8 +9,8 @@ from PIL import Image
 from sklearn.metrics import confusion_matrix
 
 from fewclip.runtime import Classifier, FewclipError, Report
-from fewclip.runtime.classifier.report_page import write_report
-from fewclip.runtime.results import Bin, ClassFigures, Mistake
+from fewclip.runtime.bundle.folder_store import write_file
+from fewclip.runtime.classifier.report import Bin, ClassFigures, Mistake
 from tests.conftest import fewclip, picture
 
 
@@ -46,7 +46,7 @@ class Page(HTMLParser):
 
 
 def page_of(report, folder):
-    write_report(report, folder / "report.html")
+    (folder / "report.html").write_bytes(report.html().encode("utf-8", "backslashreplace"))
     return Page(folder / "report.html")
 
 
@@ -126,5 +126,5 @@ def test_a_place_that_cannot_be_written_is_one_line_and_leaves_nothing(name, tmp
     (tmp_path / "folder").mkdir()
     monkeypatch.chdir(tmp_path)
     with pytest.raises(FewclipError, match="cannot write|is a folder"):
-        write_report(made_up("ab", {}), Path(name))
+        write_file(Path(name), made_up("ab", {}).html().encode())
     assert list(tmp_path.rglob("*")) == [tmp_path / "folder"]

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from fewclip.runtime import Encoder, FewclipError
-from fewclip.runtime.encoder.encoder import towers_of
 from fewclip.runtime.encoder.engines import sessions
 from fewclip.runtime.encoder.image_tower import Reading
 from tests.conftest import picture
@@ -52,7 +51,7 @@ def test_every_kind_of_input_gives_the_same_unit_vectors_in_order(kind, count, e
 
 @pytest.mark.parametrize("count", [5, 70])
 def test_a_bad_image_keeps_its_place(count, encoder, alone):
-    items = list(towers_of(encoder).image.stream([FRAMES[0], "missing.jpg", *FRAMES[1:count]], Reading()))
+    items = list(encoder.towers.image.stream([FRAMES[0], "missing.jpg", *FRAMES[1:count]], Reading()))
     assert "missing.jpg does not exist" in str(items.pop(1))
     np.testing.assert_allclose(np.concatenate([item.vectors for item in items]), alone[:count], atol=1e-5)
 
@@ -66,7 +65,7 @@ def test_a_camera_with_one_buffer_is_answered_before_its_next_frame(encoder, alo
             buffer[:] = frame
             yield buffer
 
-    for item in towers_of(encoder).image.stream(camera(), Reading()):
+    for item in encoder.towers.image.stream(camera(), Reading()):
         answers.append(item.vectors)
     np.testing.assert_allclose(np.concatenate(answers), alone, atol=1e-5)
 
@@ -74,7 +73,7 @@ def test_a_camera_with_one_buffer_is_answered_before_its_next_frame(encoder, alo
 @pytest.mark.parametrize("count", [12, 70])
 def test_a_sequence_is_read_only_a_few_images_ahead(count, encoder):
     images = Watched(count)
-    stream = towers_of(encoder).image.stream(images, Reading())
+    stream = encoder.towers.image.stream(images, Reading())
     assert images.asked == 0
     ahead = [images.asked - answered for answered, _ in enumerate(stream, 1)]
     assert len(ahead) == count and 0 < max(ahead) <= 4
@@ -92,7 +91,7 @@ def test_the_weights_are_never_held_by_two_sessions(encoder, alone, monkeypatch)
     monkeypatch.setattr(sessions, "open_session", watched)
     encoder.encode_image(FRAMES[0])
     encoder.encode_image(FRAMES[:5])
-    folder = towers_of(encoder).image.stream(FRAMES, Reading())
+    folder = encoder.towers.image.stream(FRAMES, Reading())
     next(folder)
     np.testing.assert_allclose(encoder.encode_image(FRAMES[1]), alone[1:2], atol=1e-5)
     assert [threads for threads, _ in opened] == [2, 1]
@@ -122,8 +121,8 @@ USES = {
     "tokenizer.json": lambda encoder: encoder.encode_text("a cat"),
     "tokens.safetensors": lambda encoder: encoder.encode_text("a cat"),
     "text.weights": lambda encoder: encoder.encode_text("a cat"),
-    "text-gradient.onnx": lambda e: towers_of(e).text.backward(
-        [towers_of(e).text.embed("a cat")], np.ones((1, e.dim))
+    "text-gradient.onnx": lambda e: e.towers.text.backward(
+        [e.towers.text.embed("a cat")], np.ones((1, e.dim))
     ),
 }
 
@@ -131,7 +130,7 @@ USES = {
 @pytest.mark.parametrize("name", USES)
 @pytest.mark.parametrize(("harm", "cause"), [(flip_a_byte, "is damaged"), (lambda p: p.unlink(), "has gone")])
 def test_a_file_changed_after_loading_is_refused(name, harm, cause, encoder):
-    harm(towers_of(encoder).files / name)
+    harm(encoder.towers.files / name)
     with pytest.raises(FewclipError, match=f"{name} {cause}"):
         USES[name](encoder)
 
@@ -140,19 +139,19 @@ def test_a_second_session_checks_the_weights_again(encoder):
     USES["image.onnx"](encoder)
     USES["text.weights"](encoder)
     for name, use in (("image.weights", "image.weights"), ("text.weights", "text-gradient.onnx")):
-        flip_a_byte(towers_of(encoder).files / name)
+        flip_a_byte(encoder.towers.files / name)
         with pytest.raises(FewclipError, match=f"{name} is damaged"):
             USES[use](encoder)
 
 
 def test_a_file_that_was_only_touched_is_used(encoder, alone):
-    (towers_of(encoder).files / "image.weights").touch()
+    (encoder.towers.files / "image.weights").touch()
     np.testing.assert_allclose(encoder.encode_image(FRAMES[0]), alone[:1], atol=1e-5)
 
 
 def test_images_need_no_text_tower(encoder):
     encoder.encode_image(FRAMES[0])
-    assert "text" not in vars(towers_of(encoder))
+    assert "text" not in vars(encoder.towers)
     assert encoder.encode_text([]).shape == (0, encoder.dim)
 
 
@@ -164,7 +163,7 @@ def test_what_is_not_text_is_refused(text, encoder):
 
 
 def test_nearest_words_undo_the_embedding(encoder):
-    assert towers_of(encoder).text.nearest_words(towers_of(encoder).text.embed("Red FOX!") + 1e-3) == [
+    assert encoder.towers.text.nearest_words(encoder.towers.text.embed("Red FOX!") + 1e-3) == [
         "red",
         "fox",
     ]

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fewclip.runtime import Classifier, FewclipError, Inspector, load
+from fewclip.runtime import FewclipError, Inspector, load
 from tests.parts import good_parts, part, quiet
 
 pytestmark = quiet
@@ -48,13 +48,7 @@ def test_an_edit_that_fails_saves_nothing_and_a_stale_copy_cannot_overwrite(insp
         inspector.save(tmp_path / "part")
 
 
-def test_opening_one_kind_as_the_other_names_the_remedy(inspector, tiny, tiny2, shots, tmp_path):
-    inspector.save(tmp_path / "part")
-    Classifier(tiny2).fit(shots).save(tmp_path / "colours")
-    with pytest.raises(FewclipError, match=r"Inspector\.load"):
-        Classifier.load(tmp_path / "part")
-    with pytest.raises(FewclipError, match=r"Classifier\.load"):
-        Inspector.load(tmp_path / "colours")
+def test_an_encoder_without_patches_is_refused_with_the_remedy(tiny):
     with pytest.raises(FewclipError, match="export the model again"):
         Inspector(tiny)
 

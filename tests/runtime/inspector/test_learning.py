@@ -96,7 +96,7 @@ def test_a_slip_in_a_label_is_caught(inspector):
     assert inspector.labels == ["good"]
     with pytest.raises(FewclipError, match="cannot be moved between"):
         inspector.rename("good", "fine")
-    with pytest.raises(FewclipError, match="no label 'stain'"):
+    with pytest.raises(FewclipError, match="no class 'stain'"):
         inspector.remove(label="stain")
     with pytest.raises(FewclipError, match="no example with id"):
         inspector.remove("nothing")

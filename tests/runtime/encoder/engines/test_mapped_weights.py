@@ -8,7 +8,6 @@ import pytest
 from onnx import numpy_helper
 
 from fewclip.runtime import Encoder
-from fewclip.runtime.encoder.encoder import towers_of
 from fewclip.runtime.encoder.engines.mapped_weights import MappedWeights
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads the process's memory maps")
@@ -60,5 +59,5 @@ def test_pages_are_handed_back_meanwhile_and_lose_nothing(files):
 def test_the_default_text_tower_leaves_none_of_its_weights_resident(real):
     encoder, path = Encoder(real), next(real.glob("model-*/text.weights"))
     before = resident(path)  # other tests' towers may have trained on it
-    assert encoder.encode_text("a fox").shape == (1, towers_of(encoder).dim)
+    assert encoder.encode_text("a fox").shape == (1, encoder.towers.dim)
     assert resident(path) - before < 1e6

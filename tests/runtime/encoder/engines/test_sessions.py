@@ -12,7 +12,6 @@ import pytest
 from fewclip.base.errors import FewclipWarning
 from fewclip.runtime import Classifier, Encoder, FewclipError
 from fewclip.runtime.bundle.manifest import read_manifest
-from fewclip.runtime.encoder.encoder import encoder_around
 from fewclip.runtime.encoder.engines import cpus, sessions
 from fewclip.runtime.encoder.towers import Towers
 from tests.conftest import picture
@@ -67,7 +66,7 @@ def open_as(tiny):
     """The tiny encoder, under a manifest that claims another precision."""
 
     def encoder(device, precision="fp16", **changes):
-        return encoder_around(
+        return Encoder.of(
             Towers(tiny, replace(read_manifest(tiny), precision=precision, **changes), device, None),
             tiny,
             device,
@@ -267,11 +266,11 @@ def test_a_quota_at_any_level_limits_the_threads(files, count, monkeypatch, tmp_
 def test_a_pinned_process_takes_one_thread_and_turns_telemetry_off(tiny):
     script = """if True:
         import os, sys, numpy
-        from fewclip.runtime.encoder.encoder import Encoder, towers_of
+        from fewclip.runtime.encoder.encoder import Encoder
         encoder = Encoder(sys.argv[1])
         print(os.environ["ORT_DISABLE_TELEMETRY"], "onnxruntime" in sys.modules)
         encoder.encode_image(numpy.zeros((3, 9, 9, 3), "uint8"))
-        with towers_of(encoder).image.session.use() as session:
+        with encoder.towers.image.session.use() as session:
             print(session.get_session_options().intra_op_num_threads)
     """
     command = ["taskset", "-c", str(min(os.sched_getaffinity(0))), sys.executable, "-c", script, tiny]

@@ -7,7 +7,7 @@ from fewclip.adapters.heads.registry import find_adapter
 from fewclip.adapters.sphere import frechet_mean
 from fewclip.base.errors import warn
 from fewclip.runtime.classifier.state import Class, State
-from fewclip.runtime.datasets.labels import lookalike_labels, parse_labels
+from fewclip.runtime.datasets.labels import parse_labels
 from fewclip.runtime.encoder.text_tower import TextTower
 from fewclip.runtime.encoder.towers import Towers
 from fewclip.runtime.progress import Progress, ticker
@@ -45,13 +45,6 @@ def _warn_of_same_prompts(tower: TextTower, classes: Sequence[Class], fresh: set
                     f"the classes {other!r} and {c.label!r} are the same text to this model, "
                     "so only photos can tell them apart; give them names that differ in their words"
                 )
-
-
-def warn_of_lookalikes(state: State, earlier: Sequence[str]) -> None:
-    """Of a class, new since the `earlier` labels, that seems to be another one spelt differently."""
-    for new, known in lookalike_labels(state.labels, earlier):
-        if known in state.labels:
-            warn(f"the new class {new!r} looks like {known!r}; if they are one, join them with `relabel`")
 
 
 def with_text(towers: Towers, state: State, progress: Progress | None) -> State:

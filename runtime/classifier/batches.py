@@ -1,7 +1,6 @@
-"""The first two steps of teaching: gather images with their labels, and encode them as a batch."""
+"""Make a batch of examples: from images, or from rows of features that the caller has encoded."""
 
-import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,54 +10,13 @@ from numpy.typing import ArrayLike
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError
 from fewclip.runtime.classifier.features import Features, cut_rows
-from fewclip.runtime.classifier.state import Batch, State, check_limits
-from fewclip.runtime.datasets.folders import expand_folders, labelled_images
-from fewclip.runtime.datasets.labels import clean_label
+from fewclip.runtime.classifier.state import Batch, State
 from fewclip.runtime.encoder.image_tower import Reading
 from fewclip.runtime.encoder.preprocess import FIXED_VIEWS
 from fewclip.runtime.encoder.towers import Towers
-from fewclip.runtime.images.image import ImageLike, Images, each_image
+from fewclip.runtime.examples import Labels, labels_for, new_example
+from fewclip.runtime.images.image import ImageLike
 from fewclip.runtime.progress import Progress, ticker
-
-Labels = str | Iterable[str]
-
-
-def labels_for(labels: Labels | None, count: int, state: State | None) -> list[str]:
-    """A clean label for each of `count` images. With a `state`, they have to fit beside what it holds."""
-    if not count:
-        raise FewclipError("no images were given", "give at least one")
-    if not isinstance(labels, Iterable):
-        raise FewclipError(
-            f"the labels are {labels!r}", "give a label for each image, or a folder of class folders"
-        )
-    given = [labels] * count if isinstance(labels, str) else list(labels)
-    if len(given) != count:
-        raise FewclipError(f"{count} images came with {len(given)} labels", "give one label for each image")
-    if state:
-        check_limits(0, len(state.examples) + count)
-    cleaned = [clean_label(label) for label in given]
-    if state:
-        check_limits(len({*state.labels, *cleaned}), 0)
-    return cleaned
-
-
-def gather_images(
-    images: Images | None, labels: Labels | None, state: State | None
-) -> tuple[Sequence[ImageLike], list[str]]:
-    """Images with a label each, from a labelled set or from both lists. Without a `state` they are a test."""
-    found: Sequence[ImageLike]
-    if images is None:
-        found = []
-    elif labels is None and isinstance(images, str | os.PathLike):
-        found, labels = labelled_images(images, testing=state is None)
-    else:
-        found = list(expand_folders(each_image(images)) if isinstance(labels, str) else each_image(images))
-    return found, labels_for(labels, len(found), state)
-
-
-def reading_of(state: State, **how: Any) -> Reading:
-    """How this state reads every image. `how` adds fields of `Reading`."""
-    return Reading(state.settings.crop, state.levels, seed=state.settings.seed, **how)
 
 
 def encode_images(
@@ -68,21 +26,22 @@ def encode_images(
     reading: Reading,
     progress: Progress | None,
 ) -> Batch:
-    """All of the images, or the first error."""
+    """All of the images, or the first error. Without labels, the batch has only their features."""
     tick = ticker(progress, "encoding images", len(images))
     kept = reading.pictures - reading.random_views
     rows = np.zeros((len(images), kept, towers.width), np.float32)
     random_views = np.zeros((len(images), reading.random_views, towers.dim), np.float32)
-    sources, thumbnails = [], []
+    examples, thumbnails = [], dict[str, bytes]()
     for place, item in enumerate(towers.image.stream(images, reading)):
         if isinstance(item, FewclipError):
             raise item
         rows[place], random_views[place] = item.vectors[:kept], item.vectors[kept:, : towers.dim]
-        sources.append(item.source)
-        thumbnails.append(item.thumbnail)
+        if labels:
+            examples.append(new_example(labels[place], item.source, item.exposure))
+            thumbnails |= {examples[-1].id: item.thumbnail} if item.thumbnail else {}
         tick(1)
     features = Features.of_rows(rows[:, 0], towers.dim, rows[:, 1:])
-    return Batch(labels, features, sources, thumbnails, random_views if reading.random_views else None)
+    return Batch(examples, features, thumbnails, random_views if reading.random_views else None)
 
 
 def _as_rows(vectors: Any, width: int) -> Array:
@@ -137,5 +96,6 @@ def gather_vectors(vectors: ArrayLike | None, labels: Labels | None, whole: Towe
     features = gather_features([] if vectors is None else vectors, whole, state)
     if state.settings.views and (rows := features.rows()).shape[1] == whole.cut(state.cut).width:
         features = Features.of_rows(rows, state.vectors.shape[1], rows[:, None].repeat(FIXED_VIEWS, axis=1))
-    count = len(features)
-    return Batch(labels_for(labels, count, state), features, [f"<vector {i}>" for i in range(count)])
+    truths = labels_for(labels, len(features))
+    state.check_room(truths)
+    return Batch([new_example(label, f"<vector {i}>") for i, label in enumerate(truths)], features)

@@ -11,7 +11,6 @@ from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError, warn
 from fewclip.base.limits import MAX_SUGGESTIONS
 from fewclip.runtime.classifier.fitted import Fitted
-from fewclip.runtime.classifier.gathering import reading_of
 from fewclip.runtime.images.image import ImageLike
 from fewclip.runtime.progress import Progress, ticker
 
@@ -38,7 +37,7 @@ def suggest_images(
     """See `Classifier.suggest`. An image that cannot be read is passed over, with a warning."""
     places, read = _compared(len(images), count), {}
     tick = ticker(progress, "encoding images", len(places))
-    items = fitted.towers.image.stream([images[place] for place in places], reading_of(fitted.state))
+    items = fitted.towers.image.stream([images[place] for place in places], fitted.reading)
     for place, item in zip(places, items, strict=True):
         if isinstance(item, FewclipError):
             warn(f"passed over: {item}")

@@ -1,7 +1,6 @@
 """Teach good photos, one at a time so that memory stays bounded, and then the named defects."""
 
 import os
-import secrets
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,19 +8,18 @@ from pathlib import Path
 from fewclip.adapters.inspection.memory import NUDGED_PHOTOS, Memory
 from fewclip.adapters.inspection.scales import View
 from fewclip.base.errors import FewclipError, warn
-from fewclip.runtime.classifier.gathering import Labels, gather_images
-from fewclip.runtime.classifier.state import check_limits
 from fewclip.runtime.datasets.labels import lookalike_labels
 from fewclip.runtime.encoder import preprocess
 from fewclip.runtime.encoder.towers import Towers
+from fewclip.runtime.examples import Example, Labels, gather_images, new_example
 from fewclip.runtime.images.image import ImageLike, Images
 from fewclip.runtime.images.levels import measure_levels
 from fewclip.runtime.inspector.fitted import Fitted
-from fewclip.runtime.inspector.reading import Reader
+from fewclip.runtime.inspector.reader import Reader
 from fewclip.runtime.inspector.settings import GOOD, inspection_label
 from fewclip.runtime.inspector.state import State
 from fewclip.runtime.progress import Progress, ticker
-from fewclip.runtime.results import Example
+from fewclip.runtime.views.exposure import light_and_sharpness
 
 _DULLED = 2.5  # times the distance at which a part failed before
 
@@ -36,7 +34,7 @@ class _Photo:
 
 def gather(images: Images | None, labels: Labels | None) -> tuple[Sequence[ImageLike], list[str]]:
     """Images with a label each, from a folder of labelled folders or from both lists."""
-    found, given = gather_images(images, labels, None)
+    found, given = gather_images(images, labels, testing=True)
     return found, [inspection_label(label) for label in given]
 
 
@@ -64,7 +62,7 @@ def _read(reader: Reader, photos: Sequence[tuple[ImageLike, str]], first_nudge: 
         nudged = (
             reader.views(reader.nudged(p, number) for p in frame.pixels) if number < NUDGED_PHOTOS else None
         )
-        example = Example(secrets.token_hex(8), label, frame.source)
+        example = new_example(label, frame.source, light_and_sharpness(frame.picture))
         return _Photo(example, preprocess.thumbnail(frame.picture), reader.views(frame.pixels), nudged)
 
     return reader.each(read, range(len(photos)))
@@ -145,9 +143,9 @@ def taught(
     labels: Sequence[str],
     added: bool,
     progress: Progress | None,
-) -> tuple[Fitted, list[str]]:
-    """With these photos as well, and their ids in the order given. `added` is False for a fit."""
-    check_limits(len({*state.labels, *labels}), len(state.examples) + len(images))
+) -> State:
+    """With these photos as well, in the order given. `added` is False for a fit."""
+    state.check_room(labels)
     warn_of_lookalikes(labels, state)
     tick, before = ticker(progress, "encoding images", len(images)), len(state.examples)
     old = Fitted(towers, state)
@@ -157,10 +155,10 @@ def taught(
     fitted = Fitted(towers, state)
     if defects := [(images[i], labels[i]) for i in order[len(good) :]]:
         fitted = Fitted(towers, _with_defects(fitted, defects, tick))
-    if good:
-        fitted.warn_of_weakness()
     if not added:
         _warn_of_suspects(fitted)
     elif good and old.state.memory:
         _warn_if_dulled(old, fitted)
-    return fitted, [e.id for _, e in sorted(zip(order, fitted.state.examples[before:], strict=True))]
+    examples = fitted.state.examples
+    new = [example for _, example in sorted(zip(order, examples[before:], strict=True))]
+    return replace(fitted.state, examples=(*examples[:before], *new))
