@@ -6,7 +6,8 @@ from fewclip.runtime.classifier.classifier import Classifier
 from fewclip.runtime.classifier.explanation import Explanation
 from fewclip.runtime.classifier.prediction import Prediction
 from fewclip.runtime.classifier.report import Report
-from fewclip.runtime.datasets.folders import labelled_images
+from fewclip.runtime.datasets.folders import labelled_frames, labelled_images
+from fewclip.runtime.datasets.labels import clean_label
 from fewclip.runtime.encoder.encoder import Encoder
 from fewclip.runtime.encoder.engines.sessions import DeviceError
 from fewclip.runtime.examples import Example
@@ -36,8 +37,10 @@ __all__ = [
     "Prediction",
     "Report",
     "SortedPhoto",
+    "clean_label",
     "edit",
     "history",
+    "labelled_frames",
     "labelled_images",
     "list_adapters",
     "load",

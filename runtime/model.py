@@ -83,7 +83,11 @@ class Model(ABC, Generic[S, F, A]):
         return other
 
     def __deepcopy__(self, _: object) -> Self:
-        return copy.copy(self)
+        """It holds its thumbnails too, whose files a later save of the bundle may remove."""
+        other, state = copy.copy(self), self._state
+        pictures = {key: picture for key in state.thumbnails if (picture := state.thumbnail(key))}
+        other._fitted = self.FITTED(self._towers, replace(state, thumbnails=pictures))
+        return other
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self._changing:

@@ -198,7 +198,7 @@ class Classifier(Model[State, Fitted, Prediction]):
     def explain(self, image: ImageLike, *, resemblance: bool = False) -> Explanation:
         """An image's answer, what the names and photos added to it, and its nearest examples.
 
-        `resemblance` adds a map of the parts that look like the nearest one.
+        `resemblance` adds a map of the parts that look like the nearest example of the answered class.
         """
         fitted = self._fitted
         picture = fitted.picture_of(image) if resemblance else None

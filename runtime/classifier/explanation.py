@@ -61,8 +61,9 @@ class Explanation(Result):
     neighbours: tuple[Neighbour, ...]  # nearest first
     queries: tuple[Query, ...]  # the greatest contribution first; empty but for DeFo
     vector: Array = field(repr=False, compare=False)
-    #: (rows, columns) over the image: each part's cosine to the likest part of the nearest example.
+    #: (rows, columns) over the image: each part's cosine to the likest part of `nearest`.
     resemblance: Array | None = field(default=None, repr=False, compare=False)
+    nearest: Neighbour | None = None  # among the examples of the class that was answered
 
     def as_text(self) -> list[str | Table]:
         answer = self.prediction
@@ -126,11 +127,12 @@ def _queries(fitted: Fitted, vector: Array, winner: int, factor: float) -> tuple
 
 
 def explain(fitted: Fitted, row: Array, picture: Image.Image | None = None) -> Explanation:
-    """For one (d,) or (D,) row. With its `picture`, also where that resembles the nearest example."""
+    """For one (d,) or (D,) row. With its `picture`, also where that resembles its class's likest photo."""
     model, prediction = fitted.model.for_rows(row[None]), fitted.predict(row[None])[0]
     parts, vector = model.parts(row[None]), row[: fitted.towers.dim].copy()
-    neighbours = _nearest(fitted.state, vector, _NEIGHBOURS)
-    nearest = fitted.state.thumbnail(neighbours[0].example.id) if neighbours else None
+    neighbours = _nearest(fitted.state, vector, len(fitted.state.examples))
+    nearest = next((near for near in neighbours if near.example.label == prediction.label), None)
+    thumbnail = nearest and fitted.state.thumbnail(nearest.example.id)
     factor = float(model.calibration.factors(np.add(*parts, dtype=np.float64))[0, 0])
     # A softmax ignores what all classes share, so each part is shown about its mean.
     names, photos = (factor * (part[0] - part.mean()) for part in parts)
@@ -142,10 +144,11 @@ def explain(fitted: Fitted, row: Array, picture: Image.Image | None = None) -> E
             Contribution(label, probability, float(names[places[label]]), float(photos[places[label]]))
             for label, probability in prediction.scores.items()
         ),
-        neighbours,
+        neighbours[:_NEIGHBOURS],
         _queries(fitted, vector, places[prediction.label], factor),
         vector,
-        resemblance(fitted.towers, picture, nearest) if picture else None,
+        resemblance(fitted.towers, picture, thumbnail) if picture else None,
+        nearest,
     )
 
 
