@@ -89,7 +89,7 @@ class Model:
         return in_chunks(model.novelty.score, queries[:, : model.task.width])
 
     def held_out(self, indices: Array) -> Array:
-        """(m, k) scores of one or more of `task.testable`, each as if its burst had never been shown."""
+        """(m, k) scores of one or more of `task.testable`, each as if its group had never been shown."""
         return in_chunks(self.head.held_out, indices)
 
     def whitened(self, queries: Array) -> Array:

@@ -61,14 +61,14 @@ class ExactRegression(Regression):
 
     @cached_property
     def _all_left_out(self) -> Evidence:
-        """Of each row without its burst, from the blocks of the kernel's inverse."""
+        """Of each row without its group, from the blocks of the kernel's inverse."""
         whitener, coefficients = self.fit.landmarks.whitener, self.fit.coefficients
         variances = 1 / np.einsum("ij,ij->j", whitener, whitener)
         errors = coefficients * variances[:, None]
-        for bursts in groups_by_size(self.task.bursts.repeat(self.task.rows_each)):
-            if bursts.shape[1] > 1:
-                columns = np.ascontiguousarray(whitener.take(bursts, axis=1).transpose(1, 2, 0))
+        for groups in groups_by_size(self.task.groups.repeat(self.task.rows_each)):
+            if groups.shape[1] > 1:
+                columns = np.ascontiguousarray(whitener.take(groups, axis=1).transpose(1, 2, 0))
                 covariances = np.linalg.inv(columns @ columns.transpose(0, 2, 1))
-                errors[bursts] = covariances @ coefficients[bursts]
-                variances[bursts] = np.diagonal(covariances, axis1=1, axis2=2)
+                errors[groups] = covariances @ coefficients[groups]
+                variances[groups] = np.diagonal(covariances, axis1=1, axis2=2)
         return Evidence(one_hot(self._targets, self.task.classes) - errors, variances)

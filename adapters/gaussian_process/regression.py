@@ -95,7 +95,7 @@ class Regression(ABC):
 
     @abstractmethod
     def _leave_out(self, indices: Array) -> Evidence:
-        """Raw votes and variances of these examples, each without its burst and their views."""
+        """Raw votes and variances of these examples, each without its group and their views."""
 
     @abstractmethod
     def _fit_guesses(self, points: Array, targets: Array) -> Fit:
@@ -143,7 +143,7 @@ class Regression(ABC):
         return places
 
     def held_out(self, indices: Array) -> Evidence:
-        """Of these testable examples, each as if its burst had never been shown. Nothing is refitted."""
+        """Of these testable examples, each as if its group had never been shown. Nothing is refitted."""
         places = self._places[indices]
         raw, variance = (part[places] for part in self._probed)
         if (places < 0).any():

@@ -73,7 +73,7 @@ class SparseRegression(Regression):
         points = metric.whiten(task.taught_rows(used))
         landmarks, chosen, coordinates = _choose_landmarks(points, 1 / sizes[targets], count)
         del points
-        self._landmark_bursts = task.bursts[examples[chosen]]
+        self._landmark_groups = task.groups[examples[chosen]]
         # Least squares would take a class's size for its prior, so a large class's rows each weigh less.
         counts = _capped(task.distinct, count)
         self._weights = (counts / sizes * len(targets) / counts.sum()).astype(np.float32)
@@ -105,21 +105,21 @@ class SparseRegression(Regression):
         task = self.task
         votes = np.zeros((len(indices), task.classes), np.float32)
         variance = np.zeros(len(indices), np.float32)
-        mates = np.flatnonzero(np.isin(task.bursts, task.bursts[indices]))
-        for bursts in groups_by_size(task.bursts[mates]):
-            for part in np.array_split(mates[bursts], min(len(bursts), bursts.size // 1024 + 1)):
-                order, found = np.argsort(part, axis=None), self._leave_out_bursts(part)
+        mates = np.flatnonzero(np.isin(task.groups, task.groups[indices]))
+        for groups in groups_by_size(task.groups[mates]):
+            for part in np.array_split(mates[groups], min(len(groups), groups.size // 1024 + 1)):
+                order, found = np.argsort(part, axis=None), self._leave_out_groups(part)
                 asked = np.isin(indices, part)
                 places = order[np.searchsorted(part.ravel()[order], indices[asked])] * task.rows_each
                 votes[asked], variance[asked] = found.votes[places], found.variance[places]
         return Evidence(votes, variance)
 
-    def _leave_out_bursts(self, bursts: Array) -> Evidence:
+    def _leave_out_groups(self, groups: Array) -> Evidence:
         """Of every row of these (g, s) examples."""
         task, landmarks = self.task, self.fit.landmarks
-        examples = bursts.repeat(task.rows_each, axis=1)
+        examples = groups.repeat(task.rows_each, axis=1)
         targets = task.targets[examples]
-        flat = landmarks.explain(landmarks.kernel(self.metric.whiten(task.taught_rows(bursts.ravel()))))
+        flat = landmarks.explain(landmarks.kernel(self.metric.whiten(task.taught_rows(groups.ravel()))))
         labels = one_hot(targets.ravel(), task.classes)
         errors = (labels - flat @ self._solution).reshape(*examples.shape, -1)
         levers = (flat @ self._inverse_root.T).reshape(*examples.shape, -1)
@@ -127,11 +127,11 @@ class SparseRegression(Regression):
             levers @ levers.transpose(0, 2, 1) * (self._weights[targets] * self._is_used[examples])[:, None]
         )
         errors = np.linalg.solve(np.eye(examples.shape[1], dtype=np.float32) - pulls, errors)
-        # What a burst's own landmarks explain of it is given back to its variance.
+        # What a group's own landmarks explain of it is given back to its variance.
         variances = (1 + kernel.NOISE - squared_lengths(flat)).reshape(examples.shape)
         coordinates = flat.reshape(levers.shape)
-        for place in np.flatnonzero(np.isin(task.bursts[bursts[:, 0]], self._landmark_bursts)):
-            columns = landmarks.whitener[:, self._landmark_bursts == task.bursts[bursts[place, 0]]]
+        for place in np.flatnonzero(np.isin(task.groups[groups[:, 0]], self._landmark_groups)):
+            columns = landmarks.whitener[:, self._landmark_groups == task.groups[groups[place, 0]]]
             shares = coordinates[place] @ columns
             variances[place] += (shares * np.linalg.solve(columns.T @ columns, shares.T).T).sum(axis=1)
         return Evidence(labels - errors.reshape(labels.shape), np.maximum(variances.ravel(), kernel.NOISE))

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from fewclip.adapters.gaussian_process.bursts import find_bursts
+from fewclip.adapters.gaussian_process.scenes import Origins, find_groups, find_scenes
 from fewclip.adapters.sphere import softmax
 from fewclip.base.arrays import Array
 
@@ -30,6 +31,7 @@ class Task:
     unlabelled_pooled: tuple[Array, ...] = ()  # (u, width) likewise
     #: (n, v, D): each example's mirrored and cropped views, as rows of the vector and then the groups.
     views: Array | None = None
+    origins: Origins | None = None  # without them, every burst is a scene of its own
 
     @property
     def dim(self) -> int:
@@ -54,6 +56,7 @@ class Task:
             targets=self.targets[kept],
             pooled=tuple(group[kept] for group in self.pooled),
             views=None if self.views is None else self.views[kept],
+            origins=self.origins and self.origins.taking(kept),
         )
 
     def features(self, chosen: Array | slice) -> Array:
@@ -136,6 +139,21 @@ class Task:
         return find_bursts(self.vectors, self.members, self.lots)
 
     @cached_property
+    def scenes(self) -> Array:
+        """(n,): a number that the examples of one background share, whatever their classes."""
+        if self.origins is None:
+            return self.bursts
+        return find_scenes(self.origins, self.bursts, np.argsort(self.lots, kind="stable"))
+
+    @cached_property
+    def groups(self) -> Array:
+        """(n,): a number that the examples share which are held out together."""
+        if self.origins is None:
+            return self.bursts
+        order = np.argsort(self.lots, kind="stable")
+        return find_groups(self.origins, self.scenes, self.bursts, self.targets, order)
+
+    @cached_property
     def burst_sizes(self) -> Array:
         """(n,): the size of each example's burst."""
         sizes: Array = np.bincount(self.bursts)[self.bursts]
@@ -167,11 +185,11 @@ class Task:
         return np.flatnonzero(self.distinct[self.targets] > 1)
 
     def folds(self, count: int) -> Array:
-        """(n,): bursts dealt in turn to `count` folds. An example that cannot be left out gets `count`."""
-        folds, dealt = np.full(len(self.vectors), count), 0
+        """(n,): groups dealt in turn to `count` folds. An example that cannot be left out gets `count`."""
+        folds, dealt = np.full(len(self.vectors), count), dict[int, int]()
         for c in sorted(np.flatnonzero(self.distinct > 1), key=lambda c: self.lots[self.members[c]].min()):
-            places = np.unique(self.lots[self.bursts[self.members[c]]], return_inverse=True)[1]
-            folds[self.members[c]], dealt = (dealt + places) % count, dealt + self.distinct[c]
+            members = self.members[c][np.argsort(self.lots[self.bursts[self.members[c]]], kind="stable")]
+            folds[members] = [dealt.setdefault(g, len(dealt) % count) for g in self.groups[members].tolist()]
         return folds
 
 

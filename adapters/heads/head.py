@@ -69,7 +69,7 @@ class Head(ABC):
 
     @abstractmethod
     def held_out(self, indices: Array) -> Array:
-        """Scores of these testable examples, each as if its burst had never been shown."""
+        """Scores of these testable examples, each as if its group had never been shown."""
 
     def prior(self, spread: float) -> tuple[float, float]:
         """The logits' expected spread, where the scores' is `spread`, and its logarithm's deviation."""

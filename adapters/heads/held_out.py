@@ -38,8 +38,8 @@ class ClassColumns:
         self._starts = np.cumsum(self._sizes) - self._sizes
 
     def outside(self, left_out: Array) -> Array:
-        """(q, examples): whether each column is outside the burst of each of these q examples."""
-        kept: Array = self.task.bursts[left_out, None] != self.task.bursts[self.examples]
+        """(q, examples): whether each column is outside the group of each of these q examples."""
+        kept: Array = self.task.groups[left_out, None] != self.task.groups[self.examples]
         return kept
 
     def _for_every_class(self, values: Array) -> Array:

@@ -1,4 +1,4 @@
-"""MATeR's image affinity for the examples themselves, each without its own burst."""
+"""MATeR's image affinity for the examples themselves, each without its own group."""
 
 from functools import cached_property
 

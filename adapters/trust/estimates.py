@@ -48,10 +48,10 @@ def estimate(model: Model) -> Estimate | None:
     weights: Array = task.weights_within(tested)
     weights /= weights.sum()
     accuracy = min(1.0, float(weights @ (probabilities.argmax(axis=1) == truths)))
-    bursts = np.bincount(task.bursts[tested], weights)
+    groups = np.bincount(task.groups[tested], weights)
     return Estimate(
         accuracy,
-        *_interval(accuracy, 1 / float(bursts @ bursts)),
+        *_interval(accuracy, 1 / float(groups @ groups)),
         float(weights @ probabilities[np.arange(len(tested)), truths]),
         bool(task.distinct.min() >= ENOUGH_PHOTOS),
     )
