@@ -6,8 +6,8 @@ import numpy as np
 
 from benchmarks.datasets import BUILD, SEEDS, cached, encoder_folder, load_sets, parser
 from benchmarks.printing import cpu_description, print_table, print_targets
+from fewclip.adapters.estimates import estimate, first_as_good
 from fewclip.adapters.model import Model
-from fewclip.adapters.trust.estimates import estimate, first_as_good
 from fewclip.adapters.trust.suggestions import suggest
 from fewclip.runtime import Classifier
 from fewclip.runtime.classifier.features import cut_rows

@@ -7,10 +7,10 @@ import numpy as np
 
 from benchmarks.datasets import cached, image_features
 from benchmarks.synthetic import MORE_NOISE, synthetic
+from fewclip.adapters.estimates import estimate
 from fewclip.adapters.model import Model
 from fewclip.adapters.sphere import frechet_mean
-from fewclip.adapters.trust.estimates import estimate
-from fewclip.adapters.trust.suspects import doubts_of, rank_suspects, second_look
+from fewclip.adapters.suspects import doubts_of_examples, rank_suspects
 from fewclip.runtime.classifier.settings import DEFAULT_TEMPLATES
 
 REJECT = 0.05
@@ -44,9 +44,7 @@ def unrelated_photos(encoder, data):
 
 def find_suspects(model):
     """The examples that a leave-one-out report names as mislabelled."""
-    tested = model.task.testable
-    doubts = doubts_of(model.probabilities(model.held_out(tested)), model.task.targets[tested])
-    return [tested[suspect.row] for suspect in rank_suspects(second_look(model, doubts))]
+    return [model.task.testable[suspect.row] for suspect in rank_suspects(doubts_of_examples(model))]
 
 
 def taught(labelled, counts, rng, classes=None):

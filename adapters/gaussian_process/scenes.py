@@ -1,7 +1,7 @@
 """Find the photos that share a background. Left in, it gives their class away, and every estimate flatters.
 
 A photo's signature says of each cell of a coarse grid whether it is lighter or darker than its neighbours.
-A flat cell says nothing, so a plain background, or one object seen again, makes no scene.
+Flat cells and outlines say nothing, so a plain background, or one object seen again, makes no scene.
 """
 
 from typing import NamedTuple
@@ -10,9 +10,13 @@ import numpy as np
 
 from fewclip.base.arrays import Array
 
-SIDE, _BORDER = 32, 2  # cells; a camera's banner and clock lie in the border
-CELLS = (SIDE - 2 * _BORDER) ** 2
+SIDE = 32  # cells
+# Each pass takes the neighbours' mean away, and drops the border, where a camera's banner lies. After only
+# one, smooth shapes agree by chance.
+_PASSES = 2
+CELLS = (SIDE - 2 * _PASSES) ** 2
 _FLAT = 0.5  # grey levels; noise leaves less than this in a cell
+_OUTLINE = 10  # times the median cell's detail; more than this is an object's edge on a plain background
 _ALIKE = 0.3  # cells that agree less those that differ, over all cells. Unrelated photos reach about 0.15.
 _SAMPLE = 1024  # photos that are compared with each other; the others join the scenes that these show
 MOST_HELD = 0.75  # of a class; holding out more would leave too little of it to learn from
@@ -33,10 +37,15 @@ class Origins(NamedTuple):
 
 def signatures_of(greys: Array) -> Array:
     """(n, SIDE, SIDE) grey levels from 0 to 255, to (n, CELLS) of -1, 0 and 1."""
-    windows = np.lib.stride_tricks.sliding_window_view(greys.astype(np.float32), (3, 3), axis=(1, 2))
-    inner = windows[:, _BORDER - 1 : 1 - _BORDER, _BORDER - 1 : 1 - _BORDER]
-    detail = (inner[..., 1, 1] - inner.mean(axis=(3, 4))).reshape(len(greys), CELLS)
-    signs: Array = (np.sign(detail) * (np.abs(detail) > _FLAT)).astype(np.int8)
+    detail = greys.astype(np.float32)
+    for _ in range(_PASSES):
+        height, width = detail.shape[1:]
+        around = sum(detail[:, y : height - 2 + y, x : width - 2 + x] for y in range(3) for x in range(3))
+        detail = detail[:, 1:-1, 1:-1] - around / 9
+    detail = detail.reshape(len(greys), CELLS)
+    sizes = np.abs(detail)
+    is_texture = (sizes > _FLAT) & (sizes < _OUTLINE * np.median(sizes, axis=1, keepdims=True))
+    signs: Array = (np.sign(detail) * is_texture).astype(np.int8)
     return signs
 
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError
-from fewclip.runtime.classifier.features import Features, cut_rows
+from fewclip.runtime.classifier.features import Features, cut_rows, signature_of
 from fewclip.runtime.classifier.state import Batch, State
 from fewclip.runtime.encoder.image_tower import Reading
 from fewclip.runtime.encoder.preprocess import FIXED_VIEWS
@@ -41,6 +41,8 @@ def encode_images(
             thumbnails |= {examples[-1].id: item.thumbnail} if item.thumbnail else {}
         tick(1)
     features = Features.of_rows(rows[:, 0], towers.dim, rows[:, 1:])
+    for signature, example in zip(features.signatures, examples, strict=False):
+        signature[:] = signature_of(thumbnails[example.id]) if example.id in thumbnails else 0
     return Batch(examples, features, thumbnails, random_views if reading.random_views else None)
 
 

@@ -1,7 +1,7 @@
 """Cut the tower to the task: choose the least depth that will do."""
 
+from fewclip.adapters.estimates import ENOUGH_PHOTOS, Estimate, estimate, first_as_good
 from fewclip.adapters.heads.registry import find_adapter
-from fewclip.adapters.trust.estimates import ENOUGH_PHOTOS, Estimate, estimate, first_as_good
 from fewclip.base.errors import warn
 from fewclip.runtime.classifier.fitted import Fitted, task_of
 from fewclip.runtime.classifier.state import State

@@ -6,8 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from fewclip.adapters.estimates import interval
+from fewclip.adapters.gaussian_process.scenes import scene_counts
+from fewclip.adapters.gaussian_process.task import Task
 from fewclip.adapters.model import Model, in_chunks
-from fewclip.adapters.trust.suspects import doubts_of, rank_suspects, second_look
+from fewclip.adapters.suspects import doubts_of, doubts_of_examples, rank_suspects
 from fewclip.base.arrays import Array
 from fewclip.runtime.classifier.fitted import Fitted
 from fewclip.runtime.classifier.report import MAX_PICTURES, Bin, ClassFigures, Mistake, Report
@@ -17,6 +20,7 @@ from fewclip.runtime.images.image import Images, source_name
 from fewclip.runtime.progress import Progress
 
 _ENOUGH_PHOTOS, _GOOD_RECALL = 4, 0.8  # higher, and more classes are said to need photos
+_ENOUGH_SCENES = 3  # even ones; with fewer, holding one out leaves too little, or was not possible
 
 #: The source, example id and thumbnail of the image at an index; the flag says whether to make the thumbnail.
 Describe = Callable[[int, bool], tuple[str, str | None, bytes | None]]
@@ -45,7 +49,7 @@ def _report(fitted: Fitted, model: Model, rows: Array | None, targets: Array, de
 
     summary = in_chunks(summarise, np.arange(len(targets)))
     answers, confidence, doubts = summary[:, 0], summary[:, 1], summary[:, 2:]
-    suspects = rank_suspects(second_look(model, doubts) if rows is None else doubts)
+    suspects = rank_suspects(doubts_of_examples(model) if rows is None else doubts)
     answers, labels = answers.astype(int), fitted.labels
     right = answers == targets
     confusions: dict[str, dict[str, int]] = {}
@@ -58,8 +62,11 @@ def _report(fitted: Fitted, model: Model, rows: Array | None, targets: Array, de
     )
     wrong = sorted(np.flatnonzero(~right).tolist(), key=lambda i: -confidence[i])
     bins, error = reliability(confidence, right)
+    task, apart = model.task, np.arange(len(right))
+    together = (task.bursts[task.testable], task.groups[task.testable]) if rows is None else (apart, apart)
     return Report(
         accuracy=float(right.mean()),
+        interval=interval(right, np.ones(len(right)), *together),
         reason=None,
         leave_one_out=False,
         count=len(right),
@@ -111,13 +118,25 @@ def _why_no_estimate(fitted: Fitted) -> str | None:
     return None
 
 
+def _needs_scenes(task: Task, labels: Sequence[str]) -> tuple[str, ...]:
+    """The classes whose distinct photos share too few scenes, worst first."""
+    if task.origins is None:
+        return ()
+    scenes = scene_counts(task.origins, task.scenes, task.members)
+    few = (scenes < _ENOUGH_SCENES) & (1.5 * scenes < task.distinct)
+    return tuple(labels[c] for c in np.argsort(scenes, kind="stable") if few[c])
+
+
 def leave_one_out(fitted: Fitted) -> Report:
-    """Score each example as if it, and its near-duplicates, had never been taught."""
+    """Score each example as if it, and the other photos of its scene, had never been taught."""
     task, state = fitted.model.task, fitted.state
     few = task.distinct < _ENOUGH_PHOTOS
     distinct = dict(zip(fitted.labels, task.distinct.tolist(), strict=True))
+    scenes = _needs_scenes(task, fitted.labels)
     if reason := _why_no_estimate(fitted):
-        report = Report(None, f"{reason}; evaluate on a folder of other photos", leave_one_out=True)
+        report = Report(
+            None, f"{reason}; evaluate on a folder of other photos", leave_one_out=True, needs_scenes=scenes
+        )
         return replace(report, needs_photos=_needs_photos(fitted, report, few), distinct=distinct)
 
     def describe(index: int, picture: bool) -> tuple[str, str | None, bytes | None]:
@@ -128,7 +147,11 @@ def leave_one_out(fitted: Fitted) -> Report:
     if untested := [label for label, count in distinct.items() if count < 2]:
         reason = f"not tested, with fewer than two distinct photos: {', '.join(untested)}"
     needs = _needs_photos(fitted, report, few)
-    return replace(report, reason=reason, leave_one_out=True, needs_photos=needs, distinct=distinct)
+    if len(groups := np.unique(task.groups[task.testable])) < len(np.unique(task.bursts[task.testable])):
+        report = replace(report, groups=len(groups))
+    return replace(
+        report, reason=reason, leave_one_out=True, needs_photos=needs, distinct=distinct, needs_scenes=scenes
+    )
 
 
 def evaluate_images(

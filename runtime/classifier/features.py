@@ -1,10 +1,13 @@
 """What a state keeps of its photos: a vector for each, and pooled features and views where it has them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from io import BytesIO
 
 import numpy as np
+from PIL import Image
 
+from fewclip.adapters.gaussian_process.scenes import CELLS, SIDE, signatures_of
 from fewclip.base.arrays import Array
 
 _ROOM = 1.25  # of the pooled features' size: memory that is set aside, against how often they are copied
@@ -23,6 +26,13 @@ def cut_rows(rows: Array, dim: int, widths: Sequence[int], kept: int) -> Array:
     last = rows[..., start : start + widths[kept]]
     lengths = np.maximum(np.linalg.norm(last, axis=-1, keepdims=True), 1e-12)
     return np.concatenate([last / lengths, rows[..., dim:start]], axis=-1)
+
+
+def signature_of(thumbnail: bytes) -> Array:
+    """(CELLS,): the pattern by which photos of one scene are told."""
+    grey = Image.open(BytesIO(thumbnail)).convert("F").resize((SIDE, SIDE), Image.Resampling.BOX)
+    signature: Array = signatures_of(np.asarray(grey)[None])[0]
+    return signature
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +56,7 @@ class Features:
     wide: Array  # (n,) bool, m of them true
     pooled: Array  # (m, D - d)
     views: Array  # (m, v, D)
+    signatures: Array  # (n, CELLS); zeros for a photo whose pixels were never seen
     room: _Room | None = None  # which `pooled` is the start of
 
     @classmethod
@@ -55,7 +66,8 @@ class Features:
         wide = np.full(len(rows), rows.shape[1] > dim or views.shape[1] > 0)
         count = int(wide.sum())
         vectors = np.ascontiguousarray(rows[:, :dim])
-        return cls(vectors, wide, _rounded(rows[:count, dim:]), _rounded(views[:count]))
+        signatures = np.zeros((len(rows), CELLS), np.int8)
+        return cls(vectors, wide, _rounded(rows[:count, dim:]), _rounded(views[:count]), signatures)
 
     @classmethod
     def empty(cls, dim: int) -> "Features":
@@ -74,52 +86,64 @@ class Features:
 
     def narrowed(self) -> "Features":
         """The vectors alone."""
-        return Features.of_rows(self.vectors, self.vectors.shape[1])
+        return replace(Features.of_rows(self.vectors, self.vectors.shape[1]), signatures=self.signatures)
 
     def taking(self, kept: Array) -> "Features":
         """Only the photos at these indices."""
         places = (np.cumsum(self.wide) - 1)[kept][self.wide[kept]]
-        return Features(self.vectors[kept], self.wide[kept], self.pooled[places], self.views[places])
+        return Features(
+            self.vectors[kept],
+            self.wide[kept],
+            self.pooled[places],
+            self.views[places],
+            self.signatures[kept],
+        )
 
     def with_views(self, count: int) -> "Features":
         """With this many views. Where there are none, each is the photo itself."""
         if count == self.views.shape[1]:
             return self
         own = np.concatenate([self.vectors[self.wide], self.pooled], axis=1)
-        return Features(self.vectors, self.wide, self.pooled, _rounded(own[:, None].repeat(count, axis=1)))
+        return replace(self, views=_rounded(own[:, None].repeat(count, axis=1)))
 
     def joined(self, other: "Features") -> "Features":
         """These photos, and then the other's."""
         if not len(self):
             return other
         vectors, wide = np.concatenate([self.vectors, other.vectors]), np.concatenate([self.wide, other.wide])
+        signatures = np.concatenate([self.signatures, other.signatures])
         if not (len(self.pooled) and len(other.pooled)):
             only = self if len(self.pooled) else other
-            return Features(vectors, wide, only.pooled, only.views, only.room)
+            return Features(vectors, wide, only.pooled, only.views, signatures, only.room)
         start, end, room = len(self.pooled), len(self.pooled) + len(other.pooled), self.room
         if room is None or not room.takes(start, end - start):
             room = _Room(np.empty((int(_ROOM * end), self.pooled.shape[1]), np.float32))
             room.rows[:start] = self.pooled
         room.rows[start:end] = other.pooled
         views = np.concatenate([self.views, other.with_views(self.views.shape[1]).views])
-        return Features(vectors, wide, room.rows[:end], views, room)
+        return Features(vectors, wide, room.rows[:end], views, signatures, room)
 
     def cut(self, widths: Sequence[int], kept: int) -> "Features":
         """As `cut_rows`. Every photo has to be wide."""
         if not len(self):
             return Features.empty(widths[kept])
         rows, views = (cut_rows(x, self.vectors.shape[1], widths, kept) for x in (self.rows(), self.views))
-        return Features.of_rows(rows, widths[kept], views)
+        return replace(Features.of_rows(rows, widths[kept], views), signatures=self.signatures)
 
     def stored(self, name: str, prefix: str) -> dict[str, Array]:
         """Arrays for a state file: the vectors under `name`, and the others, if any, after `prefix`."""
         more = {"wide": self.wide, "pooled": self.pooled.astype("f2"), "views": self.views.astype("f2")}
-        return {name: self.vectors} | {prefix + key: array for key, array in more.items() if len(self.pooled)}
+        more = (more if len(self.pooled) else {}) | (
+            {"signatures": self.signatures} if self.signatures.any() else {}
+        )
+        return {name: self.vectors} | {prefix + key: array for key, array in more.items()}
 
     @classmethod
     def restored(cls, arrays: dict[str, Array], name: str, prefix: str) -> "Features":
         """The reverse of `stored`."""
+        bare = cls.of_rows(arrays[name], arrays[name].shape[1])
+        bare = replace(bare, signatures=arrays.get(f"{prefix}signatures", bare.signatures))
         if f"{prefix}wide" not in arrays:
-            return cls.of_rows(arrays[name], arrays[name].shape[1])
+            return bare
         pooled, views = (arrays[prefix + key].astype(np.float32) for key in ("pooled", "views"))
-        return cls(arrays[name], arrays[f"{prefix}wide"], pooled, views)
+        return replace(bare, wide=arrays[f"{prefix}wide"], pooled=pooled, views=views)

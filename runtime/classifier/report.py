@@ -50,13 +50,33 @@ class Report(Evaluation):
     classes: dict[str, ClassFigures] = field(default_factory=dict)
     confusions: dict[str, dict[str, int]] = field(default_factory=dict)  # true label, then answer; no zeros
     mistakes: tuple[Mistake, ...] = ()  # the most confident first
-    mislabelled: tuple[Mistake, ...] = ()  # the mistakes that look like the label's fault
+    mislabelled: tuple[Mistake, ...] = ()  # the photos whose labels are in doubt, worst first
     needs_photos: tuple[str, ...] = ()
     reliability: tuple[Bin, ...] = ()
     calibration_error: float | None = None
     unknown_rate: float | None = None
     #: In leave-one-out, each class's photos, with a burst of near-duplicates counted as one.
     distinct: dict[str, int] = field(default_factory=dict)
+    interval: tuple[float, float] | None = None  # where the accuracy lies, with 95% confidence
+    groups: int | None = None  # the scenes or stretches that were held out in turn, if examples share any
+    needs_scenes: tuple[str, ...] = ()  # the classes whose photos come from too few scenes
+
+    @property
+    def scene_advice(self) -> str | None:
+        """What to add, where the examples come from too few scenes to know the accuracy on another."""
+        if not (labels := ", ".join(self.needs_scenes)):
+            return None
+        return (
+            f"Too few scenes to know how later photos will fare: add photos of {labels} "
+            "from other days, in other light or, unless the camera is fixed, in other places"
+        )
+
+    @property
+    def tested(self) -> str:
+        """What the accuracy was measured on."""
+        if self.groups:
+            return f"examples, left out in {self.groups} groups that share a scene or a time"
+        return "examples, each left out in turn" if self.leave_one_out else "images"
 
     @property
     def main_confusions(self) -> list[tuple[str, str, int]]:
@@ -67,9 +87,9 @@ class Report(Evaluation):
     def _headline(self) -> list[str]:
         if self.accuracy is None:
             return [f"no accuracy: {self.reason}"]
-        how = "examples, each left out in turn" if self.leave_one_out else "images"
+        bounds = " (95% interval {:.0%} to {:.0%})".format(*self.interval) if self.interval else ""
         return [
-            f"accuracy {self.accuracy:.1%} on {self.count} {how}",
+            f"accuracy {self.accuracy:.1%} on {self.count} {self.tested}{bounds}",
             f"calibration error {self.calibration_error:.3f} "
             "(the mean gap between stated confidence and the share of right answers; 0 is best)",
             *([f"called unknown {self.unknown_rate:.1%}"] if self.unknown_rate else []),
@@ -87,6 +107,7 @@ class Report(Evaluation):
             Table("Confusions", ("class", "taken for", "times"), self.main_confusions),
             Table("Possibly mislabelled", ("photo", "id", "label", "looks like", "confidence"), doubtful),
             *(["", f"More photos would help: {', '.join(self.needs_photos)}"] if self.needs_photos else []),
+            *(["", self.scene_advice] if self.scene_advice else []),
         ]
 
     def _matrix_labels(self) -> list[str]:
@@ -96,12 +117,10 @@ class Report(Evaluation):
         return [label for label in self.classes if label in shown]
 
     def html(self) -> str:
-        doubted, wrong = ({(m.source, m.id) for m in each} for each in (self.mislabelled, self.mistakes))
         return render_page(
             Path(__file__).with_suffix(".html"),
             report=self,
             matrix=self._matrix_labels(),
             mistakes=self.mistakes[:MAX_PICTURES],
-            doubted=doubted,
-            also_doubted=[m for m in self.mislabelled if (m.source, m.id) not in wrong],
+            mislabelled=self.mislabelled[:MAX_PICTURES],
         )

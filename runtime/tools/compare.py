@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fewclip.adapters.trust.estimates import ENOUGH_PHOTOS, Estimate, first_as_good
+from fewclip.adapters.estimates import ENOUGH_PHOTOS, Estimate, first_as_good
 from fewclip.base.errors import FewclipError, warn
 from fewclip.runtime.classifier.classifier import Classifier
 from fewclip.runtime.classifier.depth import estimates_by_depth

@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+from PIL import Image
 from sklearn import metrics
 
 from fewclip.runtime import Classifier, Encoder, FewclipWarning
 from fewclip.runtime.classifier.evaluation import reliability
 from tests.adapters.tasks import World
+from tests.conftest import picture
 
 LABELS = np.array(["A7", "B2", "C5", "D1", "E9"])
 
@@ -81,3 +83,32 @@ def test_copies_are_warned_of_and_fitting_goes_on(encoder):
     duplicate, conflict = (str(warning.message) for warning in caught)
     assert duplicate.startswith("<vector 1> is a duplicate of <vector 0>")
     assert "<vector 4> as 'B2' and <vector 14> as 'E9'" in conflict
+
+
+def in_scene(colour, scene, seed):
+    """A blotchy patch of the colour, somewhere on the textured background with this number."""
+    texture = np.random.default_rng([9, scene]).integers(60, 200, (32, 32), np.uint8)
+    frame = Image.fromarray(texture).resize((96, 96)).convert("RGB")
+    frame.paste(picture(colour, seed, (48, 48)), (seed * 17 % 48, seed * 29 % 48))
+    return frame
+
+
+@pytest.mark.filterwarnings("ignore:some photos are known by their vectors")
+def test_the_report_names_the_classes_that_need_more_scenes(tiny2, tmp_path):
+    photos = [in_scene("red", 0, i) for i in range(8)] + [in_scene("blue", 1 + i // 2, i) for i in range(8)]
+    classifier = Classifier(tiny2, reject=0.2).fit(photos, ["red"] * 8 + ["blue"] * 8)
+    report = classifier.evaluate()
+    assert (report.needs_scenes, report.groups) == (("red",), 4 + 4)
+    assert report.interval[0] < report.accuracy <= report.interval[1]
+    assert "add photos of red from other days" in report.html() and report.scene_advice in report.as_text()
+    classifier.save(tmp_path / "slim", slim=True)
+    assert Classifier.load(tmp_path / "slim").evaluate().groups == 8
+    classifier.add_embeddings(classifier.encoder.encode_image([picture("blue", 5)]), "blue")
+    assert classifier.evaluate().groups == 9
+    classifier.add([in_scene("red", 10 + i // 3, i) for i in range(9)], "red")
+    assert classifier.evaluate().needs_scenes == ()
+
+
+def test_tidy_photos_are_each_left_out_alone(tiny2, shots):
+    report = Classifier(tiny2).fit(shots).evaluate()
+    assert (report.groups, report.needs_scenes, report.scene_advice) == (None, (), None)

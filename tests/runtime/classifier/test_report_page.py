@@ -1,6 +1,7 @@
 import base64
 import io
 import re
+from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -100,6 +101,15 @@ def test_names_are_text(name, tmp_path):
     assert not page.every("img") and not page.every("script")
 
 
+def test_the_page_and_the_terminal_doubt_the_same_photos(tmp_path):
+    mistakes = [Mistake(f"{i}.jpg", None, "a", "b", 0.9) for i in range(3)]
+    report = replace(made_up("ab", {}, mistakes[:2]), mislabelled=mistakes[:0:-1])
+    page = page_of(report, tmp_path).text
+    (table,) = (part for part in report.as_text() if part and part[0] == "Possibly mislabelled")
+    shown = re.findall(r"\d\.jpg", page[page.index("Possibly mislabelled") : page.index("Mistakes")])
+    assert shown == [row[0] for row in table.rows] == ["2.jpg", "1.jpg"]
+
+
 def test_a_bin_is_drawn_at_its_confidence_and_accuracy(tmp_path):
     small, large = page_of(made_up("ab", {}, bins=(Bin(1, 0.5, 0.0), Bin(7, 0.9, 0.75))), tmp_path).every(
         "circle"
@@ -113,7 +123,7 @@ def test_many_classes_and_mistakes_keep_the_worst(tmp_path):
     page = page_of(made_up([f"c{i}" for i in range(1000)], {"c999": {"c500": 4}}, mistakes), tmp_path)
     assert len(page.tables["classes"]) == 1001 and len(page.tables["matrix"]) == 41
     assert page.tables["matrix"][-1] == ["40. c999", *[""] * 38, "4", ""]
-    assert len(page.every("figure")) == 200 and "200 most confident of 300" in page.text
+    assert len(page.every("figure")) == 1 + 200 and "200 most confident of 300" in page.text
 
 
 def test_without_an_accuracy_the_page_says_why(tiny, tmp_path):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fewclip.adapters.model import Model
+from fewclip.adapters.model import Model, in_chunks
 from fewclip.base.arrays import Array
 
 # The odds of another class against a photo's label. Past the first it is always named. The worst few are
@@ -31,7 +31,7 @@ def doubts_of(probabilities: Array, targets: Array) -> Array:
     )
 
 
-def second_look(model: Model, doubts: Array) -> Array:
+def _second_look(model: Model, doubts: Array) -> Array:
     """The doubts of `task.testable`, averaged with those that remain once the worst labels are corrected."""
     task, tested, later = model.task, model.task.testable, doubts
     if len(task.vectors) > _FEW_EXAMPLES:
@@ -47,6 +47,18 @@ def second_look(model: Model, doubts: Array) -> Array:
         probabilities = model.probabilities(model.held_out(tested))
         worst, later = (doubts_of(probabilities, each[tested]) for each in (targets, task.targets))
     return np.column_stack([later[:, :2], (doubts[:, 2] + later[:, 2]) / 2])
+
+
+def doubts_of_examples(model: Model) -> Array:
+    """The doubts of `task.testable`. Each keeps the rest of its scene: a new scene is no wrong label."""
+    task = model.task
+    if not np.array_equal(task.groups, task.bursts):
+        model = Model(replace(task, origins=None), earlier=model)
+
+    def doubts(part: Array) -> Array:
+        return doubts_of(model.probabilities(model.head.held_out(part)), task.targets[part])
+
+    return _second_look(model, in_chunks(doubts, task.testable))
 
 
 def rank_suspects(doubts: Array) -> list[Suspect]:

@@ -18,7 +18,7 @@ _Z = 1.96  # a 95% interval
 
 @dataclass(frozen=True)
 class Estimate:
-    """From leaving each example out. Every class counts alike."""
+    """From holding each example out, with its scene. Every class counts alike."""
 
     accuracy: float
     low: float
@@ -32,8 +32,15 @@ class Estimate:
         return (self.accuracy + self.expected) / 2
 
 
-def _interval(share: float, count: float) -> tuple[float, float]:
-    """Wilson's, which stays wide where a few photos are all right."""
+def interval(right: Array, weights: Array, bursts: Array, groups: Array) -> tuple[float, float]:
+    """Wilson's 95% interval for the weighted share that is `right`. It stays wide where a few are all right.
+
+    A burst counts once. Where groups differ more than their bursts explain, they count for less again.
+    """
+    weights = weights / weights.sum()
+    share, count = min(1.0, float(weights @ right)), 1 / float((np.bincount(bursts, weights) ** 2).sum())
+    within, between = ((np.bincount(x, weights * (right - share)) ** 2).sum() for x in (bursts, groups))
+    count *= within / between if between > within + 1e-12 else 1
     middle, scale = share + _Z**2 / (2 * count), 1 + _Z**2 / count
     half = _Z * np.sqrt(share * (1 - share) / count + _Z**2 / (4 * count**2))
     return max(0.0, float((middle - half) / scale)), min(1.0, float((middle + half) / scale))
@@ -47,11 +54,10 @@ def estimate(model: Model) -> Estimate | None:
     probabilities, truths = model.probabilities(model.held_out(tested)), task.targets[tested]
     weights: Array = task.weights_within(tested)
     weights /= weights.sum()
-    accuracy = min(1.0, float(weights @ (probabilities.argmax(axis=1) == truths)))
-    groups = np.bincount(task.groups[tested], weights)
+    right = probabilities.argmax(axis=1) == truths
     return Estimate(
-        accuracy,
-        *_interval(accuracy, 1 / float(groups @ groups)),
+        min(1.0, float(weights @ right)),
+        *interval(right, weights, task.bursts[tested], task.groups[tested]),
         float(weights @ probabilities[np.arange(len(tested)), truths]),
         bool(task.distinct.min() >= ENOUGH_PHOTOS),
     )
