@@ -60,5 +60,5 @@ $(VENV)/.user: pyproject.toml
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.user
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[cpu,export,demo,video,codecs,serve,dev]"
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[cpu,export,demo,video,serve,dev]"
 	@touch $@

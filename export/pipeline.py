@@ -61,10 +61,12 @@ def _write_image(
 
 def _space(checkpoint: Checkpoint, fast: bool) -> str:
     """Names everything that decides the vectors, except the precision."""
-    text = None if checkpoint.text is None else asdict(checkpoint.text)
-    if text and not text["pooled_at_end"]:
-        del text["pooled_at_end"]  # format 1 has no such key, and a model keeps its space
-    digest = xxhash.xxh3_128(json.dumps([asdict(checkpoint.image), text, fast]).encode())
+    image, text = (
+        # Rules that came later count only where they are set, so that a model keeps its space.
+        rules and {k: v for k, v in asdict(rules).items() if v or k not in ("pooled_at_end", "squashed_to")}
+        for rules in (checkpoint.image, checkpoint.text)
+    )
+    digest = xxhash.xxh3_128(json.dumps([image, text, fast]).encode())
     for _, tensor in sorted(checkpoint.model.state_dict().items()):
         digest.update(tensor.contiguous().numpy().tobytes())
     gelus = {str(gelu_kind(m)) for m in checkpoint.model.modules() if "GELU" in type(m).__name__}

@@ -32,7 +32,7 @@ ALLOWED = {
     "base": set(),
     "adapters": {"base", "faiss"},
     "runtime": RUNTIME,
-    "export": {"runtime", *RUNTIME, "torch", "open_clip", "onnx"},
+    "export": {"runtime", *RUNTIME, "torch", "open_clip", "onnx", "transformers"},
     "serve": {"base", "runtime", "fastapi", "paho", "PIL"},
     "demo": {"runtime", "gradio", "fastapi", "PIL"},
     "cli": FOLDERS,

@@ -1,10 +1,11 @@
-"""`fewclip info` and `doctor`: describe a folder, and check a device."""
+"""`fewclip info` and `doctor`: describe a folder or a labelled set, and check a device."""
 
+from collections.abc import Collection
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Exit, Option
+from typer import BadParameter, Exit, Option
 
 from fewclip.cli import options, terminal
 from fewclip.cli.options import Device, Json, Threads
@@ -28,24 +29,59 @@ def _fact(value: object) -> str:
     return "none" if value is None else str(value)
 
 
+def _show_facts(facts: dict[str, Any], lists: Collection[str]) -> None:
+    """Each of `lists` gets a line for each of its items."""
+    for key, value in facts.items():
+        for number, line in enumerate(value if key in lists else [_fact(value)]):
+            terminal.show(f"{'' if number else key:<11} {line}")
+
+
+def _describe_set(path: Path, as_json: bool, page: Path | None) -> None:
+    from fewclip.runtime.bundle.folder_store import write_file
+    from fewclip.runtime.tools.set_summary import SetSummary
+
+    summary = SetSummary(path)
+    if page:
+        write_file(page, summary.html().encode("utf-8", "backslashreplace"))
+        terminal.note(f"saved {page}")
+    if as_json:
+        terminal.show_json(summary.as_json())
+        return
+    _show_facts(summary.facts(), ("splits", "notes"))
+    terminal.show()
+    terminal.show_table(*summary.table())
+
+
 def info(
-    bundle: options.Source,
+    path: Annotated[Path, options.path_argument("PATH", "An encoder, a bundle or a labelled set.")],
     as_json: Json = False,
-    examples: Annotated[bool, Option("--examples", help="List each example with its id.")] = False,
+    examples: Annotated[
+        bool, Option("--examples", help="List each example of a bundle, with its id.")
+    ] = False,
+    page: Annotated[
+        Path | None,
+        options.path_option("--report", name="FILE.html", meaning="Draw a set's labels on a page."),
+    ] = None,
 ) -> None:
-    """Describe an encoder or a bundle."""
+    """Describe an encoder or a bundle, or show how a labelled set is read."""
     from fewclip.runtime import Encoder, load
     from fewclip.runtime.kinds import is_bundle
+    from fewclip.runtime.tools.set_summary import is_set
 
-    model = load(bundle, device="cpu") if is_bundle(bundle) else None
-    facts, taught = (model or Encoder(bundle, "cpu")).describe(), model.examples if model else []
+    if is_set(path):
+        if examples:
+            raise BadParameter("it is for a bundle; --report shows a set's", param_hint="--examples")
+        _describe_set(path, as_json, page)
+        return
+    if page:
+        raise BadParameter("it is for a labelled set; `evaluate` reports on a bundle", param_hint="--report")
+    model = load(path, device="cpu") if is_bundle(path) else None
+    facts, taught = (model or Encoder(path, "cpu")).describe(), model.examples if model else []
     if as_json:
         terminal.show_json(facts | ({"examples": list(map(asdict, taught))} if examples else {}))
         return
     classes = facts.pop("classes")
-    for key, value in facts.items():
-        for number, line in enumerate(value if key == "templates" else [_fact(value)]):
-            terminal.show(f"{'' if number else key:<11} {line}")
+    _show_facts(facts, ("templates",))
     if classes:
         terminal.show()
         terminal.show_table(("class", "examples"), classes.items())

@@ -1,6 +1,7 @@
 """Checkpoints without a text tower: timm's image models, and DINOv2 in Transformers' layout."""
 
 import re
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -78,10 +79,12 @@ def outline_timm(folder: Path, config: Config) -> Outline:
     if channels != 3:
         raise FewclipError(f"this model takes {channels} colour channels", "use a model for RGB images")
     check_resizing(given["crop_mode"], height, width)
-    edge = None if given["crop_mode"] == "squash" else int(height / given["crop_pct"])
+    resized = [int(side / given["crop_pct"]) for side in (width, height)]
+    edge, squashed = (None, resized) if given["crop_mode"] == "squash" else (resized[1], None)
     mean, std = list(given["mean"]), list(given["std"])
+    rules = ImageRules(height, width, edge, "even", given["interpolation"], mean, std)
     empty = Checkpoint(
-        ImageOnly(trunk), ImageRules(height, width, edge, "even", given["interpolation"], mean, std)
+        ImageOnly(trunk), replace(rules, squashed_to=squashed if given["crop_pct"] < 1 else None)
     )
     return Outline(empty, lambda: ImageOnly(create(pretrained=True)), WEIGHTS)
 

@@ -45,6 +45,7 @@ class ImageRules:
     interpolation: str
     mean: list[float]  # the graph applies mean and std itself
     std: list[float]
+    squashed_to: list[int] | None = None  # a larger width and height to squash to, and cut the centre from
 
 
 @dataclass(frozen=True)

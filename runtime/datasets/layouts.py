@@ -35,7 +35,7 @@ _PHOTO_FOLDER = re.compile(
     re.IGNORECASE,
 )
 _TABLES, _SPREADSHEETS = words("csv tsv txt tab"), words("xlsx xls ods numbers")
-_LABEL_FILES = _TABLES | _SPREADSHEETS | words("json jsonl xml yaml yml mat parquet tfrecord manifest")
+LABEL_FILES = _TABLES | _SPREADSHEETS | words("json jsonl xml yaml yml mat parquet tfrecord manifest")
 _FORMATS = "COCO, YOLO, Pascal VOC, labelme, Label Studio's JSON or a table"
 _LOOK = 50  # label files that are opened to tell what a folder is
 
@@ -59,7 +59,7 @@ def read_file(path: Path, found: LabelledSet) -> None:
                 raise FewclipError("it is in no known format", f"export the labels as {_FORMATS}")
     elif extension(path) in _SPREADSHEETS:
         raise FewclipError(f"{path} is a spreadsheet's own file", 'save it as "CSV UTF-8"')
-    elif extension(path) in _LABEL_FILES:
+    elif extension(path) in LABEL_FILES:
         raise FewclipError(f"{path} is in no known format", f"export the labels as {_FORMATS}")
     else:
         raise FewclipError(
@@ -141,7 +141,7 @@ def _label_files(root: Path) -> list[Path]:
     files: list[Path] = []
     for folder, inner, names in os.walk(root):
         inner[:] = [name for name in inner if not is_passed_over(name)]
-        files += (Path(folder, name) for name in names if name.rpartition(".")[2].lower() in _LABEL_FILES)
+        files += (Path(folder, name) for name in names if name.rpartition(".")[2].lower() in LABEL_FILES)
     files = [file for file in files if not is_passed_over(file.name) and is_file(file)]
     return sorted(files, key=lambda file: (len(file.parts), file))
 

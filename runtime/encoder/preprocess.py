@@ -34,13 +34,12 @@ def size_needed(rules: ImageRules, crops: Iterable[Crop | None]) -> tuple[int, i
 def to_pixels(image: Image.Image, rules: ImageRules) -> Array:
     """uint8 (height, width, 3), exactly as the checkpoint's own preprocessing resizes."""
     resample = Image.Resampling[rules.interpolation.upper()]
-    if rules.shortest_edge is None:
-        return np.asarray(image.resize((rules.width, rules.height), resample))
-    short = min(image.size)
-    if max(image.size) > _LONGEST_STRIP * short:
-        width, height = (min(1, 3 * short / side) for side in image.size)
-        image = cut(image, ((1 - width) / 2, (1 - height) / 2, width, height))
-    size = [int(rules.shortest_edge * side / short) for side in image.size]
+    size, short = rules.squashed_to or [rules.width, rules.height], min(image.size)
+    if rules.shortest_edge:
+        if max(image.size) > _LONGEST_STRIP * short:
+            width, height = (min(1, 3 * short / side) for side in image.size)
+            image = cut(image, ((1 - width) / 2, (1 - height) / 2, width, height))
+        size = [int(rules.shortest_edge * side / short) for side in image.size]
     margins = (size[0] - rules.width, size[1] - rules.height)
     left, top = (round(margin / 2) if rules.centre_rounding == "even" else margin // 2 for margin in margins)
     resized = image.resize((size[0], size[1]), resample)

@@ -100,7 +100,7 @@ def refused(command, folder, status=1):
         ("remove bundle --id 123", "no example with id '123'"),
         ("rename bundle red green", "'green' already"),
         ("rename bundle cat dog", "no class 'cat'"),
-        ("info shots", "shots has no manifest.json"),
+        ("predict shots photo.png", "shots has no manifest.json"),
     ],
 )
 def test_it_is_named_with_its_remedy(command, message, mess):

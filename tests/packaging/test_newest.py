@@ -17,7 +17,7 @@ from tests.serve.servers import client_of, running
 from tests.videos import write_video
 
 pytestmark = pytest.mark.slow
-EXTRAS = "cpu,video,serve,freeze,demo,codecs,sklearn"  # "export" would bring gigabytes of torch for CUDA
+EXTRAS = "cpu,video,serve,freeze,demo,sklearn"  # "export" would bring gigabytes of torch for CUDA
 
 
 @pytest.fixture(scope="module")
