@@ -67,12 +67,11 @@ def cached(key, compute):
 
 
 def image_features(encoder, paths, change=None):
-    """(n, D), cached. `change` is a named function that alters each decoded image first."""
+    """(n, D), cached, in the checkpoint's own view. `change`, a named function, alters each image first."""
     graph = [entry for name, entry in sorted(encoder.towers.manifest.files.items()) if "image." in name]
     key = ("features", graph, [(p.parts[-4:], p.stat().st_size) for p in paths], change and change.__name__)
-    return cached(
-        key, lambda: encoder.encode_features((change(open_image(p)) for p in paths) if change else paths)
-    )
+    images = (change(open_image(p)) for p in paths) if change else paths
+    return cached(key, lambda: encoder.encode_features(images, centre_crop=True))
 
 
 def image_vectors(encoder, paths, change=None):

@@ -29,6 +29,12 @@ class Example:
     time: str | None = field(default=None, compare=False)  # when it was taught: ISO 8601, in UTC
     light: float | None = field(default=None, compare=False)  # of its frame, by `light_and_sharpness`
     sharpness: float | None = field(default=None, compare=False)
+    region: str | None = None  # the one that it shows, of the frame at `source`
+
+    @property
+    def place(self) -> str:
+        """The source, with the region if there is one."""
+        return self.source if self.region is None else f"{self.source}#{self.region}"
 
 
 def now() -> str:
@@ -36,9 +42,11 @@ def now() -> str:
     return datetime.now(timezone.utc).isoformat(timespec="seconds")
 
 
-def new_example(label: str, source: str, exposure: tuple[float, float] | None = None) -> Example:
+def new_example(
+    label: str, source: str, exposure: tuple[float, float] | None = None, region: str | None = None
+) -> Example:
     """With a new id and the time. `exposure` is its frame's light and sharpness."""
-    return Example(secrets.token_hex(8), label, source, now(), *exposure or (None, None))
+    return Example(secrets.token_hex(8), label, source, now(), *exposure or (None, None), region=region)
 
 
 def check_limits(classes: int, examples: int) -> None:
@@ -99,7 +107,7 @@ def find_examples(examples: Sequence[Example], keys: ExampleKeys) -> set[str]:
     if not all(isinstance(key, str) and key in by_key for key in wanted):
         for example in examples:
             path = Path(os.path.abspath(example.source))  # noqa: PTH100 - the file may have gone
-            for place in (path, path.parent):
+            for place in (path, path.parent, Path(os.path.abspath(example.place))):  # noqa: PTH100
                 by_key.setdefault(place, []).append(example.id)
     found: set[str] = set()
     for key in wanted:

@@ -108,7 +108,7 @@ def _news(base: S, other: S) -> S:
 def _joined(towers: Towers, base: S, news: S) -> S:
     """Examples that were read in different ways cannot be compared."""
     if news.examples and not base.examples:
-        base = replace(base, levels=news.levels)
+        base = base.reading_as(towers, news)
     for name, theirs in news.reading().items() if news.examples else ():
         if (ours := base.reading()[name]) != theirs:
             raise FewclipError(

@@ -147,6 +147,11 @@ class Model(ABC, Generic[S, F, A]):
         state = self._state
         return asdict(state.settings) | {"range": state.levels}
 
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The keys of its answers' `as_row`, in the order of the CSV's columns."""
+        return self.ANSWER.COLUMNS
+
     def thumbnail(self, example_id: str) -> bytes | None:
         """An example's small JPEG, if there is one."""
         return self._state.thumbnail(example_id)
@@ -168,8 +173,18 @@ class Model(ABC, Generic[S, F, A]):
         """Replace the examples with a labelled set's."""
 
     @abstractmethod
-    def add(self, images: Images, label: Any = None, *, progress: Progress | None = None) -> list[str]:
-        """Learn more at once, and return the new ids. Without a label, `images` are taken as by `fit`."""
+    def add(
+        self,
+        images: Images,
+        label: Any = None,
+        *,
+        region: str | None = None,
+        progress: Progress | None = None,
+    ) -> list[str]:
+        """Learn more at once, and return the new ids. Without a label, `images` are taken as by `fit`.
+
+        `region` names the one that the label is about.
+        """
 
     @abstractmethod
     def _refitted(self, state: S, images: Images | None, progress: Progress | None, **keywords: Any) -> S:

@@ -117,6 +117,10 @@ class Taught(ABC):
         """By keyword, the settings with which the examples were read. Others' must match to be joined."""
         return {"range": self.levels}
 
+    def reading_as(self, towers: Towers, other: Self) -> Self:
+        """This state, which has no examples, with what the other's first examples settled."""
+        return replace(self, levels=other.levels)
+
     @abstractmethod
     def contents(self) -> Iterable[Hashable]:
         """For each example, a value that is equal for the same photo under another id."""

@@ -35,13 +35,16 @@ def add(
             help="Their class, which may be new. Leave it out for a labelled set, as in `fit`.",
         ),
     ] = None,
+    region: Annotated[
+        list[str] | None, Option(metavar="NAME", help="The region that the label is about.")
+    ] = None,
     device: Device = "auto",
     threads: Threads = None,
 ) -> None:
     """Learn more photos at once, and print their ids. An inspector takes them as good, or as a defect."""
     name = options.only(label, "--label")
     with _editing(bundle, device, threads) as model, terminal.progress_bars() as progress:
-        ids = model.add(paths, name, progress=progress)
+        ids = model.add(paths, name, region=options.only(region, "--region"), progress=progress)
     for key in ids:
         terminal.show(key)
 

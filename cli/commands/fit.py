@@ -84,7 +84,17 @@ def fit(
     ] = None,
     inspect: Annotated[bool, Option("--inspect", help="Find defects, from photos of good parts.")] = False,
     region: Annotated[
-        list[str] | None, Option(metavar="NAME=X,Y,W,H", help="With --inspect: look only here. Repeatable.")
+        list[str] | None, Option(metavar="NAME=X,Y,W,H", help="Answer for this region. Repeatable.")
+    ] = None,
+    regions: Annotated[
+        Path | None,
+        path_option(name="FILE", meaning="Regions: a table of name,x,y,w,h, or a labelled frame."),
+    ] = None,
+    centre_crop: Annotated[
+        bool | None,
+        Option(
+            "--centre-crop/--no-centre-crop", help="See only the centre, if the checkpoint's own code does."
+        ),
     ] = None,
     size: Annotated[int | None, Option(metavar="PIXELS", help="With --inspect: the working size.")] = None,
     slim: Annotated[bool, Option("--slim", help="Keep only the tower that runs, and no thumbnails.")] = False,
@@ -99,7 +109,10 @@ def fit(
     """Teach from class names and photos. A bundle keeps its settings and, without PHOTOS, its examples."""
     from fewclip.runtime.datasets.labels import read_templates
     from fewclip.runtime.tools.fit import fit_bundle
+    from fewclip.runtime.views.region_file import read_regions
 
+    if region and regions:
+        raise BadParameter("give either --region or --regions")
     span, one_crop = options.only(levels, "--range"), options.only(crop, "--crop")
     names = partial(options.class_names, label, labels)
     given: _Given = {
@@ -117,6 +130,8 @@ def fit(
         "--depth": ("depth", None if depth is None else options.number_or_text(depth)),
         "--views": ("views", views),
         "--region": ("regions", region and options.named_boxes(region)),
+        "--regions": ("regions", regions and read_regions(regions)),
+        "--centre-crop": ("centre_crop", centre_crop),
         "--size": ("size", size),
     }
     kind = _kind(source, {"inspector": inspect})

@@ -67,7 +67,7 @@ def predict(
         model = Classifier(Encoder(bundle, device, threads), names, templates=prompts)
 
     pictures = PictureFolder(draw, model.ANSWER.PICTURE) if draw else None
-    columns = ("path", *model.ANSWER.COLUMNS, "error")
+    columns = ("path", *model.columns, "error")
     (files, empty), failed = _files(paths, pictures), False
     answers = zip(files, model.predict_iter([path for path, _ in files]), strict=True)
     with terminal.progress_bars(terminal.is_redirected()) as progress:

@@ -37,6 +37,7 @@ def evaluate(
 def explain(
     bundle: Bundle,
     image: Annotated[Path, options.path_argument("IMAGE", "An image file.")],
+    region: Annotated[str | None, Option(metavar="NAME", help="[default: the least sure one]")] = None,
     as_json: Json = False,
     device: Device = "auto",
     threads: Threads = None,
@@ -44,7 +45,7 @@ def explain(
     """Show why an image gets its answer."""
     from fewclip.runtime import Classifier
 
-    explanation = Classifier.load(bundle, device=device, threads=threads).explain(image)
+    explanation = Classifier.load(bundle, device=device, threads=threads).explain(image, region=region)
     terminal.show_result(explanation, as_json)
 
 

@@ -38,6 +38,8 @@ def _state_from_2(header: Keys, arrays: dict[str, Array]) -> Keys:
     version = xxhash.xxh3_64_hexdigest(json.dumps(header, sort_keys=True).encode())[:12]
     first = {"summary": "saved by an earlier release", "version": version, "time": None}
     header["journal"] = [first | {"removed": header.pop("removed", [])}]
+    if header["kind"] == "classifier":  # its examples were read as the checkpoint does
+        header |= {"centred": True, "sweep": None}
     return header
 
 

@@ -1,6 +1,6 @@
 """Make a batch of examples: from images, or from rows of features that the caller has encoded."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,15 +8,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fewclip.base.arrays import Array
+<<<<<<< HEAD
 from fewclip.base.errors import FewclipError
 from fewclip.runtime.classifier.features import Features, cut_rows, signature_of
+=======
+from fewclip.base.errors import FewclipError, warn
+from fewclip.runtime.classifier.features import Features, cut_rows
+>>>>>>> acc1d7e (Classify the whole frame, and each of its regions)
 from fewclip.runtime.classifier.state import Batch, State
 from fewclip.runtime.encoder.image_tower import Reading
 from fewclip.runtime.encoder.preprocess import FIXED_VIEWS
-from fewclip.runtime.encoder.towers import Towers
-from fewclip.runtime.examples import Labels, labels_for, new_example
+from fewclip.runtime.encoder.towers import SWEPT, Towers
+from fewclip.runtime.examples import Example, Labels, labels_for, new_example
 from fewclip.runtime.images.image import ImageLike
 from fewclip.runtime.progress import Progress, ticker
+from fewclip.runtime.views.regions import Box
 
 
 def encode_images(
@@ -25,21 +31,27 @@ def encode_images(
     labels: Sequence[str],
     reading: Reading,
     progress: Progress | None,
+    regions: Mapping[str, Box],
 ) -> Batch:
     """All of the images, or the first error. Without labels, the batch has only their features."""
-    tick = ticker(progress, "encoding images", len(images))
-    kept = reading.pictures - reading.random_views
-    rows = np.zeros((len(images), kept, towers.width), np.float32)
-    random_views = np.zeros((len(images), reading.random_views, towers.dim), np.float32)
-    examples, thumbnails = [], dict[str, bytes]()
-    for place, item in enumerate(towers.image.stream(images, reading)):
+    frames, names = reading.by_frame(images), {box: name for name, box in regions.items()}
+    count, kept = sum(len(reading.boxes_of(frame)) for frame in frames), reading.views - reading.random_views
+    tick, done = ticker(progress, "encoding images", count), 0
+    rows = np.zeros((count, kept, towers.width), np.float32)
+    random_views = np.zeros((count, reading.random_views, towers.dim), np.float32)
+    examples, thumbnails = list[Example](), dict[str, bytes]()
+    for item in towers.image.stream(frames, reading):
         if isinstance(item, FewclipError):
             raise item
-        rows[place], random_views[place] = item.vectors[:kept], item.vectors[kept:, : towers.dim]
-        if labels:
-            examples.append(new_example(labels[place], item.source, item.exposure))
-            thumbnails |= {examples[-1].id: item.thumbnail} if item.thumbnail else {}
-        tick(1)
+        views, place = (
+            item.vectors.reshape(len(item.boxes), reading.views, -1),
+            slice(done, done + len(item.boxes)),
+        )
+        rows[place], random_views[place], done = views[:, :kept], views[:, kept:, : towers.dim], place.stop
+        for label, box, thumbnail in zip(labels[place], item.boxes, item.thumbnails, strict=False):
+            examples.append(new_example(label, item.source, item.exposure, names.get(box) if box else None))
+            thumbnails[examples[-1].id] = thumbnail
+        tick(len(item.boxes))
     features = Features.of_rows(rows[:, 0], towers.dim, rows[:, 1:])
     for signature, example in zip(features.signatures, examples, strict=False):
         signature[:] = signature_of(thumbnails[example.id]) if example.id in thumbnails else 0
@@ -60,12 +72,13 @@ def _checked(vectors: Any, whole: Towers, cut: int | None) -> tuple[Array, Array
     """The rows, which may be the caller's own gigabytes, and a copy of their vectors at unit length."""
     array, towers = _as_rows(vectors, whole.width), whole.cut(cut)
     widths = sorted({whole.dim, whole.width} if towers is whole else {whole.width, towers.width})
+    widths = [towers.width] if cut == SWEPT else widths
     if array.ndim != 2 or array.shape[1] not in widths:
         raise FewclipError(
             f"the vectors have shape {array.shape}, not {' or '.join(f'(n, {w})' for w in widths)}",
-            "make them with this encoder" + "'s encode_features, as the tower is cut" * (towers is not whole),
+            "make them with this classifier's encode" + ", or its encoder's encode_features" * (cut != SWEPT),
         )
-    if towers is not whole and array.shape[1] == whole.width:
+    if cut != SWEPT and towers is not whole and array.shape[1] == whole.width:
         array = cut_rows(array, whole.dim, whole.widths, len(towers.widths))
     vector, pooled = array[:, : towers.dim], array[:, towers.dim :]
     lengths = np.sqrt(np.einsum("ij,ij->i", vector, vector))
@@ -76,6 +89,28 @@ def _checked(vectors: Any, whole: Towers, cut: int | None) -> tuple[Array, Array
             f"vector {bad[0]} holds NaN or infinity, or is all zero", "encode that image again"
         )
     return array, vector / lengths[:, None]
+
+
+def are_centred(vectors: Any, whole: Towers) -> bool:
+    """Whether these are as narrow as `encode_image`'s rows, which are of the checkpoint's centre crop."""
+    return _as_rows(vectors, whole.width).shape[-1] == whole.dim
+
+
+def warn_if_read_otherwise(vectors: Any, whole: Towers, state: State) -> None:
+    """Of an encoder's rows that were most likely read in another way than the examples."""
+    rows, crops = _as_rows(vectors, whole.width), whole.manifest.image.shortest_edge is not None
+    if not (crops and rows.size and state.examples) or rows.shape[-1] not in (whole.dim, whole.width):
+        return
+    if are_centred(rows, whole) and not state.centred:
+        warn(
+            "encode_image sees each photo's centre, and this classifier all of it; "
+            "use encode_features, or fit with centre_crop=True"
+        )
+    elif state.centred and not are_centred(rows, whole) and not state.settings.centre_crop:
+        warn(
+            "this classifier sees each photo's centre, so its rows must come from its own `encode`, or from "
+            "encode_features(centre_crop=True); if they do, say so with configure(centre_crop=True)"
+        )
 
 
 def check_vectors(vectors: Any, whole: Towers, cut: int | None) -> Array:
@@ -90,6 +125,7 @@ def check_vectors(vectors: Any, whole: Towers, cut: int | None) -> Array:
 def gather_features(vectors: Any, whole: Towers, state: State) -> Features:
     """The features of rows that the caller has encoded."""
     rows, units = _checked(vectors, whole, state.cut)
+    warn_if_read_otherwise(rows, whole, state)
     return replace(Features.of_rows(rows, units.shape[1]), vectors=units)
 
 

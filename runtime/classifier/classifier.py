@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,13 @@ from numpy.typing import ArrayLike
 from fewclip.adapters.heads.registry import check_options
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError
+from fewclip.runtime.answers import counted
 from fewclip.runtime.classifier import evaluation, explanation, lessons, suggestions
-from fewclip.runtime.classifier.batches import check_vectors, gather_vectors
+from fewclip.runtime.classifier.batches import check_vectors, warn_if_read_otherwise
 from fewclip.runtime.classifier.explanation import Explanation, MapPoint
 from fewclip.runtime.classifier.fitted import Fitted
 from fewclip.runtime.classifier.names import ClassNames, declaring_untrained
-from fewclip.runtime.classifier.prediction import Prediction
+from fewclip.runtime.classifier.prediction import Prediction, region_column
 from fewclip.runtime.classifier.report import Report
 from fewclip.runtime.classifier.settings import check_settings
 from fewclip.runtime.classifier.state import KIND, State
@@ -24,7 +26,7 @@ from fewclip.runtime.examples import Labels
 from fewclip.runtime.images.image import ImageLike, Images, each_image, is_image
 from fewclip.runtime.model import Model
 from fewclip.runtime.progress import Progress
-from fewclip.runtime.views.regions import check_boxes
+from fewclip.runtime.views.regions import Box, Regions, check_boxes, region_named
 
 
 class Classifier(Model[State, Fitted, Prediction]):
@@ -47,8 +49,12 @@ class Classifier(Model[State, Fitted, Prediction]):
         depth: int | str | None = None,
         range: Sequence[float] | None = None,
         views: bool = False,
+        regions: Regions | None = None,
+        centre_crop: bool = False,
     ) -> None:
-        settings = check_settings(templates, adapter, options, reject, seed, crop, depth, range, views)
+        settings = check_settings(
+            templates, adapter, options, reject, seed, crop, depth, range, views, regions, centre_crop
+        )
         encoder = as_encoder(encoder)
         super().__init__(encoder, lessons.first_state(encoder.towers, settings, labels))
 
@@ -56,6 +62,20 @@ class Classifier(Model[State, Fitted, Prediction]):
     def names(self) -> dict[str, tuple[str, ...]]:
         """For each label, the names that the text tower has read. A class known by its photos has none."""
         return {c.label: () if c.text is None else c.names for c in self._state.classes}
+
+    @property
+    def regions(self) -> dict[str, Box]:
+        """Each region's box, in fractions of the frame. They share the classes and the examples."""
+        return dict(self._state.settings.regions)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """As `range`, `centre_crop` is the one in use."""
+        return super().settings | {"centre_crop": self._state.centred}
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (*super().columns, *map(region_column, self.regions))
 
     @property
     def vectors(self) -> Array:
@@ -87,7 +107,9 @@ class Classifier(Model[State, Fitted, Prediction]):
 
     def summary(self) -> str:
         cut = f", stopping after block {self.depth}" * (self._state.settings.depth is not None)
-        return f"{super().summary()}, adapter {self.adapter}{cut}"
+        regions = f", {counted(len(self.regions), 'region')}" * bool(self.regions)
+        regions += " in one pass" * bool(self._state.sweep)
+        return f"{super().summary()}{regions}, adapter {self.adapter}{cut}"
 
     def _refitted(
         self, state: State, images: Images | None, progress: Progress | None, **keywords: Any
@@ -126,16 +148,24 @@ class Classifier(Model[State, Fitted, Prediction]):
         return self
 
     def add(
-        self, images: Images, label: Labels | None = None, *, progress: Progress | None = None
+        self,
+        images: Images,
+        label: Labels | None = None,
+        *,
+        region: str | None = None,
+        progress: Progress | None = None,
     ) -> list[str]:
-        """Learn more examples at once, under one label or a label each, and return their ids."""
-        return self._change("add", lambda old: lessons.add_images(self._towers, old, images, label, progress))
+        """Learn more examples at once, under one label or a label each, and return their ids.
+
+        Where there are several regions, `region` names the one that the label is about.
+        """
+        return self._change(
+            "add", lambda old: lessons.add_images(self._towers, old, images, label, region, progress)
+        )
 
     def add_embeddings(self, vectors: ArrayLike, label: Labels) -> list[str]:
         """As `add`, from (n, d) vectors or (n, D) features."""
-        return self._change(
-            "add", lambda old: lessons.add_batch(old, gather_vectors(vectors, label, self._towers, old))
-        )
+        return self._change("add", lambda old: lessons.add_vectors(self._towers, old, vectors, label))
 
     def declare(self, labels: ClassNames) -> None:
         """Add classes by name, or give existing ones new names. Declared classes stay without photos."""
@@ -150,11 +180,13 @@ class Classifier(Model[State, Fitted, Prediction]):
         return other
 
     def encode(self, images: Images, *, progress: Progress | None = None) -> Array:
-        """(n, D) features as this classifier sees them, with its crop, range and depth."""
+        """(n, D) features as this classifier sees them, with a row for each region of each image."""
         return self._fitted.encode(list(each_image(images)), progress)
 
     def _rows(self, fitted: Fitted, vectors: ArrayLike) -> Array:
-        return check_vectors(vectors, fitted.whole, fitted.state.cut)
+        rows = check_vectors(vectors, fitted.whole, fitted.state.cut)
+        warn_if_read_otherwise(vectors, fitted.whole, fitted.state)
+        return rows
 
     def _predict_boxes(self, image: Images, boxes: Iterable[Sequence[float]]) -> list[Prediction]:
         (fitted := self._fitted).require_classes()
@@ -177,7 +209,7 @@ class Classifier(Model[State, Fitted, Prediction]):
                 yield (
                     item
                     if isinstance(item, FewclipError)
-                    else (latest if alike else reader).predict(item.vectors)[0]
+                    else (latest if alike else reader).answer(item.vectors)
                 )
 
     def predict_embeddings(self, vectors: ArrayLike) -> Any:
@@ -195,14 +227,20 @@ class Classifier(Model[State, Fitted, Prediction]):
         fitted = self._fitted
         return suggestions.suggest_rows(fitted, self._rows(fitted, vectors), n)
 
-    def explain(self, image: ImageLike, *, resemblance: bool = False) -> Explanation:
+    def explain(
+        self, image: ImageLike, *, region: str | None = None, resemblance: bool = False
+    ) -> Explanation:
         """An image's answer, what the names and photos added to it, and its nearest examples.
 
-        `resemblance` adds a map of the parts that look like the nearest example of the answered class.
+        It is about the `region`, or else the least sure one. `resemblance` adds a map of the parts that look
+        like the nearest example.
         """
-        fitted = self._fitted
-        picture = fitted.picture_of(image) if resemblance else None
-        return explanation.explain(fitted, fitted.rows_of(image)[0], picture)
+        (fitted := self._fitted).require_classes()
+        regions, rows = fitted.state.settings.regions, fitted.rows_of(image)
+        box = fitted.answer(rows).box if region is None else regions[region_named(regions, region)]
+        row = rows[list(regions.values()).index(box) if regions and box else 0]
+        found = explanation.explain(fitted, row, fitted.picture_of(image, box) if resemblance else None)
+        return replace(found, prediction=replace(found.prediction, box=box))
 
     def tangent_map(self, vector: ArrayLike | None = None) -> tuple[MapPoint, ...]:
         """The examples, the class texts and one more vector, in two dimensions. Empty without images."""

@@ -16,8 +16,9 @@ from fewclip.runtime.classifier.fitted import Fitted
 from fewclip.runtime.classifier.report import MAX_PICTURES, Bin, ClassFigures, Mistake, Report
 from fewclip.runtime.encoder import preprocess
 from fewclip.runtime.examples import Labels, gather_images, labels_for
-from fewclip.runtime.images.image import Images, source_name
+from fewclip.runtime.images.image import Images, Region, source_name
 from fewclip.runtime.progress import Progress
+from fewclip.runtime.views.regions import in_regions
 
 _ENOUGH_PHOTOS, _GOOD_RECALL = 4, 0.8  # higher, and more classes are said to need photos
 _ENOUGH_SCENES = 3  # even ones; with fewer, holding one out leaves too little, or was not possible
@@ -141,7 +142,7 @@ def leave_one_out(fitted: Fitted) -> Report:
 
     def describe(index: int, picture: bool) -> tuple[str, str | None, bytes | None]:
         example = state.examples[task.testable[index]]
-        return example.source, example.id, state.thumbnail(example.id) if picture else None
+        return example.place, example.id, state.thumbnail(example.id) if picture else None
 
     report = _report(fitted, fitted.model, None, task.targets[task.testable], describe)
     if untested := [label for label, count in distinct.items() if count < 2]:
@@ -163,10 +164,14 @@ def evaluate_images(
     (found, truths), state = gather_images(images, labels, testing=True), fitted.state
     for label in dict.fromkeys(truths):
         state.index(label)
+    found = in_regions(state.settings.regions, found)
+    names = {box: name for name, box in state.settings.regions.items()}
 
     def describe(i: int, picture: bool) -> tuple[str, None, bytes | None]:
         shown = preprocess.thumbnail(fitted.picture_of(found[i])) if picture else None
-        return source_name(found[i]), None, shown
+        if isinstance(image := found[i], Region) and image.box in names:
+            return f"{source_name(image.image)}#{names[image.box]}", None, shown
+        return source_name(image), None, shown
 
     return on_test_set(fitted, fitted.encode(found, progress), truths, describe)
 

@@ -15,9 +15,9 @@ from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError, warn
 from fewclip.runtime.classifier.features import Features
 from fewclip.runtime.classifier.names import with_text
-from fewclip.runtime.classifier.prediction import Prediction
+from fewclip.runtime.classifier.prediction import UNKNOWN, Prediction, of_regions
 from fewclip.runtime.classifier.state import State
-from fewclip.runtime.encoder.image_tower import Reading
+from fewclip.runtime.encoder.image_tower import Boxed, Reading
 from fewclip.runtime.encoder.towers import Towers
 from fewclip.runtime.images.image import ImageLike, open_image
 from fewclip.runtime.model import BaseFitted
@@ -52,7 +52,9 @@ def task_of(towers: Towers, state: State) -> Task:
 
 def reading_of(state: State, **how: Any) -> Reading:
     """How this state reads every image. `how` adds fields of `Reading`."""
-    return Reading(state.settings.crop, state.levels, seed=state.settings.seed, **how)
+    settings = state.settings
+    boxes = tuple(settings.regions.values())
+    return Reading(settings.crop, state.levels, boxes, state.centred, state.sweep, seed=settings.seed, **how)
 
 
 def _fit_alike(one: State, other: State) -> bool:
@@ -63,7 +65,7 @@ def _fit_alike(one: State, other: State) -> bool:
     ]
     return (
         list(map(id, arrays[0])) == list(map(id, arrays[1]))
-        and replace(one.settings, reject=None) == replace(other.settings, reject=None)
+        and replace(one.settings, reject=None, regions={}) == replace(other.settings, reject=None, regions={})
         and np.array_equal(one.targets(), other.targets())
     )
 
@@ -149,24 +151,35 @@ class Fitted(BaseFitted[State]):
             )
         return predictions
 
-    def picture_of(self, image: ImageLike) -> Image.Image:
-        """The part of an image that the classifier looks at."""
-        return cut(open_image(image, self.state.levels), self.state.settings.crop)
+    def answer(self, rows: Array) -> Prediction:
+        """For one frame, from a row for each region, or its only row."""
+        settings = self.state.settings
+        predictions = self.predict(rows, list(settings.regions.values()))
+        if not settings.regions:
+            return predictions[0]
+        outcomes = [*self.labels, *[UNKNOWN] * bool(settings.reject)]
+        return of_regions(dict(zip(settings.regions, predictions, strict=True)), outcomes)
+
+    def picture_of(self, image: ImageLike, box: Box | None = None) -> Image.Image:
+        """The part of an image that the classifier looks at, or that lies in the box."""
+        return cut(open_image(image, self.state.levels), box or self.state.settings.crop)
 
     def rows_of(self, image: ImageLike, boxes: tuple[Box, ...] = ()) -> Array:
-        """(1, D) features of an image, or (boxes, D) from one decode of it."""
-        (item,) = self.towers.image.stream([image], reading_of(self.state, boxes=boxes))
+        """A row of features for each of the boxes or, without them, for each region or for the image."""
+        (item,) = self.towers.image.stream([Boxed(image, boxes) if boxes else image], self.reading)
         if isinstance(item, FewclipError):
             raise item
         return item.vectors
 
     def encode(self, images: Sequence[ImageLike], progress: Progress | None) -> Array:
-        """(n, D) features of all the images, or the first error."""
-        tick = ticker(progress, "encoding images", len(images))
-        rows = np.zeros((len(images), self.towers.width), np.float32)
-        for row, item in zip(rows, self.towers.image.stream(images, self.reading), strict=True):
+        """(n, D): `rows_of` each image, and one row for a labelled box. Raises the first error."""
+        reading = self.reading
+        frames, done = reading.by_frame(images), 0
+        rows = np.zeros((sum(len(reading.boxes_of(f)) for f in frames), self.towers.width), np.float32)
+        tick = ticker(progress, "encoding images", len(rows))
+        for item in self.towers.image.stream(frames, reading):
             if isinstance(item, FewclipError):
                 raise item
-            row[:] = item.vectors[0]
-            tick(1)
+            rows[done : (done := done + len(item.vectors))] = item.vectors
+            tick(len(item.vectors))
         return rows

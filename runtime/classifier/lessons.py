@@ -11,7 +11,7 @@ from fewclip.adapters.gaussian_process.bursts import find_copies
 from fewclip.adapters.heads.registry import find_adapter
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError, warn
-from fewclip.runtime.classifier.batches import encode_images, gather_features, gather_vectors
+from fewclip.runtime.classifier.batches import are_centred, encode_images, gather_features, gather_vectors
 from fewclip.runtime.classifier.depth import at_chosen_depth
 from fewclip.runtime.classifier.features import Features
 from fewclip.runtime.classifier.fitted import reading_of, task_of
@@ -21,9 +21,11 @@ from fewclip.runtime.classifier.state import Batch, State
 from fewclip.runtime.datasets.folders import draw_shots, expand_folders
 from fewclip.runtime.encoder.towers import Towers
 from fewclip.runtime.examples import Labels, gather_images
-from fewclip.runtime.images.image import ImageLike, Images, each_image
+from fewclip.runtime.images.image import ImageLike, Images, Region, each_image, open_image
 from fewclip.runtime.images.levels import measure_levels
 from fewclip.runtime.progress import Progress, ticker
+from fewclip.runtime.views.regions import in_regions
+from fewclip.runtime.views.sweep import Sweep, plan_sweep
 
 
 def _warn_of_copies(state: State, first_new: int) -> None:
@@ -34,13 +36,13 @@ def _warn_of_copies(state: State, first_new: int) -> None:
     if repeats:
         a, b = repeats[0]
         more = f", and {len(repeats) - 1} more are duplicates too" * (len(repeats) > 1)
-        warn(f"{b.source} is a duplicate of {a.source}{more}; copies teach nothing new, so remove them")
+        warn(f"{b.place} is a duplicate of {a.place}{more}; copies teach nothing new, so remove them")
     if conflicts:
         a, b = conflicts[0]
         more = f", as are {len(conflicts) - 1} more" * (len(conflicts) > 1)
         warn(
-            f"the same photo is under two labels: {a.source} as {a.label!r} "
-            f"and {b.source} as {b.label!r}{more}; remove the wrong one"
+            f"the same photo is under two labels: {a.place} as {a.label!r} "
+            f"and {b.place} as {b.label!r}{more}; remove the wrong one"
         )
 
 
@@ -74,16 +76,41 @@ def first_state(whole: Towers, settings: Settings, labels: ClassNames | None) ->
     """With these classes, and no examples."""
     empty = Features.empty(whole.dim)
     state = State(settings=settings, features=empty, unlabelled=empty, cut=whole.block, levels=settings.range)
-    state = state.at_first_depth(whole)
+    state = state.at_first_depth(whole).centring(whole, settings.centre_crop)
     towers = whole.cut(state.cut)
     return with_text(towers, declaring(towers, state, labels), None)
 
 
-def _with_levels(state: State, images: Sequence[ImageLike]) -> State:
-    """The first examples set the scale of deep images, unless the settings do."""
+def _sweep_for(whole: Towers, state: State, first: ImageLike, labels: Collection[str]) -> Sweep | None:
+    """One pass gives nothing that compares with a name, and has neither views nor a depth to choose."""
+    settings, patches, adapter = state.settings, whole.manifest.patches, find_adapter(state.settings.adapter)
+    by_name = not (adapter.works_without_text and set(labels).issuperset(state.labels))
+    if by_name or settings.views or isinstance(settings.depth, int) or not (patches and whole.has_patches):
+        return None
+    if not isinstance(first, Region) or not settings.regions:
+        return None
+    width, height = open_image(first.image, state.levels).size
+    return plan_sweep(list(settings.regions.values()), width / height, whole.manifest.image, patches)
+
+
+def _settled(whole: Towers, state: State, images: Sequence[ImageLike], labels: Sequence[str]) -> State:
+    """The first examples settle how all are read: the scale of deep images, and crops or one pass."""
     if state.examples:
         return state
-    return replace(state, levels=state.settings.range or measure_levels(images))
+    state = replace(state, levels=state.settings.range or measure_levels(images))
+    if not len(state.unlabelled):
+        state = state.centring(whole, state.settings.centre_crop)
+    return state.swept(whole, _sweep_for(whole, state, images[0], labels))
+
+
+def _with_vectors(
+    whole: Towers, old: State, start: State, vectors: ArrayLike | None, labels: Labels | None
+) -> State:
+    """`_with_batch` for a caller's rows. If they are the first examples, photos will be read as they were."""
+    batch = gather_vectors(vectors, labels, whole, start)
+    if not start.examples:
+        start = start.centring(whole, start.settings.centre_crop or are_centred(vectors, whole))
+    return _with_batch(old, start, batch)
 
 
 def _encode_examples(
@@ -96,7 +123,7 @@ def _encode_examples(
 ) -> Batch:
     state.check_room(labels)
     reading = reading_of(state, thumbnail=True, fixed_views=state.settings.views, random_views=random_views)
-    return encode_images(towers, images, labels, reading, progress)
+    return encode_images(towers, images, labels, reading, progress, state.settings.regions)
 
 
 def _warn_of_bare_vectors(old: State, new: State) -> None:
@@ -154,11 +181,13 @@ def fit_images(
     if images is not None or labels is not None:
         state = state.emptied().at_first_depth(whole)
         found, truths = gather_images(images, labels)
-        state, towers = _with_levels(state, found), whole.cut(state.cut)
+        found = in_regions(state.settings.regions, found)
+        state = _settled(whole, state, found, truths)
+        towers = whole.cut(state.cut)
         batch = _encode_examples(towers, state, found, truths, progress, _views_wanted(towers, state, truths))
         state = _with_batch(old, state, batch)
     if loose is not None:
-        encoded = encode_images(whole.cut(state.cut), loose, [], reading_of(state), progress)
+        encoded = encode_images(whole.cut(state.cut), loose, [], reading_of(state), progress, {})
         state = replace(state, unlabelled=encoded.features)
     return _finish_fit(whole, old, state, batch, progress)
 
@@ -174,30 +203,36 @@ def fit_vectors(
     """See `Classifier.fit_embeddings`."""
     state = old if unlabelled is None else replace(old, unlabelled=Features.empty(old.vectors.shape[1]))
     if vectors is not None or labels is not None:
-        state = state.emptied().at_first_depth(whole)
-        state = _with_batch(old, state, gather_vectors(vectors, labels, whole, state))
+        state = state.emptied() if state.sweep else state.emptied().at_first_depth(whole)
+        state = _with_vectors(whole, old, state, vectors, labels)
     if unlabelled is not None:
         state = replace(state, unlabelled=gather_features(unlabelled, whole, state))
     return _finish_fit(whole, old, state, None, progress)
 
 
-def add_batch(old: State, batch: Batch) -> State:
-    """More examples, and no training."""
-    state = _with_batch(old, old, batch)
+def add_vectors(whole: Towers, old: State, vectors: ArrayLike, labels: Labels) -> State:
+    """See `Classifier.add_embeddings`."""
+    state = _with_vectors(whole, old, old, vectors, labels)
     _warn_of_bare_vectors(old, state)
     return state
 
 
 def add_images(
-    whole: Towers, old: State, images: Images, labels: Labels | None, progress: Progress | None
+    whole: Towers,
+    old: State,
+    images: Images,
+    labels: Labels | None,
+    region: str | None,
+    progress: Progress | None,
 ) -> State:
     """See `Classifier.add`."""
     found, truths = gather_images(images, labels)
-    state = _with_levels(old, found)
-    towers = whole.cut(old.cut)
-    return with_text(
-        towers, add_batch(state, _encode_examples(towers, state, found, truths, progress)), progress
-    )
+    found = in_regions(old.settings.regions, found, region)
+    state = _settled(whole, old, found, truths)
+    towers = whole.cut(state.cut)
+    state = _with_batch(state, state, _encode_examples(towers, state, found, truths, progress))
+    _warn_of_bare_vectors(old, state)
+    return with_text(towers, state, progress)
 
 
 def _warn_of_title(declared: list[str], taught: set[str]) -> None:

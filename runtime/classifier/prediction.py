@@ -1,20 +1,22 @@
 """A classifier's answer."""
 
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from PIL import Image
 
 from fewclip.runtime.answers import Answer
 from fewclip.runtime.images.image import ImageLike, open_image
-from fewclip.runtime.views.regions import GREEN, GREY, WHOLE_FRAME, Box, Mark, draw_boxes
+from fewclip.runtime.views.regions import GREEN, GREY, WHOLE_FRAME, Box, Mark, class_colour, draw_boxes
 
 UNKNOWN = "unknown"
 
 
 @dataclass(frozen=True)
 class Prediction(Answer):
-    """The answer for one image."""
+    """The answer for one image, or for one of its regions. See `of_regions` for an image that has some."""
 
     COLUMNS = ("label", "confidence", "unknown", "novelty")
 
@@ -24,6 +26,9 @@ class Prediction(Answer):
     unknown: bool
     novelty: float
     box: Box | None = field(default=None, repr=False, compare=False)  # where it looked, if not everywhere
+    regions: dict[str, "Prediction"] = field(default_factory=dict, repr=False)
+    #: How many regions each class has. Under `reject`, unknown ones count as "unknown" and as no class.
+    counts: dict[str, int] = field(default_factory=dict)
 
     @property
     def outcome(self) -> str:
@@ -33,13 +38,46 @@ class Prediction(Answer):
     def needs_attention(self) -> bool:
         return self.unknown
 
+    def _own_keys(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in self.COLUMNS}
+
     def as_json(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in (*self.COLUMNS, "version")}
+        regions = {name: Prediction._own_keys(region) for name, region in self.regions.items()}
+        more = {"counts": dict(self.counts), "regions": regions} if regions else {}
+        return {**self._own_keys(), **more, "version": self.version}
+
+    def as_row(self) -> dict[str, object]:
+        """With a cell for each region."""
+        return self._own_keys() | {region_column(name): part.outcome for name, part in self.regions.items()}
 
     def as_text(self) -> list[str]:
-        return [self.label, f"{self.confidence:.1%}", *[UNKNOWN] * self.unknown]
+        if len(self.regions) < 2:
+            return [self.label, f"{self.confidence:.1%}", *[UNKNOWN] * self.unknown]
+        names: dict[str, list[str]] = {outcome: [] for outcome in self.counts}
+        for name, part in self.regions.items():
+            names[part.outcome].append(name)
+        return [f"{len(own)} {outcome} ({', '.join(own)})" for outcome, own in names.items() if own]
 
     def draw(self, image: ImageLike, longest: int = 1024) -> Image.Image:
         (picture := open_image(image, self.range, (longest, longest))).thumbnail((longest, longest))
+        colours = {outcome: class_colour(i) for i, outcome in enumerate(self.counts)} | {UNKNOWN: GREY}
         text = UNKNOWN if self.unknown else f"{self.label} {self.confidence:.0%}"
-        return draw_boxes(picture, [Mark(self.box or WHOLE_FRAME, text, GREY if self.unknown else GREEN)])
+        marks = [
+            Mark(part.box or WHOLE_FRAME, f"{name}: {part.outcome}", colours[part.outcome])
+            for name, part in self.regions.items()
+        ]
+        return draw_boxes(
+            picture, marks or [Mark(self.box or WHOLE_FRAME, text, GREY if self.unknown else GREEN)]
+        )
+
+
+def region_column(name: str) -> str:
+    """The heading of a region's outcome in a table."""
+    return f"region {name}"
+
+
+def of_regions(regions: dict[str, Prediction], outcomes: Sequence[str]) -> Prediction:
+    """A frame's answer: that of its least sure region, an unknown one first, with all regions beside it."""
+    least_sure = min(regions.values(), key=lambda part: (not part.unknown, part.confidence))
+    counts = Counter(part.outcome for part in regions.values())
+    return replace(least_sure, regions=regions, counts={outcome: counts[outcome] for outcome in outcomes})

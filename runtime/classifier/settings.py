@@ -8,8 +8,8 @@ from typing import Any
 from fewclip.adapters.heads.registry import check_options
 from fewclip.base.errors import FewclipError
 from fewclip.runtime.datasets.labels import check_templates
-from fewclip.runtime.encoder.preprocess import Crop, check_crop
 from fewclip.runtime.images.depth import check_levels
+from fewclip.runtime.views.regions import Box, Regions, check_crop, check_regions
 
 DEFAULT_TEMPLATES = ("a photo of a {}.", "a close-up photo of {}.", "an image of the {}.")
 
@@ -23,13 +23,17 @@ class Settings:
     options: dict[str, Any]
     reject: float | None
     seed: int
-    crop: Crop | None
+    crop: Box | None
     depth: int | str | None  # a block, "auto", or None for the whole tower
     range: tuple[float, float] | None  # as it was given; `State.levels` is the one in use
     views: bool
+    regions: dict[str, Box]
+    centre_crop: bool  # as it was given; `State.centred` is the one in use
 
     def changed(self, changes: Mapping[str, Any]) -> "Settings":
-        """Options are added to the adapter's own, unless the adapter changes."""
+        """Options add to the adapter's own, unless that changes. A crop and regions replace each other."""
+        if changes.get("crop") or changes.get("regions"):
+            changes = {"crop": None, "regions": None, **changes}
         if changes.get("adapter", self.adapter) == self.adapter:
             changes = {**changes, "options": {**self.options, **(changes.get("options") or {})}}
         return check_settings(**{**vars(self), "options": None, **changes})
@@ -60,10 +64,10 @@ def _check_depth(depth: int | str | None) -> int | str | None:
     return int(depth)
 
 
-def _check_views(views: bool) -> bool:
-    if views not in (True, False):
-        raise FewclipError(f"views is {views!r}", "give True or False")
-    return bool(views)
+def _check_switch(name: str, value: bool) -> bool:
+    if value not in (True, False):
+        raise FewclipError(f"{name} is {value!r}", "give True or False")
+    return bool(value)
 
 
 def check_settings(
@@ -76,8 +80,14 @@ def check_settings(
     depth: int | str | None = None,
     range: Sequence[float] | None = None,
     views: bool = False,
+    regions: Regions | None = None,
+    centre_crop: bool = False,
 ) -> Settings:
     """Raises for the first value that is wrong."""
+    if crop is not None and regions:
+        raise FewclipError(
+            "got both a crop and regions", "give the regions alone, in fractions of the whole frame"
+        )
     return Settings(
         DEFAULT_TEMPLATES if templates is None else check_templates(templates),
         adapter,
@@ -87,5 +97,7 @@ def check_settings(
         check_crop(crop),
         _check_depth(depth),
         check_levels(range),
-        _check_views(views),
+        _check_switch("views", views),
+        check_regions(regions),
+        _check_switch("centre_crop", centre_crop),
     )

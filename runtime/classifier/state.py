@@ -1,7 +1,7 @@
 """All that a classifier has been told, as an immutable value, and each way in which it can change."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,10 @@ from fewclip.runtime.classifier.features import Features
 from fewclip.runtime.classifier.settings import Settings, check_settings
 from fewclip.runtime.datasets.labels import parse_labels
 from fewclip.runtime.encoder.preprocess import FIXED_VIEWS
-from fewclip.runtime.encoder.towers import Towers
+from fewclip.runtime.encoder.towers import SWEPT, Towers
 from fewclip.runtime.examples import Example, check_limits
 from fewclip.runtime.taught import Taught
+from fewclip.runtime.views.sweep import Sweep
 
 KIND = "classifier"
 
@@ -52,6 +53,8 @@ class State(Taught):
     classes: tuple[Class, ...] = ()
     learned: Learned | None = None  # what the adapter's training left
     cut: int | None = None  # the block at which the tower stopped for these features; None is the whole
+    centred: bool = False  # whether the tower cut out each picture's centre, as its checkpoint does
+    sweep: Sweep | None = None  # how the regions were read in one pass; `cut` is then SWEPT
 
     @property
     def vectors(self) -> Array:
@@ -99,7 +102,19 @@ class State(Taught):
         if len(self.unlabelled):
             warn("the unlabelled photos are of no use to another model; give them again with --unlabelled")
         empty = Features.empty(towers.dim)
-        return replace(self.emptied().without_text(), features=empty, unlabelled=empty, cut=towers.block)
+        state = replace(self.emptied().without_text(), features=empty, unlabelled=empty)
+        return replace(state, cut=towers.block, sweep=None).centring(towers, self.settings.centre_crop)
+
+    def centring(self, towers: Towers, wanted: bool) -> "State":
+        """Reading only the centre if that is `wanted`, and if this tower's checkpoint does."""
+        return replace(self, centred=wanted and towers.manifest.image.shortest_edge is not None)
+
+    def swept(self, whole: Towers, sweep: Sweep | None) -> "State":
+        """This state, which has no examples, for regions read in one pass or, with None, as crops."""
+        if sweep == self.sweep:
+            return self
+        state = self.at_first_depth(whole)
+        return replace(state.at_depth(whole, SWEPT), sweep=sweep) if sweep else state
 
     def without_text(self) -> "State":
         """With each class's text vector left for the caller to fill."""
@@ -138,7 +153,7 @@ class State(Taught):
         old, new = whole.cut(self.cut), whole.cut(depth)
         if new.block == old.block:
             return self
-        shallower = len(new.widths) < len(old.widths)
+        shallower = len(new.widths) < len(old.widths) and new.block != SWEPT
         if self.examples and not (shallower and self.features.all_wide):
             raise FewclipError(
                 f"the stored examples lack the features of depth {new.depth}", "give the photos again"
@@ -151,9 +166,8 @@ class State(Taught):
         if len(unlabelled := moved(self.unlabelled)) < len(self.unlabelled):
             warn(f"the unlabelled photos lack the features of depth {new.depth}, and go; give them again")
         features = moved(self.features)
-        return replace(
-            self.without_text(), features=features, unlabelled=unlabelled, learned=None, cut=new.block
-        )
+        state = replace(self.without_text(), features=features, unlabelled=unlabelled)
+        return replace(state, learned=None, cut=new.block, sweep=None)
 
     def at_first_depth(self, whole: Towers) -> "State":
         """At the depth that the settings give. "auto" has to see the whole tower before it can choose."""
@@ -165,8 +179,12 @@ class State(Taught):
     def configured(self, towers: Towers, changes: Mapping[str, Any], rereading: bool = False) -> "State":
         old, new = self.settings, self.settings.changed(changes)
         levels = self.levels if new.range == old.range else new.range
+        centred = self.centring(towers, new.centre_crop).centred if "centre_crop" in changes else self.centred
+        # Regions share their examples, so they can move. Labelled boxes suit regions, and frames do not.
+        of_boxes = self.examples and new.regions and all("#xywh=" in e.source for e in self.examples)
         outdated = {
-            "crop": new.crop != old.crop,
+            "crop": new.crop != old.crop or (bool(new.regions) != bool(old.regions) and not of_boxes),
+            "centre crop": centred != self.centred,
             "range": levels != self.levels,
             "number of views": new.views > old.views,
         }
@@ -174,8 +192,8 @@ class State(Taught):
             name for name, differs in outdated.items() if differs and self.examples and not rereading
         ):
             raise FewclipError(f"the stored examples were read with another {name}", "give the photos again")
-        state = replace(self, settings=new, levels=levels)
-        if outdated["crop"] or outdated["range"]:
+        state = replace(self, settings=new, levels=levels, centred=centred)
+        if outdated["crop"] or outdated["centre crop"] or outdated["range"]:
             state = replace(state, unlabelled=Features.empty(state.vectors.shape[1]))
         if new.views < old.views:
             state = replace(state, features=state.features.with_views(0))
@@ -183,14 +201,24 @@ class State(Taught):
             state = replace(state, learned=None)
         if rereading:  # new photos may take the tower deeper, where it can use names again
             state = state if state.cut is None else state.emptied().at_first_depth(towers)
-        elif new.depth != old.depth:
+        elif new.depth != old.depth or (self.sweep and not self.examples):
             state = state.at_first_depth(towers)
         if "templates" in changes:  # without a text tower, a slim bundle would lose its text vectors
             towers.cut(state.cut).require_text("--templates")
         return state if new.templates == old.templates else state.without_text()
 
     def reading(self) -> dict[str, object]:
-        return {"crop": self.settings.crop, **super().reading()}
+        regions = self.sweep or ("as crops" if self.settings.regions else None)
+        return {
+            "crop": self.settings.crop,
+            "centre-crop": self.centred,
+            "regions": regions,
+            **super().reading(),
+        }
+
+    def reading_as(self, towers: Towers, other: "State") -> "State":
+        state = replace(super().reading_as(towers, other), centred=other.centred)
+        return state.swept(towers, other.sweep if self.settings.regions else None)
 
     def contents(self) -> Iterator[tuple[str, bytes]]:
         return ((e.label, vector.tobytes()) for e, vector in zip(self.examples, self.vectors, strict=True))
@@ -223,6 +251,8 @@ class State(Taught):
             "classes": [{"label": c.label, "names": c.names, "declared": c.declared} for c in self.classes],
             "groups": [group.block for group in towers.manifest.groups],
             "cut": self.cut,
+            "centred": self.centred,
+            "sweep": self.sweep and astuple(self.sweep),
         }
         arrays = {
             "text": self.text_matrix(),
@@ -252,4 +282,5 @@ class State(Taught):
             ),
             learned=trainer.restore(header, arrays) if trainer else None,
             cut=header["cut"],
-        )
+            sweep=Sweep(tuple(sweep[0]), *sweep[1:]) if (sweep := header["sweep"]) else None,
+        ).centring(towers, header["centred"])

@@ -42,7 +42,9 @@ def suggest_images(
         if isinstance(item, FewclipError):
             warn(f"passed over: {item}")
         else:
-            read[place] = item.vectors[0]
+            read[place] = item.vectors
         tick(1)
-    rows, places = np.array([*read.values()], np.float32).reshape(-1, fitted.towers.width), list(read)
-    return [places[pick] for pick in suggest_rows(fitted, rows, count)]
+    rows = np.concatenate([np.zeros((0, fitted.towers.width), np.float32), *read.values()])
+    each = len(fitted.state.settings.regions) or 1  # a frame takes the place of its most telling region
+    picks = suggest_rows(fitted, rows, min(count * each, MAX_SUGGESTIONS))
+    return [*dict.fromkeys(list(read)[pick // each] for pick in picks)][:count]

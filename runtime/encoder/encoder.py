@@ -76,21 +76,22 @@ class Encoder:
         facts = {key: getattr(self.towers.manifest, key) for key in keys}
         return facts | {"kind": "encoder", "depth": self.towers.depth, "classes": {}}
 
-    def _encode(self, images: Images, width: int) -> Array:
+    def _encode(self, images: Images, width: int, centred: bool) -> Array:
         rows = [np.zeros((0, width), np.float32)]
-        for item in self.towers.image.stream(each_image(images), Reading()):
+        for item in self.towers.image.stream(each_image(images), Reading(centred=centred)):
             if isinstance(item, FewclipError):
                 raise item
             rows.append(item.vectors[:, :width].copy())
         return np.concatenate(rows)
 
     def encode_image(self, images: Images) -> Array:
-        """(n, d) unit vectors of paths, file contents, PIL images or arrays."""
-        return self._encode(images, self.dim)
+        """(n, d) unit vectors of paths, file contents, PIL images or arrays, as the checkpoint gives them."""
+        return self._encode(images, self.dim, centred=True)
 
-    def encode_features(self, images: Images) -> Array:
-        """(n, D): each image's vector, and then the pooled features of the tower's middle blocks."""
-        return self._encode(images, self.towers.width)
+    def encode_features(self, images: Images, *, centre_crop: bool = False) -> Array:
+        """(n, D) rows as a classifier reads them: the vector, and the middle blocks' pooled features."""
+        # Rows of a vector alone are always the checkpoint's, so a classifier can tell how they were read.
+        return self._encode(images, self.towers.width, centre_crop or not self.towers.widths)
 
     def encode_text(self, texts: str | Iterable[str]) -> Array:
         """(n, d) unit vectors. Text past the model's context is cut, as in its reference."""

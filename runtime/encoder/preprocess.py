@@ -3,6 +3,7 @@
 import io
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 from PIL import Image
@@ -13,6 +14,7 @@ from fewclip.runtime.views.regions import Box
 from fewclip.runtime.views.regions import check_boxes as check_boxes
 from fewclip.runtime.views.regions import check_crop as check_crop
 from fewclip.runtime.views.regions import cut as cut
+from fewclip.runtime.views.sweep import Sweep
 
 Crop = Box
 FIXED_VIEWS = 2
@@ -23,8 +25,20 @@ _THUMBNAIL = 160
 _LONGEST_STRIP = 64  # past this aspect ratio, resizing before the centre cut would take gigabytes
 
 
-def size_needed(rules: ImageRules, crops: Iterable[Crop | None]) -> tuple[int, int]:
+def rules_for(rules: ImageRules, centred: bool) -> ImageRules:
+    """The checkpoint's own rules if `centred`, and otherwise those that squash the whole picture."""
+    return rules if centred else replace(rules, shortest_edge=None)
+
+
+def size_needed(
+    rules: ImageRules, crops: Iterable[Box | None], sweep: Sweep | None = None
+) -> tuple[int, int]:
     """The (width, height) of a frame in which each region still has `_DETAIL` times the tower's pixels."""
+    if sweep:
+        crops, rules = (
+            [sweep.cell],
+            replace(rules, width=sweep.width, height=sweep.height, shortest_edge=None),
+        )
     sides = [(1.0, 1.0) if crop is None else crop[2:] for crop in crops]
     width, height = (rules.shortest_edge or side for side in (rules.width, rules.height))
     narrowest, lowest = (max(min(shares), 1e-6) for shares in zip(*sides, strict=True))
@@ -32,7 +46,7 @@ def size_needed(rules: ImageRules, crops: Iterable[Crop | None]) -> tuple[int, i
 
 
 def to_pixels(image: Image.Image, rules: ImageRules) -> Array:
-    """uint8 (height, width, 3), exactly as the checkpoint's own preprocessing resizes."""
+    """uint8 (height, width, 3), resized by these rules exactly as the checkpoint's own code would."""
     resample = Image.Resampling[rules.interpolation.upper()]
     size, short = rules.squashed_to or [rules.width, rules.height], min(image.size)
     if rules.shortest_edge:

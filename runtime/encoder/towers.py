@@ -24,6 +24,8 @@ from fewclip.runtime.encoder.engines import sessions
 from fewclip.runtime.encoder.image_tower import ImageTower
 from fewclip.runtime.encoder.text_tower import TextTower
 
+#: In place of a depth: the patch graph stands in for the image tower, and reads many regions in one pass.
+SWEPT = 0
 _USE_WHOLE = "use the whole bundle, or give the exported encoder with --encoder (encoder= in Python)"
 _EXPORT_AGAIN = "export the model again with `fewclip export`"
 
@@ -83,17 +85,25 @@ class Towers:
     @property
     def graph(self) -> str:
         """The file of the image tower."""
+        if self.block == SWEPT:
+            return PATCH_GRAPH
         return IMAGE_GRAPH if self.block is None else cut_graph(self.block)
+
+    @property
+    def _widths(self) -> list[int]:
+        if self.block == SWEPT and self.manifest.patches:
+            return self.manifest.patches.widths[-1:]
+        return self.manifest.widths_of(self.graph)
 
     @property
     def dim(self) -> int:
         """d, the width of a vector."""
-        return self.manifest.widths_of(self.graph)[0]
+        return self._widths[0]
 
     @property
     def widths(self) -> list[int]:
         """The widths of the groups of pooled features that follow the vector."""
-        return self.manifest.widths_of(self.graph)[1:]
+        return self._widths[1:]
 
     @property
     def width(self) -> int:
@@ -122,7 +132,7 @@ class Towers:
         """The same towers, with the image tower stopping after this block. None changes nothing."""
         if depth is None or depth == self.depth:
             return self
-        if depth not in self.cuts:
+        if depth not in (*self.cuts, SWEPT):
             if self.depth is None:
                 raise FewclipError(f"{self.files.parent} holds no tower that is cut short", _EXPORT_AGAIN)
             choices = ", ".join(map(str, [*self.cuts, self.depth]))
@@ -144,9 +154,10 @@ class Towers:
         """Its session opens on first use."""
         if self.graph not in self.manifest.graphs:
             raise FewclipError(f"{self.files.parent} is slim, and holds no image tower", _USE_WHOLE)
-        if not isinstance(tower := self._opened.get(self.graph), ImageTower):
-            tower = ImageTower(self.checked, self.manifest, self.graph, self.device, self.threads)
-            self._opened[self.graph] = tower
+        key, device = ("swept", self._any_size_device) if self.block == SWEPT else (self.graph, self.device)
+        if not isinstance(tower := self._opened.get(key), ImageTower):
+            tower = ImageTower(self.checked, self.manifest, self.graph, device, self.threads)
+            self._opened[key] = tower
         return tower
 
     @property
@@ -188,6 +199,11 @@ class Towers:
             raise FewclipError(
                 f"{self.manifest.source} has no text tower, which {needer} needs",
                 "teach each class by photos alone, or export a model with text, such as the default",
+            )
+        if self.block == SWEPT:
+            raise FewclipError(
+                f"regions that are read in one pass cannot use class names, which {needer} needs",
+                "teach each class by photos, or give the names and the photos together to `fit`",
             )
         if self.block is not None:
             raise FewclipError(

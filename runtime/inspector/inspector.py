@@ -91,9 +91,16 @@ class Inspector(Model[State, Fitted, Inspection]):
         return self.refit(images, progress=progress)
 
     def add(
-        self, images: Images, label: Labels | None = None, *, progress: Progress | None = None
+        self,
+        images: Images,
+        label: Labels | None = None,
+        *,
+        region: str | None = None,
+        progress: Progress | None = None,
     ) -> list[str]:
         """Learn more good photos or, under another label, what a defect is called. Returns their ids."""
+        if region is not None:
+            raise FewclipError("an inspector learns all regions of a photo together", "leave the region out")
         found, labels = lessons.gather_for_fit(images) if label is None else lessons.gather(images, label)
         return self._change(
             "add", lambda old: lessons.taught(self._towers, old, found, labels, True, progress)

@@ -27,22 +27,24 @@ def write_vectors(
     progress: Progress,
     failed: Callable[[FewclipError], None],
 ) -> tuple[int, int]:
-    """Returns the shape. A bundle's crop, range and depth apply. `failed` hears of each bad image."""
+    """Returns the shape. A bundle reads as it was taught to. `failed` hears of each bad image."""
     _check_output(output)
     images, encoder = list(expand_folders(paths)), Encoder(source, device, threads)
-    towers, reading = encoder.towers, Reading()
+    towers, reading = encoder.towers, Reading(centred=not (features and encoder.towers.widths))
+    places = [""]
     if towers.manifest.state:
         fitted = load(source, encoder).fitted
         towers, reading = fitted.towers, fitted.reading
-    rows = np.zeros((len(images), towers.width if features else towers.dim), np.float32)
+        places = [f"#{name}" for name in fitted.state.settings.regions] if reading.boxes else places
+    rows = np.zeros((len(images) * len(places), towers.width if features else towers.dim), np.float32)
     read: list[str] = []
     tick = ticker(progress, "encoding images", len(images))
     for image, item in zip(images, towers.image.stream(images, reading), strict=True):
         if isinstance(item, FewclipError):
             failed(item)
         else:
-            rows[len(read)] = item.vectors[0, : rows.shape[1]]
-            read.append(str(image))
+            rows[len(read) :][: len(places)] = item.vectors[:, : rows.shape[1]]
+            read += [f"{image}{place}" for place in places]
         tick(1)
     if not read:
         raise FewclipError("no image could be read", f"mend them; {output} was not written")

@@ -10,7 +10,8 @@ from fewclip.base.limits import MAX_LIST_FILE_BYTES
 from fewclip.runtime.datasets.file_tree import extension, has_photo_extension
 from fewclip.runtime.datasets.folders import labelled_frames
 from fewclip.runtime.datasets.text_files import read_text
-from fewclip.runtime.views.regions import Box, check_boxes, check_regions
+from fewclip.runtime.images.image import Region
+from fewclip.runtime.views.regions import Box, check_boxes, check_regions, upright_box
 
 Named = list[tuple[str, Box]]
 _LAYOUT = "write a row of name,x,y,width,height for each region, in fractions of the frame's width and height"
@@ -48,9 +49,10 @@ def _numbered(boxes: tuple[Box, ...]) -> Named:
 
 
 def _of_frame(path: Path) -> Named:
-    boxes = max((frame.boxes for frame in labelled_frames(path)), key=len)
-    named = [(box.label, box.box) for box in boxes]
-    return named if len(dict(named)) == len(named) else _numbered(tuple(box.box for box in boxes))
+    frame = max(labelled_frames(path), key=lambda frame: len(frame.boxes))
+    boxes = tuple(upright_box(Region(frame.path, box.box, box.angle)) for box in frame.boxes)
+    named = {labelled.label: box for labelled, box in zip(frame.boxes, boxes, strict=True)}
+    return list(named.items()) if len(named) == len(boxes) else _numbered(boxes)
 
 
 def _of_yolo(lines: list[str]) -> Named:

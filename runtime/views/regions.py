@@ -16,6 +16,7 @@ from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError
 from fewclip.base.limits import MAX_BOXES
 from fewclip.runtime.datasets.labels import clean_label
+from fewclip.runtime.images.image import ImageLike, Region, open_image, source_name
 
 Box = tuple[float, float, float, float]
 Regions = Mapping[str, Sequence[float]]  # as a user gives them; `check_regions` makes a dict[str, Box]
@@ -25,6 +26,7 @@ MAX_REGIONS = 300
 GREEN, RED, GREY = (0, 150, 70), (220, 0, 30), (110, 110, 110)  # pass, fail and unknown
 # Of the frame. A box that reaches further out is more likely in pixels, or given by its corners.
 _SPILL = 0.25
+_SAME_PLACE = 0.5  # the overlap from which a labelled box is taken for a region
 _LONGEST_TEXT = 40  # characters of a label in a picture
 
 
@@ -110,6 +112,41 @@ def overlaps(first: Sequence[Box] | Array, second: Sequence[Box] | Array) -> Arr
     shared = np.maximum(sides, 0).prod(axis=2)
     shares: Array = shared / np.maximum(a[..., 2:].prod(axis=2) + b[..., 2:].prod(axis=2) - shared, 1e-12)
     return shares
+
+
+def upright_box(part: Region) -> Box:
+    """A labelled box or, if it is turned, the box around it."""
+    if not part.angle:
+        return part.box
+    width, height = open_image(part.image, least=(512, 512)).size
+    left, top, right, bottom = part.edges((width, height))
+    return left / width, top / height, (right - left) / width, (bottom - top) / height
+
+
+def in_regions(
+    regions: Mapping[str, Box], images: Sequence[ImageLike], name: str | None = None
+) -> Sequence[ImageLike]:
+    """Each labelled image as a box of its frame, if there are regions.
+
+    A frame stands for the region of this `name`, or the only one. A labelled box becomes the region that it
+    covers, and otherwise stays where it is.
+    """
+    chosen = list(regions.values()) if name is None else [regions[region_named(regions, name)]]
+
+    def placed(image: ImageLike) -> Region:
+        if isinstance(image, Region):
+            if name is not None:
+                raise FewclipError(f"got the region {name!r} and labelled boxes", "leave the region out")
+            shares = overlaps([box := upright_box(image)], chosen)[0]
+            return Region(image.image, chosen[shares.argmax()] if shares.max() >= _SAME_PLACE else box)
+        if len(chosen) > 1:
+            raise FewclipError(
+                f"{source_name(image)} has one label, and there are {len(chosen)} regions",
+                "label a box for each, as in COCO or YOLO, or name the region with `add --region`",
+            )
+        return Region(image, chosen[0])
+
+    return list(map(placed, images)) if regions else images
 
 
 def edges(box: Box, width: int, height: int) -> tuple[int, int, int, int]:
