@@ -8,16 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fewclip.base.arrays import Array
-<<<<<<< HEAD
-from fewclip.base.errors import FewclipError
-from fewclip.runtime.classifier.features import Features, cut_rows, signature_of
-=======
 from fewclip.base.errors import FewclipError, warn
-from fewclip.runtime.classifier.features import Features, cut_rows
->>>>>>> acc1d7e (Classify the whole frame, and each of its regions)
+from fewclip.runtime.classifier.features import Features, cut_rows, signature_of
 from fewclip.runtime.classifier.state import Batch, State
 from fewclip.runtime.encoder.image_tower import Reading
-from fewclip.runtime.encoder.preprocess import FIXED_VIEWS
+from fewclip.runtime.encoder.preprocess import FIXED_VIEWS, crops_centre
 from fewclip.runtime.encoder.towers import SWEPT, Towers
 from fewclip.runtime.examples import Example, Labels, labels_for, new_example
 from fewclip.runtime.images.image import ImageLike
@@ -43,11 +38,9 @@ def encode_images(
     for item in towers.image.stream(frames, reading):
         if isinstance(item, FewclipError):
             raise item
-        views, place = (
-            item.vectors.reshape(len(item.boxes), reading.views, -1),
-            slice(done, done + len(item.boxes)),
-        )
-        rows[place], random_views[place], done = views[:, :kept], views[:, kept:, : towers.dim], place.stop
+        place, done = slice(done, done + len(item.boxes)), done + len(item.boxes)
+        views = item.vectors.reshape(len(item.boxes), reading.views, -1)
+        rows[place], random_views[place] = views[:, :kept], views[:, kept:, : towers.dim]
         for label, box, thumbnail in zip(labels[place], item.boxes, item.thumbnails, strict=False):
             examples.append(new_example(label, item.source, item.exposure, names.get(box) if box else None))
             thumbnails[examples[-1].id] = thumbnail
@@ -98,7 +91,7 @@ def are_centred(vectors: Any, whole: Towers) -> bool:
 
 def warn_if_read_otherwise(vectors: Any, whole: Towers, state: State) -> None:
     """Of an encoder's rows that were most likely read in another way than the examples."""
-    rows, crops = _as_rows(vectors, whole.width), whole.manifest.image.shortest_edge is not None
+    rows, crops = _as_rows(vectors, whole.width), crops_centre(whole.manifest.image)
     if not (crops and rows.size and state.examples) or rows.shape[-1] not in (whole.dim, whole.width):
         return
     if are_centred(rows, whole) and not state.centred:

@@ -14,7 +14,7 @@ from fewclip.runtime.bundle.bundle import Stored, Thumbnails
 from fewclip.runtime.classifier.features import Features
 from fewclip.runtime.classifier.settings import Settings, check_settings
 from fewclip.runtime.datasets.labels import parse_labels
-from fewclip.runtime.encoder.preprocess import FIXED_VIEWS
+from fewclip.runtime.encoder.preprocess import FIXED_VIEWS, crops_centre
 from fewclip.runtime.encoder.towers import SWEPT, Towers
 from fewclip.runtime.examples import Example, check_limits
 from fewclip.runtime.taught import Taught
@@ -107,7 +107,7 @@ class State(Taught):
 
     def centring(self, towers: Towers, wanted: bool) -> "State":
         """Reading only the centre if that is `wanted`, and if this tower's checkpoint does."""
-        return replace(self, centred=wanted and towers.manifest.image.shortest_edge is not None)
+        return replace(self, centred=wanted and crops_centre(towers.manifest.image))
 
     def swept(self, whole: Towers, sweep: Sweep | None) -> "State":
         """This state, which has no examples, for regions read in one pass or, with None, as crops."""

@@ -25,9 +25,14 @@ _THUMBNAIL = 160
 _LONGEST_STRIP = 64  # past this aspect ratio, resizing before the centre cut would take gigabytes
 
 
+def crops_centre(rules: ImageRules) -> bool:
+    """Whether the checkpoint's own preprocessing leaves out a picture's edges."""
+    return bool(rules.shortest_edge or rules.squashed_to)
+
+
 def rules_for(rules: ImageRules, centred: bool) -> ImageRules:
     """The checkpoint's own rules if `centred`, and otherwise those that squash the whole picture."""
-    return rules if centred else replace(rules, shortest_edge=None)
+    return rules if centred else replace(rules, shortest_edge=None, squashed_to=None)
 
 
 def size_needed(
@@ -35,9 +40,8 @@ def size_needed(
 ) -> tuple[int, int]:
     """The (width, height) of a frame in which each region still has `_DETAIL` times the tower's pixels."""
     if sweep:
-        crops, rules = (
-            [sweep.cell],
-            replace(rules, width=sweep.width, height=sweep.height, shortest_edge=None),
+        return math.ceil(_DETAIL * sweep.width / sweep.cell[2]), math.ceil(
+            _DETAIL * sweep.height / sweep.cell[3]
         )
     sides = [(1.0, 1.0) if crop is None else crop[2:] for crop in crops]
     width, height = (rules.shortest_edge or side for side in (rules.width, rules.height))
