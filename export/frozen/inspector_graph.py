@@ -18,7 +18,7 @@ from fewclip.base.errors import FewclipError, warn
 from fewclip.export.graph import Graph
 from fewclip.runtime.bundle.manifest import PATCH_GRAPH
 from fewclip.runtime.inspector.fitted import Fitted
-from fewclip.runtime.inspector.tiles import Tile, tiles_of
+from fewclip.runtime.views.tiles import Tile, tiles_of
 
 _LARGEST = 1_900_000_000  # bytes of weights, or of distances; an ONNX file holds at most 2 GB
 

@@ -19,7 +19,7 @@ from fewclip.runtime.encoder.towers import Towers
 from fewclip.runtime.images.depth import Levels
 from fewclip.runtime.images.image import ImageLike, open_image, source_name
 from fewclip.runtime.inspector.settings import Settings
-from fewclip.runtime.inspector.tiles import tiles_of, working_shape
+from fewclip.runtime.views.tiles import tiles_of, working_shape
 
 T = TypeVar("T")
 R = TypeVar("R")

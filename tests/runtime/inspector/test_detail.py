@@ -11,7 +11,7 @@ from PIL import Image
 from fewclip.runtime import FewclipError, Inspector
 from fewclip.runtime.bundle.manifest import PatchRules
 from fewclip.runtime.inspector import reader
-from fewclip.runtime.inspector.tiles import tiles_of, working_shape
+from fewclip.runtime.views.tiles import tiles_of, working_shape
 from tests.parts import SIZE, good_parts, part, peak_of, quiet
 
 pytestmark = quiet
