@@ -2,6 +2,7 @@ import os
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,10 +13,12 @@ from hypothesis import settings
 from PIL import Image
 
 from benchmarks.datasets import encoder_folder
+from fewclip.runtime.bundle.manifest import read_manifest
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
 
+RELEASED = Path(__file__).parent / "released"
 COLOURS = {"red": (200, 40, 40), "green": (40, 180, 60), "blue": (40, 60, 200)}
 
 
@@ -45,15 +48,25 @@ def _state_outside_the_home_folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def tiny():
-    """The folder of a whole encoder with seeded random weights. Do not change it."""
-    return Path(__file__).parent / "released" / "v1" / "encoder"
+def tiny(tmp_path_factory):
+    """A whole encoder with seeded random weights, in today's format. Do not change it.
+
+    It has three blocks, with pooled groups, cuts and patches.
+    """
+    folder = shutil.copytree(RELEASED / "v2" / "encoder", tmp_path_factory.mktemp("tiny") / "encoder")
+    (folder / "manifest.json").write_bytes(read_manifest(folder).to_bytes())
+    return folder
 
 
 @pytest.fixture(scope="session")
-def tiny2():
-    """Like `tiny`, in format 2: three blocks, with pooled groups, cuts and patches. Do not change it."""
-    return Path(__file__).parent / "released" / "v2" / "encoder"
+def tiny2(tiny):
+    return tiny
+
+
+@pytest.fixture(scope="session")
+def plain():
+    """The same model as release 0.1 exported it: vectors alone, with no pooled groups, cuts or patches."""
+    return RELEASED / "v1" / "encoder"
 
 
 @pytest.fixture(scope="session")

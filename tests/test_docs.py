@@ -1,16 +1,16 @@
-"""The README and docs/, run as a reader would, with a tiny seeded checkpoint as the default model."""
+"""The README, docs/ and each release's program, run as a reader would, on the tiny encoder."""
 
 import re
 import shlex
 import shutil
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import typer
 
 from fewclip.cli import app
-from fewclip.export import pipeline
-from tests.checkpoints import write_tiny_siglip
 from tests.cli.running import ok
 from tests.conftest import picture
 from tests.videos import write_video
@@ -18,6 +18,7 @@ from tests.videos import write_video
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RECIPES = ROOT / "docs" / "recipes.md"  # tests/serve/test_recipes.py runs it, with a broker and a camera
+PROGRAMS = sorted((ROOT / "tests" / "released").glob("*.md"))
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 COMMANDS = typer.main.get_command(app).commands
 
@@ -41,11 +42,16 @@ def run_line(line):
 
 
 @pytest.mark.filterwarnings("ignore::fewclip.runtime.FewclipWarning")
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p) and p != RECIPES], ids=lambda page: page.name)
-def test_the_code_runs(page, shots, other_photos, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES + PROGRAMS if blocks(p) and p != RECIPES], ids=lambda page: page.name
+)
+def test_the_code_runs(page, tiny, shots, other_photos, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    checkpoint, opener = write_tiny_siglip(tmp_path / "checkpoint"), pipeline.open_checkpoint
-    monkeypatch.setattr(pipeline, "open_checkpoint", lambda _, *rest: opener(str(checkpoint), *rest))
+    # tests/export runs real exports. Here one only has to leave an encoder, and so needs no torch.
+    pipeline = SimpleNamespace(
+        write_encoder=lambda _, output, *__: shutil.copytree(tiny, output, dirs_exist_ok=True)
+    )
+    monkeypatch.setitem(sys.modules, "fewclip.export.pipeline", pipeline)
     ok("export", "-o", "siglip")
     shutil.copytree("siglip", "build/siglip-int8")
     shutil.copytree(shots, "shots")

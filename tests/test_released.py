@@ -1,4 +1,4 @@
-"""The two promises: released programs keep working, and released folders keep opening.
+"""Released folders keep opening. test_docs.py runs the program of each release, in released/*.md.
 
 Nothing under released/v*/ may be changed or made again. A new format version gets a folder of its own.
 """
@@ -13,12 +13,21 @@ import pytest
 from fewclip import runtime
 from fewclip.runtime import Encoder
 from tests.cli.running import data
-from tests.folders import contents
+from tests.folders import contents, manifest_of
 
 RELEASED = Path(__file__).parent / "released"
 V1, V2 = RELEASED / "v1", RELEASED / "v2"
 PHOTOS = sorted((V1 / "photos").iterdir())
-CLASSIFIERS = ["v1/whole", "v1/slim", "v2/whole", "v2/slim"]
+CLASSIFIERS = [
+    "v1/whole",
+    "v1/slim",
+    "v2/whole",
+    "v2/slim",
+    "v2-e316ce4/auto",
+    "v2-e316ce4/mater",
+    "v2-e316ce4/defo",
+]
+INSPECTORS = ["v2/inspector", "v2-e316ce4/inspector"]
 
 
 def expected_of(folder):
@@ -61,17 +70,30 @@ def test_a_classifier_opens_whole_and_gives_its_answers(name):
     assert sorted(" ".join(q.words) for q in classifier.explain(PHOTOS[0]).queries) == expected["words"]
 
 
-def test_an_inspector_opens_whole_and_gives_its_answers():
-    inspector, expected = opened("v2/inspector")
+@pytest.mark.parametrize("name", INSPECTORS)
+def test_an_inspector_opens_whole_and_gives_its_answers(name):
+    inspector, expected = opened(name)
     for result, answer in zip(inspector.predict(PHOTOS), expected["answers"], strict=True):
         assert (result.verdict, result.defect) == (answer["verdict"], answer["defect"])
         assert result.score == pytest.approx(answer["score"], rel=0.1)
 
 
 @pytest.mark.filterwarnings("ignore::fewclip.runtime.FewclipWarning")
-@pytest.mark.parametrize("name", [*CLASSIFIERS, "v2/inspector"])
+@pytest.mark.parametrize("name", CLASSIFIERS + INSPECTORS)
 def test_a_bundle_goes_on_learning(name, tmp_path):
     with runtime.edit(shutil.copytree(RELEASED / name, tmp_path / "bundle")) as taught:
         taught.add(PHOTOS[-1], "dark")
     answer = runtime.load(tmp_path / "bundle").predict(PHOTOS[-1])
-    assert (answer.defect if name == "v2/inspector" else answer.label) == "dark"
+    assert (answer.defect if name in INSPECTORS else answer.label) == "dark"
+
+
+@pytest.mark.parametrize("name", ["v1/slim", "v2/whole", "v2/inspector"])
+def test_a_bundle_can_go_back_to_the_state_that_its_release_saved(name, tmp_path):
+    bundle, before = shutil.copytree(RELEASED / name, tmp_path / "bundle"), runtime.load(RELEASED / name)
+    with runtime.edit(bundle) as model:
+        model.remove(model.examples[-1].id)
+    assert manifest_of(bundle)["version"] == 3 and runtime.history(bundle)[0].version == before.version
+    restored = runtime.rollback(bundle)
+    assert restored.examples == before.examples and runtime.load(bundle).predict(PHOTOS) == before.predict(
+        PHOTOS
+    )

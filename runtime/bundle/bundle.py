@@ -96,12 +96,12 @@ def read_state(folder: Path, manifest: Manifest) -> Stored:
     with reading(path):
         arrays = safetensors.numpy.load_file(path)
         arrays.pop("checksum", None)
-        stored = _stored(arrays, (folder.absolute() / folder_store.THUMBNAILS).glob("*.jpg"))
+        stored = _stored(arrays, folder_store.thumbnail_files(folder))
     return stamped(stored, manifest)
 
 
-def read_lone_state(path: Path) -> Stored:
-    """A state file that has been copied out of its bundle, or that lies in its history."""
+def _read_lone_state(path: Path) -> Stored:
+    """A state file that has been copied out of its bundle."""
     remedy = "give a bundle, or the state-*.safetensors file of one that this fewclip has saved"
     try:
         arrays = safetensors.numpy.load_file(path)
@@ -111,7 +111,7 @@ def read_lone_state(path: Path) -> Stored:
     if not np.array_equal(checksum, _checksum(arrays)):
         raise FewclipError(f"{path} is damaged (its checksum does not match)", "copy it again")
     with reading(path):
-        stored = _stored(arrays, folder_store.pictures_in_history(path))
+        stored = _stored(arrays, ())
     if stored.header.get("format", 0) > FORMAT_VERSION:
         raise FewclipError(f"{path} has a newer format than this fewclip reads", "upgrade fewclip")
     return stored
@@ -120,7 +120,7 @@ def read_lone_state(path: Path) -> Stored:
 def read_any_state(path: Path) -> Stored:
     """Of a bundle, its zip, or a lone state file."""
     if path.is_file() and not archive.is_archive(path):
-        return read_lone_state(path)
+        return _read_lone_state(path)
     folder = archive.folder_of(path)
     return read_current(folder, partial(read_state, folder))
 

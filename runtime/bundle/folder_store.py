@@ -206,14 +206,16 @@ def _prune_thumbnails(folder: Path, thumbnails: Thumbnails) -> None:
 
 
 def earlier_states(folder: Path) -> list[Path]:
-    """The state files in a bundle's history, the oldest first. Each has a numbered folder to itself."""
-    return sorted((folder / HISTORY).glob(f"{_NUMBER}/state-*.safetensors"))
+    """The folders of a bundle's history, the oldest first. Each has a state file and its manifest."""
+    return sorted(path.parent for path in (folder / HISTORY).glob(f"{_NUMBER}/{MANIFEST}"))
 
 
-def pictures_in_history(state: Path) -> list[Path]:
-    """For a state in a history, the thumbnails that have gone since. Each lies with the last to have it."""
-    history = state.absolute().parent.parent
-    return list(history.glob(f"{_NUMBER}/*.jpg")) if history.name == HISTORY else []
+def thumbnail_files(folder: Path) -> Iterator[Path]:
+    """A bundle's own or, for an earlier state, those that have gone. Each lies with the last to have it."""
+    folder = folder.absolute()
+    if folder.parent.name == HISTORY and folder.match(_NUMBER):
+        return folder.parent.glob(f"{_NUMBER}/*.jpg")
+    return (folder / THUMBNAILS).glob("*.jpg")
 
 
 def _link(path: Path, folder: Path) -> None:
@@ -229,20 +231,16 @@ def _set_aside(folder: Path, new: Manifest, thumbnails: Thumbnails) -> None:
         old = read_manifest(folder)
     except FewclipError:
         return
-    earlier = earlier_states(folder)
-    if (
-        old.state is None
-        or old.state_fingerprint == new.state_fingerprint
-        or not (folder / old.state).exists()
-    ):
+    if not (old.state and (folder / old.state).exists()) or old.state_fingerprint == new.state_fingerprint:
         return
-    if not earlier or earlier[-1].name != old.state:  # or a save that was cut short has done it
-        place = folder / HISTORY / f"{int(earlier[-1].parent.name) + 1 if earlier else 1:09}"
-        place.mkdir(parents=True, exist_ok=True)
+    place = (earlier_states(folder) or [folder / HISTORY / "0"])[-1]
+    if not (place / old.state).exists():  # or a save that was cut short has done it
+        place = place.with_name(f"{int(place.name) + 1:09}")
+        shutil.rmtree(place, ignore_errors=True)
+        place.mkdir(parents=True)
         _link(folder / old.state, place)
-        _sync_folder(place)
+        write_file(place / MANIFEST, (folder / MANIFEST).read_bytes())  # last: it marks the folder as whole
         _sync_folder(place.parent)
-    place = earlier_states(folder)[-1].parent
     for path in () if new.slim else (folder / THUMBNAILS).glob("*.jpg"):
         if path.stem not in thumbnails and not (place / path.name).exists():
             _link(path, place)

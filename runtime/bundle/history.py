@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fewclip.base.errors import FewclipError, warn
-from fewclip.runtime.bundle.bundle import read_current, read_lone_state, read_state, state_path
+from fewclip.runtime.bundle.bundle import read_any_state
 from fewclip.runtime.bundle.folder_store import earlier_states
 
 
@@ -16,18 +16,18 @@ class Version:
     time: str | None  # of its last change: ISO 8601, in UTC
     changes: tuple[str, ...]  # since the version before
     examples: int
-    state: Path = field(repr=False)  # its file
+    state: Path = field(repr=False)  # the folder that holds it
 
 
 def versions(folder: Path) -> list[Version]:
     """The oldest first, and the present one last."""
     headers = {}
-    for path in earlier_states(folder):
+    for place in earlier_states(folder):
         try:
-            headers[path] = read_lone_state(path).header
+            headers[place] = read_any_state(place).header
         except FewclipError as error:
             warn(f"passed over: {error.problem}")
-    headers |= read_current(folder, lambda m: {state_path(folder, m): read_state(folder, m).header})
+    headers[folder] = read_any_state(folder).header
     found: dict[str, Version] = {}
     seen: set[str] = set()
     for path, header in headers.items():

@@ -45,7 +45,7 @@ def refused(command, folder, status=1):
         (f"fit encoder absent {OVER}", "absent does not exist"),
         (f"fit encoder empty {OVER}", "empty holds no images"),
         (f"fit encoder yellow {OVER}", "photos but no class folders"),
-        (f"fit encoder photo.png {OVER}", "photo.png is not a folder"),
+        (f"fit encoder photo.png {OVER}", "the label is missing"),
         (f"fit encoder splits {OVER}", "splits of a data set.*splits.train"),
         (f"fit encoder broken {OVER}", "z.png is cut short"),
         (f"fit encoder shots --unlabelled broken {OVER}", "z.png is cut short"),

@@ -36,7 +36,7 @@ def test_doctor_passes_a_sound_bundle_and_fails_a_cut_one(bundle):
     sound = fewclip("doctor", bundle)
     assert (sound.returncode, sound.stderr) == (0, "")
     assert {line.split()[0] for line in sound.stdout.splitlines()} == {"ok"}
-    (weights,) = bundle.glob("model-*/image.weights")
+    (weights,) = bundle.glob("model-*/image.onnx")
     weights.write_bytes(b"")
     cut = fewclip("doctor", bundle)
     fault, remedy = cut.stdout.splitlines()[-2:]

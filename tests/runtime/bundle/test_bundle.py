@@ -4,7 +4,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from fewclip.runtime import Classifier, Encoder, FewclipError
+from fewclip.runtime import Classifier, Encoder, FewclipError, Inspector
 from tests.conftest import picture
 from tests.folders import (
     another_export,
@@ -147,7 +147,7 @@ def test_not_even_force_touches_what_fewclip_did_not_write(name, taught, tmp_pat
 def test_a_slim_bundle_holds_only_the_image_tower_and_the_state(taught, tmp_path):
     slim(taught["auto"], tmp_path)
     names = sorted(name.split("/")[-1].split("-")[0] for name in contents(tmp_path))
-    assert names == ["background.safetensors", "image.onnx", "image.weights", "manifest.json", "state"]
+    assert names == ["background.safetensors", "image.onnx", "manifest.json", "state"]
 
 
 @pytest.mark.parametrize("adapter", ADAPTERS)
@@ -234,7 +234,12 @@ def test_each_harmed_file_is_named_and_force_mends_it(bundle, taught, harm):
         path.write_bytes(harm(path.read_bytes())) if harm else path.unlink()
         with pytest.raises(FewclipError, match=path.name):
             clf = Classifier.load(bundle)
-            assert harm is flip and path.name.startswith(("text", "token"))  # read only when text is needed
+            assert (
+                harm is flip and path.name != "image.onnx" and "model-" in str(path)
+            )  # read only when needed
+            for depth in clf.encoder.depths:
+                Classifier(clf.encoder, depth=depth).encode(PROBES)
+            Inspector(clf.encoder, size=32).fit(PROBES)
             clf.declare(["dog"])
             clf.with_adapter("defo")
         taught["auto"].save(bundle, force=True)

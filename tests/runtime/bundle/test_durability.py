@@ -130,7 +130,7 @@ def test_each_file_and_its_name_are_synced_before_the_manifest_and_that_before_t
         return any(event[: len(wanted)] == wanted for event in events[start:end])
 
     def check(files):
-        commit = events.index(("name", "manifest.json"))
+        commit = max(i for i, event in enumerate(events) if event == ("name", "manifest.json"))
         for path in files:
             named = events.index(("name", path.name))
             assert synced(path, 0, named) and synced(path.parent, named, commit), path
@@ -142,7 +142,8 @@ def test_each_file_and_its_name_are_synced_before_the_manifest_and_that_before_t
     events.clear()
     with Classifier.edit(bundle) as clf:
         clf.add(picture("blue", 0), "blue")
-    check([bundle / manifest_of(bundle)["state"]])
+    commit = check([bundle / manifest_of(bundle)["state"]])
+    assert all(synced(path, 0, commit) for path in (bundle / "history", *bundle.glob("history/*")))
 
 
 @pytest.mark.slow

@@ -77,10 +77,10 @@ def test_a_given_range_keeps_a_dark_frame_dark(tiny2):
     assert rows[0, :64] @ rows[1, :64] > 0.999
 
 
-def test_a_large_jpeg_is_decoded_smaller_but_gives_its_vector(tiny, tiny2):
+def test_a_large_jpeg_is_decoded_smaller_but_gives_its_vector(plain, tiny2):
     photo = encoded(picture("red", 0, (1600, 1200)), "JPEG", quality=92)
     whole = Image.open(io.BytesIO(photo)).convert("RGB")
-    assert np.array_equal(*Encoder(tiny).encode_image([photo, whole]))
+    assert np.array_equal(*Encoder(plain).encode_image([photo, whole]))
     smaller, full = Encoder(tiny2).encode_image([photo, whole])
     assert not np.array_equal(smaller, full) and smaller @ full > 0.999
 

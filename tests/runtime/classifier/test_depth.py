@@ -77,18 +77,18 @@ def test_what_a_cut_cannot_do_is_refused_at_once(encoder, keywords, message):
 
 
 @pytest.mark.parametrize("depth", [1, "auto"])
-def test_format_1_cannot_be_cut(tiny, depth):
+def test_format_1_cannot_be_cut(plain, depth):
     with pytest.raises(FewclipError, match="export the model again"):
-        Classifier(tiny, depth=depth)
+        Classifier(plain, depth=depth)
 
 
-def test_a_cut_needs_the_middle_features(encoder, shots, tiny, tmp_path):
+def test_a_cut_needs_the_middle_features(encoder, shots, plain, tmp_path):
     classifier = Classifier(encoder, depth=2).fit(shots)
     with pytest.raises(FewclipError, match="encode_features"):
         classifier.predict_embeddings(encoder.encode_image(QUERIES))
     classifier.save(tmp_path / "cut")
     with pytest.raises(FewclipError, match="lacks image-2.onnx"):
-        Classifier.load(tmp_path / "cut", tiny)
+        Classifier.load(tmp_path / "cut", plain)
 
 
 @pytest.mark.parametrize(("telling", "depth"), [(slice(0, 320), 1), (slice(192, 320), 2), (slice(0, 64), 3)])

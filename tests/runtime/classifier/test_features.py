@@ -34,11 +34,11 @@ def task(classifier):
     return classifier.fitted.model.task
 
 
-def test_features_start_with_the_vector(encoder, tiny):
+def test_features_start_with_the_vector(encoder, plain):
     features = encoder.encode_features(QUERIES)
     assert features.shape == (4, 64 + 2 * 128) and features.dtype == np.float32
     assert np.array_equal(features[:, :64], encoder.encode_image(QUERIES))
-    assert np.array_equal(Encoder(tiny).encode_features(QUERIES), Encoder(tiny).encode_image(QUERIES))
+    assert np.array_equal(Encoder(plain).encode_features(QUERIES), Encoder(plain).encode_image(QUERIES))
     assert encoder.encode_features([]).shape == (0, 320)
 
 
@@ -104,8 +104,8 @@ def test_nan_among_the_middle_features_is_refused(encoder):
         Classifier(encoder).add_embeddings(rows, "red")
 
 
-def test_a_bundle_of_format_1_opens_on_a_new_export_and_learns_on(tiny, encoder, tmp_path):
-    old = shutil.copytree(tiny.parent / "slim", tmp_path / "old")
+def test_a_bundle_of_format_1_opens_on_a_new_export_and_learns_on(plain, encoder, tmp_path):
+    old = shutil.copytree(plain.parent / "slim", tmp_path / "old")
     moved = Classifier.load(old, encoder)
     assert [p.label for p in moved.predict(QUERIES)] == [
         p.label for p in Classifier.load(old).predict(QUERIES)
@@ -115,7 +115,7 @@ def test_a_bundle_of_format_1_opens_on_a_new_export_and_learns_on(tiny, encoder,
     assert moved.predict(QUERIES[3]).label == "olive"
 
 
-@pytest.mark.parametrize("fixture", ["tiny", "tiny2"])
+@pytest.mark.parametrize("fixture", ["plain", "tiny"])
 def test_views_are_the_mirror_image_and_the_middle(fixture, photos, request, tmp_path):
     encoder = Encoder(request.getfixturevalue(fixture))
     classifier = Classifier(encoder, views=True).fit(*photos)

@@ -53,7 +53,9 @@ def test_every_kind_of_input_gives_the_same_unit_vectors_in_order(kind, count, e
 def test_a_bad_image_keeps_its_place(count, encoder, alone):
     items = list(encoder.towers.image.stream([FRAMES[0], "missing.jpg", *FRAMES[1:count]], Reading()))
     assert "missing.jpg does not exist" in str(items.pop(1))
-    np.testing.assert_allclose(np.concatenate([item.vectors for item in items]), alone[:count], atol=1e-5)
+    np.testing.assert_allclose(
+        np.concatenate([item.vectors[:, : encoder.dim] for item in items]), alone[:count], atol=1e-5
+    )
 
 
 def test_a_camera_with_one_buffer_is_answered_before_its_next_frame(encoder, alone):
@@ -66,7 +68,7 @@ def test_a_camera_with_one_buffer_is_answered_before_its_next_frame(encoder, alo
             yield buffer
 
     for item in encoder.towers.image.stream(camera(), Reading()):
-        answers.append(item.vectors)
+        answers.append(item.vectors[:, : encoder.dim])
     np.testing.assert_allclose(np.concatenate(answers), alone, atol=1e-5)
 
 
@@ -115,6 +117,12 @@ def flip_a_byte(path):
     path.write_bytes(content)
 
 
+@pytest.fixture
+def weighty(plain, encoder, tmp_path):
+    """An encoder whose image weights have a file of their own, as a real one's do."""
+    return Encoder(shutil.copytree(plain, tmp_path / "weighty"))
+
+
 USES = {
     "image.onnx": lambda encoder: encoder.encode_image(FRAMES[0]),
     "image.weights": lambda encoder: encoder.encode_image(FRAMES),
@@ -129,23 +137,23 @@ USES = {
 
 @pytest.mark.parametrize("name", USES)
 @pytest.mark.parametrize(("harm", "cause"), [(flip_a_byte, "is damaged"), (lambda p: p.unlink(), "has gone")])
-def test_a_file_changed_after_loading_is_refused(name, harm, cause, encoder):
-    harm(encoder.towers.files / name)
+def test_a_file_changed_after_loading_is_refused(name, harm, cause, weighty):
+    harm(weighty.towers.files / name)
     with pytest.raises(FewclipError, match=f"{name} {cause}"):
-        USES[name](encoder)
+        USES[name](weighty)
 
 
-def test_a_second_session_checks_the_weights_again(encoder):
-    USES["image.onnx"](encoder)
-    USES["text.weights"](encoder)
+def test_a_second_session_checks_the_weights_again(weighty):
+    USES["image.onnx"](weighty)
+    USES["text.weights"](weighty)
     for name, use in (("image.weights", "image.weights"), ("text.weights", "text-gradient.onnx")):
-        flip_a_byte(encoder.towers.files / name)
+        flip_a_byte(weighty.towers.files / name)
         with pytest.raises(FewclipError, match=f"{name} is damaged"):
-            USES[use](encoder)
+            USES[use](weighty)
 
 
 def test_a_file_that_was_only_touched_is_used(encoder, alone):
-    (encoder.towers.files / "image.weights").touch()
+    (encoder.towers.files / "image.onnx").touch()
     np.testing.assert_allclose(encoder.encode_image(FRAMES[0]), alone[:1], atol=1e-5)
 
 

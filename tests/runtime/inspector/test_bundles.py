@@ -48,9 +48,9 @@ def test_an_edit_that_fails_saves_nothing_and_a_stale_copy_cannot_overwrite(insp
         inspector.save(tmp_path / "part")
 
 
-def test_an_encoder_without_patches_is_refused_with_the_remedy(tiny):
+def test_an_encoder_without_patches_is_refused_with_the_remedy(plain):
     with pytest.raises(FewclipError, match="export the model again"):
-        Inspector(tiny)
+        Inspector(plain)
 
 
 def test_a_damaged_state_is_named(inspector, tmp_path):
