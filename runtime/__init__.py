@@ -8,6 +8,9 @@ from fewclip.runtime.classifier.prediction import Prediction
 from fewclip.runtime.classifier.report import Report
 from fewclip.runtime.datasets.folders import labelled_frames, labelled_images
 from fewclip.runtime.datasets.labels import clean_label
+from fewclip.runtime.detector.detection import Detection, as_coco
+from fewclip.runtime.detector.detector import Detector
+from fewclip.runtime.detector.report import DetectionReport
 from fewclip.runtime.encoder.encoder import Encoder
 from fewclip.runtime.encoder.engines.sessions import DeviceError
 from fewclip.runtime.examples import Example
@@ -23,6 +26,9 @@ from fewclip.runtime.tools.sort import SortedPhoto, sort_photos
 __all__ = [
     "Cancelled",
     "Classifier",
+    "Detection",
+    "DetectionReport",
+    "Detector",
     "DeviceError",
     "Encoder",
     "Example",
@@ -37,6 +43,7 @@ __all__ = [
     "Prediction",
     "Report",
     "SortedPhoto",
+    "as_coco",
     "clean_label",
     "edit",
     "history",

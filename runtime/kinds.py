@@ -9,12 +9,13 @@ from fewclip.runtime.bundle.bundle import state_path
 from fewclip.runtime.bundle.history import Version, find_version, versions
 from fewclip.runtime.bundle.manifest import read_manifest
 from fewclip.runtime.classifier.classifier import Classifier
+from fewclip.runtime.detector.detector import Detector
 from fewclip.runtime.encoder.encoder import Encoder, PathLike
 from fewclip.runtime.inspector.inspector import Inspector
 from fewclip.runtime.model import Model
 
 #: A new kind is one more class here.
-KINDS: dict[str, type[Model]] = {kind.KIND: kind for kind in (Classifier, Inspector)}
+KINDS: dict[str, type[Model]] = {kind.KIND: kind for kind in (Classifier, Inspector, Detector)}
 
 
 def is_bundle(path: Path) -> bool:

@@ -26,7 +26,7 @@ class FitCommand(TyperCommand):
 
 #: By flag: the keyword of `Model.refit` that it sets, and its value, which is None if it was not given.
 _Given = dict[str, tuple[str, Any]]
-_KIND_FLAGS = {"inspector": "--inspect"}
+_KIND_FLAGS = {"inspector": "--inspect", "detector": "--detect"}
 
 
 def _kind(source: Path, asked: dict[str, bool]) -> "type[Model]":
@@ -49,6 +49,15 @@ def _keywords(kind: "type[Model]", given: _Given) -> dict[str, Any]:
             remedy = f"; it needs {' or '.join(takers)}" * bool(takers)
             raise BadParameter(f"this {kind.KIND} has no use for it{remedy}", param_hint=flag)
     return dict(given.values())
+
+
+def _expected(texts: list[str]) -> dict[str, object]:
+    counts: dict[str, object] = {}
+    for name, found, count in (map(str.strip, text.rpartition("=")) for text in texts):
+        if not found or name in counts:
+            raise BadParameter("give each class once, as in nut=4 or nut=any", param_hint="--expect")
+        counts[name] = None if count == "any" else options.number_or_text(count)
+    return counts
 
 
 def fit(
@@ -83,6 +92,10 @@ def fit(
         bool | None, Option("--views/--no-views", help="Also learn each photo mirrored and cropped.")
     ] = None,
     inspect: Annotated[bool, Option("--inspect", help="Find defects, from photos of good parts.")] = False,
+    detect: Annotated[bool, Option("--detect", help="Find and count objects, from boxes.")] = False,
+    expect: Annotated[
+        list[str] | None, Option(metavar="NAME=N|any", help="With --detect: fail other counts. Repeatable.")
+    ] = None,
     region: Annotated[
         list[str] | None, Option(metavar="NAME=X,Y,W,H", help="Answer for this region. Repeatable.")
     ] = None,
@@ -96,7 +109,9 @@ def fit(
             "--centre-crop/--no-centre-crop", help="See only the centre, if the checkpoint's own code does."
         ),
     ] = None,
-    size: Annotated[int | None, Option(metavar="PIXELS", help="With --inspect: the working size.")] = None,
+    size: Annotated[
+        int | None, Option(metavar="PIXELS", help="The working size of --inspect or --detect.")
+    ] = None,
     slim: Annotated[bool, Option("--slim", help="Keep only the tower that runs, and no thumbnails.")] = False,
     encoder: Annotated[
         Path | None,
@@ -133,8 +148,9 @@ def fit(
         "--regions": ("regions", regions and read_regions(regions)),
         "--centre-crop": ("centre_crop", centre_crop),
         "--size": ("size", size),
+        "--expect": ("expect", expect and _expected(expect)),
     }
-    kind = _kind(source, {"inspector": inspect})
+    kind = _kind(source, {"inspector": inspect, "detector": detect})
     keywords = _keywords(kind, given) | ({"range": None} if span == "auto" else {})
     with terminal.progress_bars() as progress:
         model = fit_bundle(

@@ -1,7 +1,9 @@
 """`fewclip predict`."""
 
+import json
+import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import BadParameter, Exit, Option
 
@@ -10,6 +12,7 @@ from fewclip.cli import options, terminal
 from fewclip.cli.options import Device, Json, Threads
 
 if TYPE_CHECKING:
+    from fewclip.runtime import Model
     from fewclip.runtime.tools.pictures import PictureFolder
 
 
@@ -32,6 +35,33 @@ def _files(
     return files, empty
 
 
+def _check_coco(file: Path, model: "Model") -> None:
+    """Before the work. A file that is there may hold boxes that somebody has corrected."""
+    if "counts" not in model.columns:
+        raise BadParameter(f"this {model.KIND} finds no objects", param_hint="--coco")
+    if file.exists() or not file.parent.is_dir():
+        raise FewclipError(
+            f"{file} exists, or its folder does not", "give a new file in a folder that exists"
+        )
+
+
+def _write_coco(file: Path, model: "Model", answers: dict[Path, Any]) -> None:
+    """Each frame is named from the file's own folder, where readers look for it."""
+    from fewclip.runtime import as_coco, open_image
+    from fewclip.runtime.bundle.folder_store import write_file
+
+    frames = [
+        (
+            Path(os.path.relpath(path, file.parent)).as_posix(),
+            *open_image(path, answer.range).size,
+            answer.objects,
+        )
+        for path, answer in answers.items()
+    ]
+    write_file(file, json.dumps(as_coco(model.labels, frames)).encode())
+    terminal.note(f"saved {file}")
+
+
 def predict(
     bundle: Annotated[Path, options.path_argument("BUNDLE", "A bundle or, with --label, an encoder.")],
     paths: options.Paths,
@@ -42,6 +72,9 @@ def predict(
         options.path_option(
             "--draw", "--heatmaps", name="DIR", meaning="Draw each answer on its photo here."
         ),
+    ] = None,
+    coco: Annotated[
+        Path | None, options.path_option(name="FILE.json", meaning="Also write a detector's boxes as COCO.")
     ] = None,
     label: options.Label = None,
     labels: options.Labels = None,
@@ -66,6 +99,9 @@ def predict(
         names, prompts = options.class_names(label, labels), read_templates(templates) if templates else None
         model = Classifier(Encoder(bundle, device, threads), names, templates=prompts)
 
+    if coco:
+        _check_coco(coco, model)
+    boxed: dict[Path, Any] = {}
     pictures = PictureFolder(draw, model.ANSWER.PICTURE) if draw else None
     columns = ("path", *model.columns, "error")
     (files, empty), failed = _files(paths, pictures), False
@@ -79,6 +115,7 @@ def predict(
             else:
                 keys, row, cells = answer.as_json(), answer.as_row(), answer.as_text()
                 keys |= {answer.PICTURE: str(pictures.write(answer, path, given))} if pictures else {}
+                boxed |= {path: answer} if coco else {}
             if as_json:
                 terminal.show_json({"path": name, **keys})
             elif as_csv:
@@ -91,4 +128,6 @@ def predict(
                 failed = True
                 terminal.note(f"error: {answer}")
             progress("answering", done + 1, len(files))
+    if coco:
+        _write_coco(coco, model, boxed)
     raise Exit(int(failed))

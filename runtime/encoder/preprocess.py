@@ -64,8 +64,8 @@ def to_pixels(image: Image.Image, rules: ImageRules) -> Array:
     return np.asarray(resized.crop((left, top, left + rules.width, top + rules.height)))
 
 
-def thumbnail(image: Image.Image) -> bytes:
-    shrink = min(1.0, _THUMBNAIL / max(image.size))
+def thumbnail(image: Image.Image, longest: int = _THUMBNAIL) -> bytes:
+    shrink = min(1.0, longest / max(image.size))
     size = (max(1, round(image.width * shrink)), max(1, round(image.height * shrink)))
     small = image.resize(size, Image.Resampling.BILINEAR, reducing_gap=2)
     small.info.clear()  # no comment or place from the original travels in a bundle

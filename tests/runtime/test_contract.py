@@ -38,7 +38,13 @@ LESSONS = {
     "inspector": Lessons(
         lambda m, shots: m.fit(shots / "red"), lambda m, i, label: m.add(i, label), {"reject": 0.3}
     ),
+    "detector": Lessons(
+        lambda m, shots: m.fit(sorted((shots / "red").iterdir())[:2], [[("red", BOX)]] * 2),
+        lambda m, i, label: m.add(i, [(label, BOX)]),
+        {"regions": {"all": (0, 0, 1, 1)}},
+    ),
 }
+BOX = (0.25, 0.25, 0.5, 0.5)
 FRAMES = [picture(colour, 50) for colour in ("red", "green", "blue")]
 
 

@@ -1,0 +1,158 @@
+"""Fit a `Finder` to grids with boxes, in closed form. docs/detection.md has the method in words."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from fewclip.adapters.objects.boxes import centres, distinct, matches, overlaps
+from fewclip.adapters.objects.calibration import calibrate
+from fewclip.adapters.objects.finder import CLASSES, PRESENCE, SIZE, TAPS, Finder, boxes_at
+from fewclip.adapters.objects.lessons import FOLDS, INSIDE, Course, Lesson, Rows, joined
+from fewclip.adapters.objects.ridge import kernel, kernel_weights, linear_weights
+from fewclip.adapters.sphere import squared_distances, squared_lengths
+from fewclip.base.arrays import Array
+
+_NARROW = 128  # numbers that describe a patch
+_REACH = 0.4  # the mean squared distance between two descriptions, which is the kernel's scale
+_SAMPLE = 1300  # places of each sort, for the heat: at the centres, around them, and anywhere
+_BUMP = 0.15  # the deviation of the heat around a centre, in the box's sides
+_SUPPORT = 1200  # places that the kernel regression keeps. They bound the time to teach, and to answer
+_CENTRE = 0.35  # of a box's sides. A place this near to the centre should give the object
+_BALANCE = 0.25  # a class's scores are raised by this power of its rarity
+_ALIKE, _HOT = 0.9, 0.5
+_NEAR, _AROUND, _ANY = 400, 200, 100
+_SURE = 0.7  # the presence from which an object without a box is reported
+_LOOK = 0.5
+_GAP = 0.5
+
+
+def _axes(patches: Array) -> Array:
+    """(narrow, width): the main axes of (n, width) patches, with the strongest damped to the middling."""
+    spread = patches.std(axis=0)
+    spread += 0.2 * spread.mean() + 1e-6
+    standard = (patches - patches.mean(axis=0)) / spread
+    powers, axes = np.linalg.eigh(standard.T @ standard)
+    powers, axes = np.maximum(powers[-_NARROW:], 0) + 1e-4 * powers[-1] + 1e-6, axes[:, -_NARROW:]
+    return np.ascontiguousarray((axes / np.sqrt(powers + np.median(powers)) / spread[:, None]).T)
+
+
+def _narrowed(patches: Array, axes: Array) -> Array:
+    rows: Array = (patches.reshape(-1, axes.shape[1]) @ axes.T).reshape(-1, len(TAPS) * len(axes))
+    return rows
+
+
+def _fit_heat(course: Course) -> tuple[Array, Array, Array]:
+    """The axes and the mean that describe a place, and `linear_weights` for its heat."""
+    around = course.around_centres(_SAMPLE, 0.5, 0.05), course.around_centres(_SAMPLE, sides=0.4)
+    rows = joined(*around, course.anywhere(_SAMPLE))
+    patches = course.patches(rows)
+    described = _narrowed(patches, axes := _axes(patches[:, 0]))
+    described -= (mean := described.mean(axis=0))
+    scale = np.float32(np.sqrt(_REACH / 2 / max(squared_lengths(described).mean(), 1e-6)))
+    heat = np.exp(-((rows.away / _BUMP) ** 2) / 2)
+    return axes * scale, mean * scale, linear_weights(described * scale, heat, rows.folds)
+
+
+def _candidates(course: Course, peaks: Rows) -> tuple[Rows, Array, Array]:
+    """The places for the kernel regression, each once, and which are peaks and which centres."""
+    middles = course.at_centres()
+    others = course.around_centres(_NEAR, 0.5, 0.05), course.around_centres(_AROUND, sides=0.4)
+    rows = joined(peaks, middles, *others, course.anywhere(_ANY))
+    keys = (rows.lessons * 2**20 + rows.places[:, 1]) * 2**20 + rows.places[:, 0]
+    unique, first = np.unique(keys, return_index=True)
+    is_centre = np.isin(unique, keys[len(peaks.away) :][: len(middles.away)])
+    return rows.at(first), first < len(peaks.away), is_centre
+
+
+def _seem_unboxed(course: Course, rows: Rows, described: Array, heat: Array, is_centre: Array) -> Array:
+    """The places outside the boxes that are hot, and as like an object as the objects are like each other.
+
+    It asks nothing of the other places without a box, so it holds when many objects were left out.
+    """
+    objects = np.flatnonzero(is_centre)
+    objects = objects[:: len(objects) // 500 + 1]
+    checked = np.array([lesson.is_checked for lesson in course.lessons])[rows.lessons]
+    doubted: Array = (rows.away > INSIDE) & (heat > _HOT * np.median(heat[objects])) & ~checked
+    asked = np.concatenate([objects, np.flatnonzero(doubted)])
+    distances = squared_distances(described[asked], described[objects])
+    nearest = np.where(rows.folds[asked, None] == rows.folds[objects], np.inf, distances).min(axis=1)
+    usual = np.quantile(nearest[: len(objects)], _ALIKE, method="lower")
+    doubted[doubted] = nearest[len(objects) :] < (usual if np.isfinite(usual) else 0)
+    return doubted
+
+
+def _targets(rows: Rows, class_count: int) -> Array:
+    """(n, outputs). Only the presence means anything for a place outside the boxes."""
+    is_object = rows.away < _CENTRE
+    counts = np.bincount(rows.classes[is_object], minlength=class_count) + 1
+    scores = (rows.classes[:, None] == np.arange(class_count)) * (counts / counts.mean()) ** -_BALANCE
+    shifts = centres(rows.boxes) - rows.places - 0.5
+    return np.column_stack([is_object, shifts, np.log(rows.boxes[:, 2:]), scores]).astype(np.float32)
+
+
+def _hardest(described: Array, targets: Array, order: Array) -> Array:
+    """At most `_SUPPORT` of these rows: some of each class, and then those that are answered worst from them.
+
+    So a correction is kept, however many easy frames there are.
+    """
+    if len(order) <= _SUPPORT:
+        return order
+    wanted = np.column_stack([targets[:, PRESENCE], targets[:, CLASSES] * targets[:, [PRESENCE]]])
+    kinds, turns = np.where(wanted[order, 0], wanted[order, 1:].argmax(axis=1), -1), np.zeros(len(order))
+    for kind, count in zip(*np.unique(kinds, return_counts=True), strict=True):
+        turns[kinds == kind] = np.arange(count) / count**0.5
+    first, rest = np.split(order[np.argsort(turns, kind="stable")], [_SUPPORT // 2])
+    (weights,) = kernel_weights(kernel(described[first], described[first]), wanted[first])
+    errors = squared_lengths(kernel(described[rest], described[first]) @ weights - wanted[rest])
+    return np.concatenate([first, rest[np.argsort(-errors, kind="stable")[: _SUPPORT - len(first)]]])
+
+
+def _fit_outputs(support: Array, targets: Array, rows: Rows) -> tuple[Array, Array]:
+    """`kernel_weights` for all outputs, and their usual values. Only the presence learns from outside."""
+    inside, matrix = rows.away < _LOOK, kernel(support, support)
+    usual, weights = np.zeros_like(targets[0]), np.zeros((FOLDS + 1, *targets.shape), np.float32)
+    usual[SIZE] = targets[inside, SIZE].mean(axis=0)
+    told = (rows.away < _CENTRE) | (rows.away > _GAP)
+    for own, outputs in ((told, slice(1)), (inside, slice(1, None))):
+        wanted = (targets - usual)[own, outputs]
+        weights[:, own, outputs] = kernel_weights(matrix[np.ix_(own, own)], wanted, rows.folds[own])
+    return weights, usual
+
+
+def _judged(lessons: Sequence[Lesson], rows: Rows, outputs: Array) -> tuple[Array, Array]:
+    """The indices of the peaks that would be answered at any cut, and the true class of each one or -1."""
+    boxes, answered, classes = boxes_at(rows.places, outputs), [np.zeros(0, int)], [np.zeros(0, int)]
+    for index in np.unique(rows.lessons):
+        own, lesson = np.flatnonzero(rows.lessons == index), lessons[index]
+        answered.append(own[distinct(boxes[own], outputs[own, PRESENCE])])
+        classes.append(np.append(lesson.classes, -1)[matches(overlaps(boxes[answered[-1]], lesson.boxes))])
+    return np.concatenate(answered), np.concatenate(classes)
+
+
+def train(lessons: Sequence[Lesson], class_count: int) -> tuple[Finder, dict[int, int]]:
+    """The finder and, for each frame that seems to have objects without boxes, how many."""
+    course = Course(lessons)
+    axes, mean, linear = _fit_heat(course)
+    heat_weights = linear[:, :-1].reshape(FOLDS + 1, len(TAPS), -1) @ axes
+    heat_biases = linear[:, -1] - linear[:, :-1] @ mean
+
+    rows, is_peak, is_centre = _candidates(course, course.at_peaks(heat_weights, heat_biases))
+    described, targets = _narrowed(course.patches(rows), axes) - mean, _targets(rows, class_count)
+    heat = np.einsum("ij,ij->i", described, linear[rows.folds, :-1]) + linear[rows.folds, -1]
+    unboxed = _seem_unboxed(course, rows, described, heat, is_centre)
+    chosen = _hardest(described, targets, course.rng.permutation(np.flatnonzero(~unboxed)))
+    support = described[chosen]
+    weights, usual = _fit_outputs(support, targets[chosen], rows.at(chosen))
+
+    asked = np.flatnonzero(is_peak & ~np.array([lesson.is_copy for lesson in lessons])[rows.lessons])
+    held_out = (kernel(described[asked], support) @ weights)[rows.folds[asked], np.arange(len(asked))] + usual
+    answered, classes = _judged(lessons, rows.at(asked), held_out)
+    asked, held_out = asked[answered], held_out[answered]
+    doubted = unboxed[asked] & (classes < 0)
+    total = sum(int(x.holds(centres(x.boxes)).sum()) for x in lessons if not x.is_copy)
+    calibration = calibrate(held_out[~doubted], classes[~doubted], total)
+    final = np.ascontiguousarray(weights[-1].T)
+    finder = Finder(heat_weights[-1], heat_biases[-1:], axes, mean, support, final, usual, calibration)
+    sure = rows.lessons[asked[doubted & (held_out[:, PRESENCE] > _SURE)]]
+    return finder, dict(Counter(lessons[index].frame for index in sure))

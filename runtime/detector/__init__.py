@@ -1,0 +1,1 @@
+"""The detector: its state, its lessons, its answer and its report."""

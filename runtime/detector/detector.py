@@ -1,0 +1,137 @@
+"""`Detector`: a few frames with boxes in; each object's box and class, and their counts, out."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from fewclip.base.errors import FewclipError, warn
+from fewclip.runtime.answers import counted
+from fewclip.runtime.datasets.file_tree import some
+from fewclip.runtime.detector import evaluation, lessons
+from fewclip.runtime.detector.detection import Detection
+from fewclip.runtime.detector.fitted import Fitted
+from fewclip.runtime.detector.report import DetectionReport
+from fewclip.runtime.detector.state import KIND, State, check_settings
+from fewclip.runtime.encoder.encoder import Encoder, PathLike, as_encoder
+from fewclip.runtime.encoder.patch_grid import each_frame
+from fewclip.runtime.examples import check_ids
+from fewclip.runtime.images.image import Images, each_image
+from fewclip.runtime.model import Model
+from fewclip.runtime.progress import Progress
+from fewclip.runtime.views.regions import Box, Regions
+
+
+class Detector(Model[State, Fitted, Detection]):
+    """Finds, names and counts objects. An example is a frame with its boxes. See docs/detection.md."""
+
+    KIND, STATE, FITTED, ANSWER = KIND, State, Fitted, Detection
+
+    def __init__(
+        self,
+        encoder: Encoder | PathLike,
+        expect: Mapping[str, int | None] | None = None,
+        regions: Regions | None = None,
+        *,
+        size: int | None = None,
+        range: Sequence[float] | None = None,
+    ) -> None:
+        encoder = as_encoder(encoder)
+        settings = check_settings(encoder.towers, expect, regions, size, range)
+        super().__init__(encoder, State(settings=settings, levels=settings.range, size=settings.size))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return super().settings | {"size": self.size}
+
+    @property
+    def size(self) -> int | None:
+        """The working size: a frame is scaled to about size x size pixels. The first boxes choose it."""
+        return self._state.size
+
+    @property
+    def regions(self) -> dict[str, Box]:
+        """Each region's (x, y, width, height) in fractions. With any, only the objects in them count."""
+        return dict(self._state.settings.regions)
+
+    @property
+    def unboxed(self) -> dict[str, int]:
+        """The ids of the frames in which objects seem to have been left without a box, and how many."""
+        return dict(self._state.unboxed)
+
+    def boxes(self, example_id: str) -> list[tuple[str, Box]]:
+        """A taught frame's labels and boxes."""
+        state = self._state
+        check_ids(state.examples, [example_id])
+        return list(state.frame(example_id).boxes)
+
+    def describe(self) -> dict[str, Any]:
+        """`classes` has each label's number of boxes."""
+        return super().describe() | {"classes": dict(self._state.counts), "frames": len(self.examples)}
+
+    def summary(self) -> str:
+        boxes, frames = counted(self._state.counts.total(), "box"), counted(len(self.examples), "frame")
+        at_size = f", at size {self.size}" if self.size else ""
+        return f"a detector of {counted(len(self.labels), 'class')}, from {boxes} in {frames}{at_size}"
+
+    def _taught(self, state: State, given: Sequence[lessons.Lesson], progress: Progress | None) -> State:
+        new = Fitted(self._towers, lessons.taught(self._towers, state, given, progress)).state
+        if doubted := [e.source for e in new.examples if e.id in new.unboxed and e not in state.examples]:
+            warn(f"some objects seem to have no box in {some(doubted)}; `fewclip evaluate` has more")
+        return new
+
+    def _refitted(
+        self, state: State, images: Images | None, progress: Progress | None, **keywords: Any
+    ) -> State:
+        if images is not None:
+            empty = replace(state.emptied_for(self._towers), levels=None)
+            state = self._taught(empty, lessons.gather(images, keywords.get("boxes")), progress)
+        if not state.labels:
+            raise FewclipError("there are no boxes", "give frames labelled as COCO, YOLO or Pascal VOC")
+        for label in state.settings.expect:
+            state.index(label)
+        return state
+
+    def fit(self, images: Images, boxes: Any = None, *, progress: Progress | None = None) -> "Detector":
+        """Replace the examples with a labelled set's frames, or with frames and a list of boxes for each."""
+        self._change("fit", lambda old: self._refitted(old, images, progress, boxes=boxes))
+        return self
+
+    def add(
+        self,
+        images: Images,
+        boxes: Any = None,
+        *,
+        region: str | None = None,
+        progress: Progress | None = None,
+    ) -> list[str]:
+        """Learn a frame and its (label, box) pairs, or several as `fit` does. Returns their ids.
+
+        A frame that was taught before is replaced, which corrects it.
+        """
+        if region is not None:
+            raise FewclipError("a detector is taught whole frames", "leave the region out")
+        given = lessons.gather(images, boxes)
+        return self._change("add", lambda old: self._taught(old, given, progress))
+
+    def correct(self, example_id: str, boxes: Iterable[Any]) -> str:
+        """Give a taught frame other boxes, without its photo. Returns the frame's new id."""
+        checked = lessons.check_pairs(boxes)
+        return self._change(
+            "correct", lambda old: old.corrected(check_ids(old.examples, [example_id]).pop(), checked)
+        )[0]
+
+    def failure(self, error: FewclipError) -> dict[str, Any]:
+        return ({"verdict": "fail"} if self._state.settings.expect else {}) | super().failure(error)
+
+    def predict_iter(self, images: Images) -> Iterator[Detection | FewclipError]:
+        """Each frame meets the detector as it is by then."""
+        _ = self._fitted.finder  # raises now if there is no box
+        yield from each_frame(self._towers, lambda image: self._fitted.detect(image), each_image(images))
+
+    def evaluate(
+        self, images: Images | None = None, boxes: Any = None, *, progress: Progress | None = None
+    ) -> DetectionReport:
+        """Score frames, given as to `fit`. Without any, hold out the taught frames in turn."""
+        if images is None:
+            return evaluation.held_out(self._fitted, progress)
+        return evaluation.on_test_set(self._fitted, lessons.gather(images, boxes, testing=True), progress)
