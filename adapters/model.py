@@ -50,9 +50,10 @@ class Model:
     ) -> None:
         if len(task.unlabelled) and len(task.unlabelled_pooled) != len(task.pooled):
             task = task.narrowed()
-        self.task, self.adapter, self._arguments = task, adapter, (options, learned, gpu)
         before = earlier.regression if earlier else None
         regression = fit_regression(task, before) if len(task.vectors) else None
+        task = regression.task if regression else task
+        self.task, self.adapter, self._arguments = task, adapter, (options, learned, gpu)
         self.regression, self.novelty = regression, Novelty(task, regression)
         chosen = find_adapter(adapter)
         given = Given(task, chosen.options(**options or {}), learned, regression, self.novelty, gpu)

@@ -4,7 +4,7 @@ import argparse
 import os
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -12,12 +12,15 @@ import numpy as np
 import xxhash
 from PIL import ImageOps
 
+from fewclip.adapters.gaussian_process.scenes import Origins
 from fewclip.adapters.gaussian_process.task import Task
 from fewclip.adapters.sphere import frechet_mean
 from fewclip.export import DEFAULT_MODEL
+from fewclip.runtime.classifier.batches import signatures_in
 from fewclip.runtime.datasets.folders import draw_shots, labelled_images
 from fewclip.runtime.datasets.labels import read_templates
 from fewclip.runtime.encoder.encoder import Encoder
+from fewclip.runtime.encoder.preprocess import thumbnail
 from fewclip.runtime.images.image import open_image
 
 SHOTS, SEEDS = (1, 2, 4, 8, 16), 5
@@ -79,6 +82,13 @@ def image_vectors(encoder, paths, change=None):
     return image_features(encoder, paths, change)[:, : encoder.dim].copy()
 
 
+def origins_of(paths):
+    """With these photos' signatures, cached."""
+    key = ("signatures", [(p.parts[-4:], p.stat().st_size) for p in paths])
+    signatures = cached(key, lambda: signatures_in([thumbnail(open_image(p)) for p in paths]))
+    return Origins.unknown(len(paths))._replace(signatures=signatures)
+
+
 def mirrored(image):
     return ImageOps.mirror(image)
 
@@ -107,6 +117,7 @@ class LabelledSet:
     background: np.ndarray
     logit_scale: float
     widths: tuple[int, ...]  # of the groups of pooled features
+    origins: Origins | None = None  # of the training photos
 
     @cached_property
     def train(self):
@@ -135,7 +146,8 @@ class LabelledSet:
     def task(self, shots, seed):
         """A seeded draw. Ask its model about `test_features`, or about `test` for the vectors alone."""
         drawn = self.draw(shots, seed) if shots else []
-        return self.task_of(self.train_features[drawn], self.train_targets[drawn])
+        task = self.task_of(self.train_features[drawn], self.train_targets[drawn])
+        return replace(task, origins=self.origins and self.origins.taking(drawn))
 
     def accuracy(self, scores):
         """In %, of (m, k) scores of the test photos."""
@@ -171,6 +183,7 @@ def load_set(encoder, folder):
         towers.background,
         towers.manifest.logit_scale,
         tuple(group.width for group in towers.manifest.groups),
+        origins_of(train),
     )
 
 

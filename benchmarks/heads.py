@@ -41,7 +41,7 @@ def through_the_api(adapter, path):
     fit, _ = timed(classifier.fit_embeddings, stored["rows"], labels)
     seconds, answers = zip(*(timed(classifier.predict_embeddings, q) for q in stored["queries"]), strict=True)
     peak = megabytes(resource.getrusage(resource.RUSAGE_SELF))
-    adds = [timed(classifier.add_embeddings, q, "0")[0] for q in stored["queries"][: ADDS if fit < 3 else 1]]
+    adds = [timed(classifier.add_embeddings, q, "0")[0] for q in stored["queries"][: ADDS if fit < 3 else 3]]
     return fit, np.median(seconds), np.median(adds), peak, np.array([int(a.label) for a in answers])
 
 
@@ -108,13 +108,14 @@ def defo_seconds(encoder, sets):
 def main():
     arguments = parser(__doc__).parse_args()
     # A child's peak memory starts at its parent's, so the children start before this process holds anything.
-    processes = [own_process() for _ in range(8)]
+    processes = [own_process() for _ in range(10)]
     for process in processes:
         process.submit(int).result()
     encoder, sets = load_sets(arguments.data, arguments.sets)
     print(f"{cpu_description()}; medians, one row a call\n")
     small = measure(sets, 100, 16, processes)[0].max(axis=0)
     middling = measure(sets, 20, 100, processes)[0][0]
+    many = measure(sets, 20, 800, processes)[0][0]
     narrow, agreement, exact = measure(sets, 1000, 100, processes, wide=False)
     large, wide = narrow.max(axis=0), measure(sets, 1000, 100, processes)[0][0]
     print_targets(
@@ -122,6 +123,7 @@ def main():
             ("100 classes of 16: ms a prediction", 1000 * small[1], "at most", 2),
             ("100 classes of 16: ms an add", 1000 * small[2], "at most", 200),
             ("auto, 2,000 examples: ms an add", 1000 * middling[2], "at most", 50),
+            ("auto, 16,000 examples: an add over a fit", many[2] / many[0], "at most", 0.1),
             ("auto, 100,000 examples: s to fit", wide[0], "at most", 10),
             ("auto, 100,000 vectors: s to fit", narrow[0, 0], "at most", 10),
             ("100,000 vectors: exact MATeR's accuracy, %", exact, "at most", 90),

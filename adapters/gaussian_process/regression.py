@@ -142,10 +142,15 @@ class Regression(ABC):
         places[self.probes] = np.arange(len(self.probes))
         return places
 
-    def held_out(self, indices: Array) -> Evidence:
-        """Of these testable examples, each as if its group had never been shown. Nothing is refitted."""
+    def raw_held_out(self, indices: Array) -> Evidence:
+        """`held_out`, before the classes are evened."""
         places = self._places[indices]
         raw, variance = (part[places] for part in self._probed)
         if (places < 0).any():
             raw[places < 0], variance[places < 0] = self._leave_out(indices[places < 0])
+        return Evidence(raw, variance)
+
+    def held_out(self, indices: Array) -> Evidence:
+        """Of these testable examples, each as if its group had never been shown. Nothing is refitted."""
+        raw, variance = self.raw_held_out(indices)
         return Evidence(self._evened(raw, self._evening) + self.prior, variance)

@@ -31,7 +31,16 @@ class Origins(NamedTuple):
     frames: Array  # (n,): a number shared by the examples that were cut from one frame, or else -1
     times: Array  # (n,) seconds, or NaN
 
-    def taking(self, kept: Array) -> "Origins":
+    @classmethod
+    def unknown(cls, count: int) -> "Origins":
+        return cls(np.zeros((count, CELLS), np.int8), np.full(count, -1, np.int64), np.full(count, np.nan))
+
+    @property
+    def are_known(self) -> bool:
+        """Whether anything is known of any example."""
+        return bool((self.frames >= 0).any() or self.signatures.any())
+
+    def taking(self, kept: Array | slice) -> "Origins":
         return Origins(*(part[kept] for part in self))
 
 

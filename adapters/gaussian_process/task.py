@@ -48,7 +48,7 @@ class Task:
         views = None if self.views is None else self.views[..., : self.dim]
         return replace(self, pooled=(), unlabelled_pooled=(), views=views)
 
-    def subset(self, kept: Array) -> "Task":
+    def subset(self, kept: Array | slice) -> "Task":
         """With only the examples that these indices, or this mask, choose."""
         return replace(
             self,
@@ -83,8 +83,26 @@ class Task:
             [t.vectors, *t.pooled, *([] if t.views is None else [t.views])] for t in (self, earlier)
         )
         return len(ours) == len(theirs) and all(
-            np.array_equal(new[: len(old)], old) for new, old in zip(ours, theirs, strict=True)
+            _equal(new[: len(old)], old) for new, old in zip(ours, theirs, strict=True)
         )
+
+    def equals(self, other: "Task") -> bool:
+        """Whether both have the same examples, with the same labels and origins."""
+        return (
+            (self.classes, self.origins is None) == (other.classes, other.origins is None)
+            and np.array_equal(self.targets, other.targets)
+            and self.extends(other)
+        )
+
+    def continuing(self, first: "Task") -> "Task":
+        """With the bursts, scenes and groups of its first examples. The few later ones each stand alone."""
+        task, later = replace(self), np.arange(len(first.vectors), len(self.vectors))
+        vars(task).update(
+            bursts=np.append(first.bursts, later),
+            scenes=np.append(first.scenes, later),
+            groups=np.append(first.groups, later + first.groups.max()),
+        )
+        return task
 
     @cached_property
     def lots(self) -> Array:
@@ -191,6 +209,11 @@ class Task:
             members = self.members[c][np.argsort(self.lots[self.bursts[self.members[c]]], kind="stable")]
             folds[members] = [dealt.setdefault(g, len(dealt) % count) for g in self.groups[members].tolist()]
         return folds
+
+
+def _equal(one: Array, other: Array) -> bool:
+    """Two views of the same memory need no look at their gigabytes."""
+    return one.__array_interface__ == other.__array_interface__ or np.array_equal(one, other)
 
 
 def text_weights(task: Task) -> Array:

@@ -41,7 +41,9 @@ class Novelty:
         self.usual = self.usual_name = self.name_weight = 0.0
         #: The lead of another prompt past which names add to the photos' novelty, if all classes have one.
         self.lead: float | None = None
-        self.members = Members(np.zeros(0) if regression is None else self._fit(regression), task.distinct)
+        none = np.zeros(0)
+        held = (self._fit(regression), task.groups[regression.probes]) if regression else (none, none)
+        self.members = Members(*held, task.distinct)
         #: The threshold at the usual rate. The names' own threshold is put there too.
         self.edge = self.members.threshold(USUAL_RATE)
 
@@ -60,7 +62,8 @@ class Novelty:
         by_photos = self.by_photos(regression.held_out(probes))
         self.usual = float(np.median(by_photos))
         support = _name_support(task.vectors[probes] @ self.text.T) - self.usual_name
-        return np.sort(by_photos - self.usual - self.name_weight * support)
+        novelties: Array = by_photos - self.usual - self.name_weight * support
+        return novelties
 
     def _leads(self, vectors: Array, logits: Array) -> Array:
         """(q,): by how much the best prompt for something else leads the best of these names."""

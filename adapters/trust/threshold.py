@@ -20,7 +20,8 @@ _UNTESTED = 0.25  # what a class of one photo counts for, though it gives no nov
 class Members:
     """How novel true members look when they are left out."""
 
-    novelties: Array  # one for each burst of a sample, least first
+    novelties: Array  # one for each burst of a sample
+    groups: Array  # the group that each was held out with
     distinct: Array  # (k,): each class's distinct photos
 
     @property
@@ -29,14 +30,27 @@ class Members:
         counts = np.where(self.distinct == 1, _UNTESTED, self.distinct)[self.distinct > 0]
         return min(len(self.novelties), len(counts) ** 2 / float((1 / counts).sum())) if len(counts) else 0
 
+    def _drift(self) -> float:
+        """The deviation of a whole group's novelty, beyond what the spread within groups explains."""
+        _, numbers, sizes = np.unique(self.groups, return_inverse=True, return_counts=True)
+        if not 1 < len(sizes) < len(numbers):
+            return 0.0
+        means = np.bincount(numbers, self.novelties) / sizes
+        within = ((self.novelties - means[numbers]) ** 2).sum() / (len(numbers) - len(sizes))
+        return math.sqrt(max(0.0, means.var(ddof=1) - within * (1 / sizes).mean()))
+
     def threshold(self, reject: float) -> float:
         """The novelty that a share `reject` of true members exceed, or fewer."""
         if not len(self.novelties):
             return DEVIATION * NormalDist().inv_cdf(1 - reject)
         # At this position among n values, a new one lies above with a chance of `reject`, or 1 / (n + 1).
         quantile = float(np.quantile(self.novelties, 1 - reject, method="weibull"))
-        shortfall = max(0.0, -math.log(reject * (self.worth + 1)))
-        return quantile + TAIL * shortfall + _FIRST_DOUBT / len(self.novelties) ** 3
+        # Few photos, or few scenes that differ, may not show how novel a member can be.
+        photos, scenes = (
+            max(0.0, -math.log(reject * (n + 1))) for n in (self.worth, len(set(self.groups.tolist())))
+        )
+        margin = TAIL * photos + self._drift() * max(0.0, scenes - photos)
+        return quantile + margin + _FIRST_DOUBT / len(self.novelties) ** 3
 
     def caveat(self, reject: float) -> str | None:
         """What to tell a user whose examples are too few to set this rate."""

@@ -1,23 +1,56 @@
 """Make a batch of examples: from images, or from rows of features that the caller has encoded."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime, timezone
+from io import BytesIO
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xxhash
 from numpy.typing import ArrayLike
+from PIL import ExifTags, Image
 
+from fewclip.adapters.gaussian_process.scenes import SIDE, Origins, signatures_of
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError, warn
-from fewclip.runtime.classifier.features import Features, cut_rows, signature_of
+from fewclip.runtime.classifier.features import Features, cut_rows
 from fewclip.runtime.classifier.state import Batch, State
-from fewclip.runtime.encoder.image_tower import Reading
+from fewclip.runtime.encoder.image_tower import Encoded, Reading
 from fewclip.runtime.encoder.preprocess import FIXED_VIEWS, crops_centre
 from fewclip.runtime.encoder.towers import SWEPT, Towers
 from fewclip.runtime.examples import Example, Labels, labels_for, new_example
 from fewclip.runtime.images.image import ImageLike
 from fewclip.runtime.progress import Progress, ticker
 from fewclip.runtime.views.regions import Box
+
+
+def signatures_in(thumbnails: Sequence[bytes]) -> Array:
+    """(n, CELLS): the patterns by which photos of one scene are told."""
+    greys = (Image.open(BytesIO(thumbnail)).convert("F") for thumbnail in thumbnails)
+    return signatures_of(np.stack([grey.resize((SIDE, SIDE), Image.Resampling.BOX) for grey in greys]))
+
+
+def _capture_time(path: Path) -> float:
+    """In seconds on the camera's clock, from a JPEG's EXIF, or else NaN."""
+    with suppress(Exception):  # cameras write all sorts there, and the photo itself has been read
+        if path.is_file():
+            with Image.open(path, formats=["JPEG"]) as photo:
+                text = photo.getexif().get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal]
+            return datetime.strptime(text[:19], "%Y:%m:%d %H:%M:%S").replace(tzinfo=timezone.utc).timestamp()
+    return np.nan
+
+
+def _note_origins(origins: Origins, item: Encoded, photos: dict[str, Array]) -> None:
+    """Fill in those of one image. `photos` keeps a signature for each photo that boxes are cut from."""
+    path, is_box, _ = item.source.partition("#xywh=")
+    origins.signatures[:], origins.times[:] = signatures_in(item.thumbnails), _capture_time(Path(path))
+    if len(item.boxes) > 1:
+        origins.frames[:] = xxhash.xxh32_intdigest(b"".join(item.thumbnails))
+    elif is_box and Path(path).is_file():  # the boxes of one photo are one scene
+        origins.signatures[:] = photos.setdefault(path, origins.signatures[0])
 
 
 def encode_images(
@@ -35,6 +68,7 @@ def encode_images(
     rows = np.zeros((count, kept, towers.width), np.float32)
     random_views = np.zeros((count, reading.random_views, towers.dim), np.float32)
     examples, thumbnails = list[Example](), dict[str, bytes]()
+    origins, photos = Origins.unknown(count), dict[str, Array]()
     for item in towers.image.stream(frames, reading):
         if isinstance(item, FewclipError):
             raise item
@@ -44,10 +78,10 @@ def encode_images(
         for label, box, thumbnail in zip(labels[place], item.boxes, item.thumbnails, strict=False):
             examples.append(new_example(label, item.source, item.exposure, names.get(box) if box else None))
             thumbnails[examples[-1].id] = thumbnail
+        if labels and item.thumbnails:
+            _note_origins(origins.taking(place), item, photos)
         tick(len(item.boxes))
-    features = Features.of_rows(rows[:, 0], towers.dim, rows[:, 1:])
-    for signature, example in zip(features.signatures, examples, strict=False):
-        signature[:] = signature_of(thumbnails[example.id]) if example.id in thumbnails else 0
+    features = replace(Features.of_rows(rows[:, 0], towers.dim, rows[:, 1:]), origins=origins)
     return Batch(examples, features, thumbnails, random_views if reading.random_views else None)
 
 

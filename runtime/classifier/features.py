@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from io import BytesIO
 
 import numpy as np
-from PIL import Image
 
-from fewclip.adapters.gaussian_process.scenes import CELLS, SIDE, signatures_of
+from fewclip.adapters.gaussian_process.scenes import Origins
 from fewclip.base.arrays import Array
 
 _ROOM = 1.25  # of the pooled features' size: memory that is set aside, against how often they are copied
@@ -26,13 +24,6 @@ def cut_rows(rows: Array, dim: int, widths: Sequence[int], kept: int) -> Array:
     last = rows[..., start : start + widths[kept]]
     lengths = np.maximum(np.linalg.norm(last, axis=-1, keepdims=True), 1e-12)
     return np.concatenate([last / lengths, rows[..., dim:start]], axis=-1)
-
-
-def signature_of(thumbnail: bytes) -> Array:
-    """(CELLS,): the pattern by which photos of one scene are told."""
-    grey = Image.open(BytesIO(thumbnail)).convert("F").resize((SIDE, SIDE), Image.Resampling.BOX)
-    signature: Array = signatures_of(np.asarray(grey)[None])[0]
-    return signature
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +47,7 @@ class Features:
     wide: Array  # (n,) bool, m of them true
     pooled: Array  # (m, D - d)
     views: Array  # (m, v, D)
-    signatures: Array  # (n, CELLS); zeros for a photo whose pixels were never seen
+    origins: Origins
     room: _Room | None = None  # which `pooled` is the start of
 
     @classmethod
@@ -66,8 +57,8 @@ class Features:
         wide = np.full(len(rows), rows.shape[1] > dim or views.shape[1] > 0)
         count = int(wide.sum())
         vectors = np.ascontiguousarray(rows[:, :dim])
-        signatures = np.zeros((len(rows), CELLS), np.int8)
-        return cls(vectors, wide, _rounded(rows[:count, dim:]), _rounded(views[:count]), signatures)
+        origins = Origins.unknown(len(rows))
+        return cls(vectors, wide, _rounded(rows[:count, dim:]), _rounded(views[:count]), origins)
 
     @classmethod
     def empty(cls, dim: int) -> "Features":
@@ -86,7 +77,7 @@ class Features:
 
     def narrowed(self) -> "Features":
         """The vectors alone."""
-        return replace(Features.of_rows(self.vectors, self.vectors.shape[1]), signatures=self.signatures)
+        return replace(Features.of_rows(self.vectors, self.vectors.shape[1]), origins=self.origins)
 
     def taking(self, kept: Array) -> "Features":
         """Only the photos at these indices."""
@@ -96,7 +87,7 @@ class Features:
             self.wide[kept],
             self.pooled[places],
             self.views[places],
-            self.signatures[kept],
+            self.origins.taking(kept),
         )
 
     def with_views(self, count: int) -> "Features":
@@ -111,38 +102,37 @@ class Features:
         if not len(self):
             return other
         vectors, wide = np.concatenate([self.vectors, other.vectors]), np.concatenate([self.wide, other.wide])
-        signatures = np.concatenate([self.signatures, other.signatures])
+        origins = Origins(*map(np.concatenate, zip(self.origins, other.origins, strict=True)))
         if not (len(self.pooled) and len(other.pooled)):
             only = self if len(self.pooled) else other
-            return Features(vectors, wide, only.pooled, only.views, signatures, only.room)
+            return Features(vectors, wide, only.pooled, only.views, origins, only.room)
         start, end, room = len(self.pooled), len(self.pooled) + len(other.pooled), self.room
         if room is None or not room.takes(start, end - start):
             room = _Room(np.empty((int(_ROOM * end), self.pooled.shape[1]), np.float32))
             room.rows[:start] = self.pooled
         room.rows[start:end] = other.pooled
         views = np.concatenate([self.views, other.with_views(self.views.shape[1]).views])
-        return Features(vectors, wide, room.rows[:end], views, signatures, room)
+        return Features(vectors, wide, room.rows[:end], views, origins, room)
 
     def cut(self, widths: Sequence[int], kept: int) -> "Features":
         """As `cut_rows`. Every photo has to be wide."""
         if not len(self):
             return Features.empty(widths[kept])
         rows, views = (cut_rows(x, self.vectors.shape[1], widths, kept) for x in (self.rows(), self.views))
-        return replace(Features.of_rows(rows, widths[kept], views), signatures=self.signatures)
+        return replace(Features.of_rows(rows, widths[kept], views), origins=self.origins)
 
     def stored(self, name: str, prefix: str) -> dict[str, Array]:
         """Arrays for a state file: the vectors under `name`, and the others, if any, after `prefix`."""
         more = {"wide": self.wide, "pooled": self.pooled.astype("f2"), "views": self.views.astype("f2")}
-        more = (more if len(self.pooled) else {}) | (
-            {"signatures": self.signatures} if self.signatures.any() else {}
-        )
+        more = (more if len(self.pooled) else {}) | (self.origins._asdict() if self.origins.are_known else {})
         return {name: self.vectors} | {prefix + key: array for key, array in more.items()}
 
     @classmethod
     def restored(cls, arrays: dict[str, Array], name: str, prefix: str) -> "Features":
         """The reverse of `stored`."""
         bare = cls.of_rows(arrays[name], arrays[name].shape[1])
-        bare = replace(bare, signatures=arrays.get(f"{prefix}signatures", bare.signatures))
+        if f"{prefix}signatures" in arrays:
+            bare = replace(bare, origins=Origins(*(arrays[prefix + key] for key in Origins._fields)))
         if f"{prefix}wide" not in arrays:
             return bare
         pooled, views = (arrays[prefix + key].astype(np.float32) for key in ("pooled", "views"))

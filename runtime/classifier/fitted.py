@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from fewclip.adapters.gaussian_process.scenes import Origins
 from fewclip.adapters.gaussian_process.task import Task
 from fewclip.adapters.model import Model
 from fewclip.base.arrays import Array
@@ -25,20 +24,14 @@ from fewclip.runtime.progress import Progress, ticker
 from fewclip.runtime.views.regions import Box, cut
 
 
-def origins_of(state: State) -> Origins:
-    """Where the examples came from, as far as the state knows."""
-    count = len(state.examples)
-    return Origins(state.features.signatures, np.full(count, -1), np.full(count, np.nan))
-
-
 def task_of(towers: Towers, state: State) -> Task:
     """The state as the arrays that adapters learn from. One bare vector makes it a task of vectors alone."""
     examples, unlabelled, scale = state.features, state.unlabelled, towers.manifest.logit_scale
     task = Task(
         state.text_matrix(), examples.vectors, state.targets(), unlabelled.vectors, towers.background, scale
     )
-    if examples.signatures.any():
-        task = replace(task, origins=origins_of(state))
+    if examples.origins.are_known:
+        task = replace(task, origins=examples.origins)
     if not (len(examples) and examples.all_wide and (unlabelled.all_wide or not towers.widths)):
         return task
 

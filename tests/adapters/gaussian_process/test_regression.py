@@ -55,6 +55,7 @@ def test_votes_and_variances_are_a_gaussian_process_with_and_without_an_example(
 
 def test_through_landmarks_it_is_ridge_regression_with_and_without_a_burst(monkeypatch):
     monkeypatch.setattr(sparse, "EXACT_UP_TO", 100)
+    monkeypatch.setattr(sparse, "_RECENT", 1)
     world = World(noise=2)
     task = world.task_of(*world.frames(*world.photos(20), 2))
     fit = sparse.fit_regression(task)
@@ -140,11 +141,50 @@ def test_an_earlier_model_saves_work_and_changes_no_answer(views):
         )
 
 
+@pytest.mark.parametrize("unlabelled", [0, 10])
+def test_past_the_landmarks_a_new_example_counts_at_once_and_reuses_the_whole_fit(monkeypatch, unlabelled):
+    monkeypatch.setattr(sparse, "EXACT_UP_TO", 200)
+    world = World(noise=1, name_noise=50)
+    (vectors, targets), test, odd = world.photos(64), world.photos(40), world.strangers(3)
+    task = world.task_of(
+        np.vstack([vectors, odd]), np.append(targets, [0, 1, 2]), world.photos(unlabelled)[0]
+    )
+    before = Model(task.subset(slice(320)))
+    after = Model(task, earlier=Model(task.subset(slice(321)), earlier=before))
+    assert after.regression.settled is before.regression
+    assert table(after, test[0]) == pytest.approx(table(Model(task), test[0]), abs=5e-3)
+    assert (before.novelty_of(odd) > before.threshold(0.05)).all()
+    assert (after.novelty_of(odd) < after.threshold(0.05)).all()
+    assert accuracy(after, odd, [0, 1, 2]) == 1 and accuracy(after, *test) >= accuracy(before, *test) - 0.01
+    assert after.regression.held_out(np.arange(320, 323)).variance == pytest.approx(
+        before.regression.evidence(odd).variance, rel=1e-3
+    )
+    relabelled = Model(replace(task, targets=np.roll(task.targets, 1)), earlier=after)
+    assert relabelled.regression.settled is not before.regression
+
+
+def test_a_group_larger_than_the_landmarks_is_left_out_as_by_a_fit_without_it(monkeypatch):
+    monkeypatch.setattr(sparse, "EXACT_UP_TO", 100)
+    world = World(2)
+    task = world.task(160)
+    vars(task)["groups"] = np.arange(320) % 2
+    fit = sparse.fit_regression(task)
+    coordinates = fit.fit.landmarks.explain(fit.fit.landmarks.kernel(fit.metric.whiten(task.vectors)))
+    ridge = Ridge(kernel.NOISE, fit_intercept=False).fit(
+        coordinates[::2].astype(float), np.eye(2)[task.targets[::2]] - 0.5
+    )
+    assert len(fit.fit.landmarks) < 160
+    assert fit.held_out(np.arange(1, 320, 2)).votes == pytest.approx(
+        ridge.predict(coordinates[1::2]) + 0.5, abs=0.02
+    )
+
+
 @pytest.mark.parametrize("exact_up_to", [2500, 300])
 def test_the_order_of_examples_classes_and_unlabelled_images_changes_no_answer(monkeypatch, exact_up_to):
+    """Through landmarks, that holds at each whole fit: here, at 672 examples."""
     monkeypatch.setattr(sparse, "EXACT_UP_TO", exact_up_to)
     world = World(noise=3)
-    single, bursts = world.photos([300, 200, 100, 10, 1]), world.frames(*world.photos([3, 3, 3, 3, 0]), 4)
+    single, bursts = world.photos([313, 200, 100, 10, 1]), world.frames(*world.photos([3, 3, 3, 3, 0]), 4)
     task = world.task_of(*map(np.concatenate, zip(single, bursts, strict=True)), world.photos(20)[0])
     other, queries = task.subset(world.rng.permutation(len(task.vectors))), world.photos(20)[0]
     other = replace(other, text=task.text[::-1], targets=4 - other.targets, unlabelled=task.unlabelled[::-1])

@@ -7,6 +7,7 @@ from sklearn import metrics
 
 from fewclip.runtime import Classifier, Encoder, FewclipWarning
 from fewclip.runtime.classifier.evaluation import reliability
+from fewclip.runtime.images.image import Region
 from tests.adapters.tasks import World
 from tests.conftest import picture
 
@@ -112,3 +113,21 @@ def test_the_report_names_the_classes_that_need_more_scenes(tiny2, tmp_path):
 def test_tidy_photos_are_each_left_out_alone(tiny2, shots):
     report = Classifier(tiny2).fit(shots).evaluate()
     assert (report.groups, report.needs_scenes, report.scene_advice) == (None, (), None)
+
+
+def test_a_fixed_camera_needs_more_scenes_until_its_photos_are_of_several_days(tiny2, tmp_path):
+    def needs(days):
+        for i in range(12):
+            (exif := Image.Exif()).get_ifd(0x8769)[0x9003] = f"2026:03:{1 + i % days:02} 10:{i:02}:00"
+            (folder := tmp_path / ("red", "blue")[i // 6]).mkdir(exist_ok=True)
+            in_scene(folder.name, 0, i).save(folder / f"{i}.jpg", exif=exif)
+        return Classifier(tiny2).fit(tmp_path).evaluate().needs_scenes
+
+    assert needs(1) == ("blue", "red") and needs(6) == ()
+
+
+def test_the_regions_of_a_frame_are_held_out_together(tiny2):
+    classifier = Classifier(tiny2, regions={"left": (0, 0, 0.5, 1), "right": (0.5, 0, 0.5, 1)})
+    frames = [picture(("red", "blue")[i % 2], i, (96, 48)) for i in range(4)]
+    boxes = [Region(frame, box) for frame in frames for box in classifier.regions.values()]
+    assert classifier.fit(boxes, ["red", "red", "blue", "blue"] * 2).evaluate().groups == 4
