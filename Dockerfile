@@ -1,5 +1,6 @@
-# For x86-64 and ARM64. Every dependency has a wheel for both, so nothing is compiled.
+# For x86-64 and ARM64. Every dependency has a wheel for both, so only fewclip's kernels are compiled.
 FROM python:3.12-slim-bookworm AS build
+RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev
 COPY . /source
 RUN python -m venv /opt/fewclip && \
     /opt/fewclip/bin/pip install --no-cache-dir --only-binary :all: "/source[cpu,video,serve]"

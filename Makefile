@@ -6,7 +6,7 @@ PACKAGES := base adapters runtime export serve demo cli
 BENCHMARKS ?= accuracy trust constants choosing papers fidelity towers decoding speed operators footprint heads demo_latency watch_memory serving inspection inspection_budget patchcore
 APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get -qq
 
-.PHONY: example demo test test-quick lint test-platforms test-arm benchmarks system-packages
+.PHONY: kernels example demo test test-quick lint test-platforms test-arm benchmarks system-packages
 
 example: $(ENCODER)
 	@$(BIN)/python examples/compare_adapters.py $(ENCODER) build/example $(if $(PHOTOS),"$$PHOTOS")
@@ -14,6 +14,10 @@ example: $(ENCODER)
 
 demo: $(ENCODER)
 	$(BIN)/fewclip demo $(ENCODER)
+
+# Builds kernels/ in place, with warnings as errors. An install builds it too, and lets a failure pass.
+kernels:
+	FEWCLIP_STRICT_BUILD=1 $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) setup.py --quiet build_ext --inplace
 
 test: lint system-packages
 	$(BIN)/pytest
@@ -24,6 +28,8 @@ test-quick: $(VENV)/.dev
 		tests/adapters tests/runtime tests/test_layout.py tests/test_released.py --ignore tests/adapters/heads/test_papers.py
 
 system-packages:
+	@command -v gcc >/dev/null && command -v clang-format >/dev/null && command -v aarch64-linux-gnu-gcc >/dev/null && test -d /usr/include/simde || \
+		{ $(APT) update && $(APT) install -y gcc libc6-dev clang-format libsimde-dev $(if $(filter x86_64,$(shell uname -m)),gcc-aarch64-linux-gnu libc6-dev-arm64-cross); }
 	@command -v chromium >/dev/null && command -v firefox-esr >/dev/null && command -v qemu-x86_64 >/dev/null && command -v npm >/dev/null || \
 		{ $(APT) update && $(APT) install -y chromium firefox-esr qemu-user $$(command -v npm >/dev/null || echo npm); }
 	@for program in mosquitto mosquitto_sub wrk curl openssl mbpoll; do PATH="$$PATH:/usr/sbin" command -v $$program >/dev/null || \
@@ -32,7 +38,8 @@ system-packages:
 		{ $(APT) update && $(APT) install -y --no-install-recommends python3-gi gir1.2-gst-rtsp-server-1.0 gstreamer1.0-plugins-good glib-networking; }
 
 # mypy does not follow setuptools' package-dir, so it sees the checkout through a link named fewclip.
-lint: $(VENV)/.dev
+lint: system-packages $(VENV)/.dev
+	clang-format --dry-run --Werror kernels/*.[ch]
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	link=$$(mktemp -d) && trap 'rm -r "$$link"' EXIT && ln -s "$(CURDIR)" "$$link/fewclip" && \
@@ -53,12 +60,12 @@ $(ENCODER): | $(VENV)/.user
 
 example demo: $(VENV)/.user
 
-$(VENV)/.user: pyproject.toml
+$(VENV)/.user: pyproject.toml setup.py $(wildcard kernels/*.[ch])
 	$(PYTHON) -m venv $(VENV)
 	@echo "Installing fewclip and torch into $(VENV); the first time takes a few minutes." >&2
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[cpu,export,demo]"
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.user
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[cpu,export,demo,video,serve,dev]"
+	FEWCLIP_STRICT_BUILD=1 $(BIN)/pip install --quiet --disable-pip-version-check --editable ".[cpu,export,demo,video,serve,dev]"
 	@touch $@

@@ -30,7 +30,7 @@ Photos = Annotated[
 ]
 Paths = Annotated[list[Path], path_argument("PATH", "Image files, or folders of them.")]
 Output = Annotated[Path, path_option("--output", "-o", name="BUNDLE", meaning="The bundle to write.")]
-Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda or tensorrt.")]
+Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda, tensorrt, kernels or onnxruntime.")]
 Threads = Annotated[int | None, Option(metavar="N", help="CPU threads.  [default: all that are allowed]")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Force = Annotated[bool, Option("--force", help="Replace a bundle even if it holds examples.")]

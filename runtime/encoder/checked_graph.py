@@ -10,10 +10,10 @@ from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError
 from fewclip.runtime.bundle.manifest import Manifest
 from fewclip.runtime.encoder import preprocess
-from fewclip.runtime.encoder.engines import passed_checks, sessions
+from fewclip.runtime.encoder.engines import sessions
+from fewclip.runtime.encoder.engines.kernel_session import KernelSession
+from fewclip.runtime.encoder.engines.library import Unsupported, best_library, require
 from fewclip.runtime.encoder.engines.shared_session import SharedSession
-
-_WORTH_NOTING = 5_000_000  # bytes. A smaller graph is quick enough to check at every start
 
 
 class CheckedGraph:
@@ -27,6 +27,8 @@ class CheckedGraph:
     ) -> None:
         self._checked, self.manifest, self.name = checked, manifest, name
         self.device, self.threads = device, threads
+        #: What runs it, and why, once the session is open.
+        self.engine = "onnxruntime"
         self._verified = False
         self.session = SharedSession(self._open, threads)
         if device != "cpu":
@@ -34,28 +36,52 @@ class CheckedGraph:
                 pass
 
     def _open(self, threads: int) -> Any:
+        graph = self._checked(self.name, *self.manifest.graphs[self.name]) / self.name
+        session = self._open_kernels(graph) or self._open_onnxruntime(graph, threads)
+        if not self._verified:
+            self._check(session)
+        self._verified = True
+        return session
+
+    def _open_kernels(self, graph: Path) -> KernelSession | None:
+        if self.device not in ("cpu", "kernels"):
+            return None
+        try:
+            require(self.manifest.precision == "int8", "an int8 encoder")
+            session = KernelSession(
+                graph, best_library(), (self.manifest.image.height, self.manifest.image.width)
+            )
+        except Unsupported as error:
+            if self.device == "kernels":
+                raise FewclipError(f"the kernels cannot run {graph}: {error}", "use device cpu") from error
+            self.engine = f"onnxruntime (not the kernels: {error})"
+            return None
+        self.device, self.engine = "cpu", f"the {session.library.name} kernels"
+        return session
+
+    def _open_onnxruntime(self, graph: Path, threads: int) -> Any:
         manifest, tensorrt = self.manifest, None
-        graph = self._checked(self.name, *manifest.graphs[self.name]) / self.name
+        if self.device == "onnxruntime":
+            return sessions.open_session(graph, "cpu", threads)[0]
         if self.device == "tensorrt":
             size, half = (manifest.image.height, manifest.image.width), manifest.precision == "fp16"
             tensorrt = sessions.tensorrt_options(manifest.model, size, half)
         session, self.device = sessions.open_session(graph, self.device, threads, tensorrt=tensorrt)
-        check = (manifest.files[self.name], manifest.model, manifest.reference_of(self.name))
-        if not (self._verified or (self.device == "cpu" and passed_checks.has_passed(check))):
-            self._check(session)
-            if self.device == "cpu" and manifest.size_of(self.name) > _WORTH_NOTING:
-                passed_checks.note_pass(check)
-        self._verified = True
         return session
 
-    def check(self) -> None:
-        """Check it now, even if it has passed before."""
-        with self.session.use() as session:
-            self._check(session)
+    def _pass(self, session: Any, names: Sequence[str], pixels: Array) -> list[Array]:
+        if not isinstance(session, KernelSession):
+            return list(sessions.run_all(session, list(names), pixels=pixels))
+        try:
+            with self.session.threads_for_call() as threads:
+                return session.run(names, pixels, threads)
+        except Unsupported as error:
+            problem = f"{self.name} cannot take {pixels.shape[2]} x {pixels.shape[1]} pixels ({error})"
+            raise sessions.DeviceError(problem, "run `fewclip doctor`") from error
 
     def _check(self, session: Any) -> None:
         pixels = preprocess.reference_pixels(self.manifest.image)[None]
-        vector = sessions.run_all(session, ["vectors"], pixels=pixels)[0][0]
+        vector = self._pass(session, ["vectors"], pixels)[0][0]
         cosine = float(vector @ np.array(self.manifest.reference_of(self.name)))
         # Rounding differs between processors, and under --fast it can tip which tokens merge.
         if not cosine >= (0.97 if self.manifest.fast else 0.99):
@@ -67,15 +93,13 @@ class CheckedGraph:
     @property
     def batch(self) -> int:
         """The images in one pass. A CPU is quickest with one image in its cache."""
-        return 1 if self.device == "cpu" else sessions.GPU_BATCH
+        return sessions.GPU_BATCH if self.device in ("cuda", "tensorrt") else 1
 
     def outputs(self, names: Sequence[str], pixels: Array) -> list[Array]:
         """The named outputs for uint8 (n, height, width, 3)."""
-        if self.device == "cpu":
-            self.session.note_call()
         with self.session.use() as session:
             passes = [
-                sessions.run_all(session, list(names), pixels=pixels[start : start + self.batch])
+                self._pass(session, names, pixels[start : start + self.batch])
                 for start in range(0, len(pixels), self.batch)
             ]
         outputs = passes[0] if len(passes) == 1 else list(map(np.concatenate, zip(*passes, strict=True)))

@@ -21,6 +21,7 @@ from fewclip.runtime.encoder import preprocess
 from fewclip.runtime.encoder.checked_graph import CheckedGraph, PatchTower
 from fewclip.runtime.encoder.encoder import Encoder
 from fewclip.runtime.encoder.engines import sessions
+from fewclip.runtime.encoder.engines.library import Unsupported, best_library
 from fewclip.runtime.encoder.towers import Towers
 from fewclip.runtime.kinds import load
 
@@ -61,6 +62,15 @@ def _cpu() -> Finding:
         slow = "" if set(found) & set(_DOT_PRODUCTS) else " (no int8 dot product, so int8 gains less)"
         features = (" ".join(found) or "no wide vectors") + slow
     return Finding("cpu", f"{name}; {sessions.allowed_cpus()} allowed; {features}")
+
+
+def _kernels(wanted: str) -> Finding:
+    try:
+        return Finding("kernels", f"int8 towers run on the {best_library().name} build")
+    except Unsupported as error:
+        return Finding(
+            "kernels", "not in use, so onnxruntime runs int8 towers", str(error), wanted == "kernels"
+        )
 
 
 def _library(module: str) -> Finding:
@@ -123,12 +133,12 @@ def _checksums(folder: Path) -> list[Finding]:
 
 
 def _reference(graph: CheckedGraph) -> Finding:
-    """A start skips a check that this machine has passed before. The doctor never does."""
-    graph.check()
     pixels = preprocess.reference_pixels(graph.manifest.image)[None]
     cosine = graph.outputs(["vectors"], pixels)[0][0] @ graph.manifest.reference_of(graph.name)
     subject = "patches" if isinstance(graph, PatchTower) else "reference"
-    return Finding(subject, f"cosine {cosine:.4f} to the exported vector, on {graph.device}")
+    return Finding(
+        subject, f"cosine {cosine:.4f} to the exported vector, on {graph.device}, by {graph.engine}"
+    )
 
 
 def _latency(answer: Callable[[], object], towers: Towers) -> Finding:
@@ -183,6 +193,7 @@ def diagnose(bundle: Path | None, device: str, threads: int | None) -> Iterator[
         f"numpy {np.__version__}, {platform.platform()}",
     )
     yield _cpu()
+    yield _kernels(device)
     yield (runtime := _library("onnxruntime"))
     yield _library("faiss")
     if not runtime.fault:

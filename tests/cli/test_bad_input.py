@@ -162,7 +162,7 @@ def test_a_slim_bundle_refuses_what_needs_text_and_its_remedy_works(flags, mess)
 @pytest.mark.parametrize(
     ("module", "command", "extra"),
     [
-        ("onnxruntime", "predict bundle photo.png --csv", "cpu"),
+        ("onnxruntime", "predict bundle photo.png --csv --device onnxruntime", "cpu"),
         ("faiss", f"fit bundle --adapter mater {OVER}", "cpu"),
         ("torch", f"export empty {OVER}", "export"),
     ],

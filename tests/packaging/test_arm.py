@@ -5,6 +5,7 @@ It needs a Debian host with qemu-user, and changes nothing in that host's own pa
 
 import os
 import shutil
+import sys
 
 import pytest
 
@@ -68,8 +69,22 @@ class Emulated:
 
 
 @pytest.fixture(scope="module")
-def arm(wheel, tmp_path_factory):
-    return Emulated(tmp_path_factory.mktemp("arm"), wheel)
+def arm(sources, tmp_path_factory):
+    folder, compiler = tmp_path_factory.mktemp("arm"), "aarch64-linux-gnu-gcc"
+    cross = {"CC": compiler, "LDSHARED": f"{compiler} -shared", "CFLAGS": "-O2", "FEWCLIP_STRICT_BUILD": "1"}
+    uv("build", "--no-build-isolation", "--python", sys.executable, "--sdist", "--out-dir", folder, sources)
+    wheel = (
+        "-m",
+        "pip",
+        "wheel",
+        "--no-deps",
+        "--no-build-isolation",
+        "-w",
+        folder,
+        *folder.glob("*.tar.gz"),
+    )
+    run(sys.executable, *wheel, _PYTHON_HOST_PLATFORM="linux-aarch64", **cross)
+    return Emulated(folder, next(folder.glob("*.whl")))
 
 
 @pytest.mark.parametrize("adapter", ["mater", "defo"])
@@ -78,7 +93,8 @@ def test_the_main_job(arm, adapter, tiny, shots, other_photos):
 
 
 def test_the_doctor_finds_the_dot_product(arm, tiny):
-    assert "asimd asimddp\n" in arm.fewclip("doctor", tiny)
+    said = arm.fewclip("doctor", tiny)
+    assert "asimd asimddp\n" in said and "by the neon_sdot kernels" in said
 
 
 @pytest.mark.real

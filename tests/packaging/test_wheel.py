@@ -1,10 +1,12 @@
 """The built wheel with only [cpu]: what a device gets."""
 
+import platform
 import zipfile
 
 import pytest
 
-from tests.packaging.installs import ROOT, Environment, check_main_job
+from tests.kernels.builds import SETUP
+from tests.packaging.installs import ROOT, Environment, check_main_job, uv
 from tests.test_layout import FOLDERS
 
 
@@ -16,9 +18,22 @@ def installed(wheel, tmp_path_factory):
 def test_the_wheel_holds_every_file_of_the_packages_and_no_other(wheel, sources):
     folders = [path for path in sources.iterdir() if (path / "__init__.py").exists()]
     files = {f"fewclip/{p.relative_to(sources)}" for f in folders for p in f.rglob("*") if p.is_file()}
+    builds = SETUP["X86" if platform.machine() == "x86_64" else "ARM"]
+    files |= {f"fewclip/runtime/encoder/engines/kernels_{name}.so" for name in builds}
     with zipfile.ZipFile(wheel) as archive:
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == files
-    assert len(folders) == len(FOLDERS)
+    assert len(folders) == len(FOLDERS) and "-py3-none-" in wheel.name and "-any" not in wheel.name
+
+
+def test_the_kernels_run_there(installed, tiny):
+    assert " kernels\n" in installed.fewclip("doctor", tiny, "--device", "kernels")
+
+
+def test_without_a_compiler_it_installs_and_onnxruntime_runs(sources, tiny, tmp_path):
+    uv("build", "--out-dir", tmp_path, sources, CC="/bin/false")
+    environment = Environment.make(tmp_path / "env").install(f"{next(tmp_path.glob('*.whl'))}[cpu]")
+    said = " ".join(environment.fewclip("doctor", tiny).split())
+    assert "by onnxruntime (not the kernels: they need to be built: install GCC or Clang" in said
 
 
 def test_torch_and_the_other_extras_are_absent(installed):

@@ -13,7 +13,6 @@ import pytest
 
 from fewclip.adapters.model import Model
 from fewclip.runtime import Classifier, Encoder, FewclipError
-from fewclip.runtime.encoder.engines import sessions
 from tests.conftest import picture
 from tests.folders import another_export, contents
 
@@ -132,18 +131,6 @@ def test_killed_first_saves_do_not_pile_up(name, bundle, tmp_path):
         assert len(list(target.parent.glob(".*.partial"))) == 1
     Classifier.load(bundle).save(target)
     assert list(target.parent.iterdir()) == [target]
-
-
-def test_alternating_single_and_bulk_calls_settle_on_one_session(tiny, monkeypatch):
-    opened, open_session = [], sessions.open_session
-    monkeypatch.setattr(sessions, "allowed_cpus", lambda: 2)
-    monkeypatch.setattr(
-        sessions, "open_session", lambda *a, **k: opened.append(a[2]) or open_session(*a, **k)
-    )
-    encoder = Encoder(tiny)
-    for count in [1, 40] * 4:
-        encoder.encode_image(PROBES[:1] * count)
-    assert opened == [2, 1, 2]
 
 
 def test_a_new_label_or_rate_refits_nothing(bundle, monkeypatch):

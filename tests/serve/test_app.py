@@ -10,6 +10,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from fewclip.runtime import Classifier, Inspector
+from fewclip.runtime.encoder.checked_graph import CheckedGraph
 from fewclip.runtime.encoder.engines import sessions
 from tests.cli.running import data, ok
 from tests.conftest import picture
@@ -143,7 +144,7 @@ def test_the_servers_own_faults_get_500(bundle, monkeypatch):
             assert "No space" in refusal(client.post("/examples?label=yellow", content=YELLOW[0]), 500)
         assert len(client.get("/examples").json()) == 18
         assert "No space" in said[0]
-        monkeypatch.setattr(sessions, "run_all", broken)
+        monkeypatch.setattr(CheckedGraph, "outputs", broken)
         refusal(client.post("/predict", content=RED), 500)
 
 

@@ -1,20 +1,22 @@
 """onnxruntime sessions: how many threads, which device, and proof that the device was really had."""
 
 import contextlib
+import ctypes.util
 import io
+import math
 import os
+import re
 import sys
 from collections.abc import Iterator, Mapping
+from importlib import import_module
 from numbers import Integral
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError, warn
 from fewclip.base.forks import Lock
 from fewclip.base.libraries import native_cause, needs_runtime
-from fewclip.runtime.encoder.engines.cpus import allowed_cpus as allowed_cpus
-from fewclip.runtime.encoder.engines.tensorrt import load_tensorrt, provider_options
 
 # onnxruntime reads this once, when it is first imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -28,8 +30,11 @@ USE_GPU = (
     'uninstall onnxruntime and faiss-cpu, and install the "gpu" extra '
     "(on a Jetson, NVIDIA's onnxruntime-gpu)"
 )
+#: "cpu" is the kernels where they can run, and onnxruntime otherwise. These insist on one of the two.
+ENGINES = ("kernels", "onnxruntime")
 MAX_THREADS = 256
 GPU_BATCH = 16
+_CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _STDOUT = Lock()  # Redirections that overlap would not be undone.
 
 
@@ -41,6 +46,29 @@ def onnxruntime() -> Any:
     with needs_runtime():
         import onnxruntime
     return onnxruntime
+
+
+def allowed_cpus() -> int:
+    """onnxruntime counts the machine's cores, which starves a pinned process, or one under a quota."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for group in _groups():
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):  # cgroup v2, and v1
+            with contextlib.suppress(OSError, ValueError):  # no such file, or "max" for no quota
+                quota, period = (int(word) for name in names for word in (group / name).read_text().split())
+                count = min(count, math.ceil(quota / period)) if quota > 0 else count
+    return count
+
+
+def _groups() -> Iterator[Path]:
+    """Our control group and each one above it: a service, its slice or a pod may set the quota."""
+    yield from (_CGROUPS, _CGROUPS / "cpu")
+    with contextlib.suppress(OSError, ValueError):
+        for line in _MEMBERSHIP.read_text(errors="surrogateescape").splitlines():
+            _, controllers, name = line.split(":", 2)
+            if not controllers or "cpu" in controllers.split(","):
+                own = PurePosixPath(name.lstrip("/"))
+                mounts = {_CGROUPS / controllers, _CGROUPS / "cpu"} if controllers else {_CGROUPS}
+                yield from (mount / group for mount in mounts for group in (own, *own.parents))
 
 
 def check_threads(threads: int | None) -> int:
@@ -58,9 +86,13 @@ def check_threads(threads: int | None) -> int:
 
 def check_device(device: str, precision: str) -> str:
     """The device to try first. "auto" stays "auto" only where a GPU is worth trying."""
-    if device not in ("auto", *PROVIDERS):
-        raise FewclipError(f"unknown device {device!r}", "choose auto, cpu, cuda or tensorrt")
-    if device == "cpu" or (device == "auto" and precision == "int8"):
+    if device not in ("auto", *PROVIDERS, *ENGINES):
+        raise FewclipError(
+            f"unknown device {device!r}", "choose auto, cpu, cuda, tensorrt, kernels or onnxruntime"
+        )
+    if device in ("cpu", *ENGINES):
+        return device
+    if device == "auto" and precision == "int8":
         return "cpu"
     available = onnxruntime().get_available_providers()
     if device == "auto":
@@ -78,9 +110,41 @@ def check_device(device: str, precision: str) -> str:
     return device
 
 
+def load_tensorrt() -> str:
+    """Its version, or "" if there is none. pip's libraries are on no search path until they are imported."""
+    with contextlib.suppress(ImportError, OSError):
+        return str(import_module("tensorrt").__version__)
+    system = re.search(r"\d+", ctypes.util.find_library("nvinfer") or "")  # JetPack's, seen from a venv
+    return system[0] if system else ""
+
+
 def tensorrt_options(model: str, size: tuple[int, int], half: bool) -> dict[str, Any]:
-    """For an image graph of this (height, width)."""
-    return provider_options(f"{model}-{onnxruntime().__version__}", size, half, GPU_BATCH)
+    """For an image graph of this (height, width). onnxruntime adds the graph and the GPU to the cache."""
+    from platformdirs import user_cache_path
+
+    version = load_tensorrt()
+    name = "-".join(filter(None, [model, onnxruntime().__version__, version]))
+    cache = user_cache_path("fewclip") / "tensorrt" / name
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise FewclipError(
+            f"cannot make the engine cache {cache} ({error.strerror})",
+            "set XDG_CACHE_HOME to a writable folder",
+        ) from error
+    # TensorRT 8 refuses float16 layers without the flag. Later ones obey the graph's own types only without
+    # it: with it they choose for themselves, and drop the float32 steps that guard against overflow.
+    flag = half and version.partition(".")[0] == "8"
+    batches = {"min": 1, "opt": 1, "max": GPU_BATCH}  # without a range, each new batch size builds an engine
+    return {
+        "trt_fp16_enable": flag,
+        "trt_layer_norm_fp32_fallback": flag,
+        "trt_engine_cache_enable": True,
+        "trt_engine_cache_path": str(cache),
+        **{
+            f"trt_profile_{bound}_shapes": f"pixels:{n}x{size[0]}x{size[1]}x3" for bound, n in batches.items()
+        },
+    }
 
 
 @contextlib.contextmanager
@@ -135,7 +199,8 @@ def open_session(
     remedy, complaints = "run `fewclip doctor`", io.StringIO()
     try:
         with contextlib.nullcontext() if device == "cpu" else _off_stdout(complaints):
-            if device != "cpu" and hasattr(ort, "preload_dlls"):  # finds pip's CUDA libraries; new in 1.21
+            # It finds pip's CUDA libraries. JetPack 6's onnxruntime is too old to have it, and needs none.
+            if device != "cpu" and hasattr(ort, "preload_dlls"):
                 ort.preload_dlls()
             if device == "tensorrt":
                 load_tensorrt()

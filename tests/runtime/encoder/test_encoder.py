@@ -1,5 +1,4 @@
 import shutil
-import weakref
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -79,27 +78,6 @@ def test_a_sequence_is_read_only_a_few_images_ahead(count, encoder):
     assert images.asked == 0
     ahead = [images.asked - answered for answered, _ in enumerate(stream, 1)]
     assert len(ahead) == count and 0 < max(ahead) <= 4
-
-
-def test_the_weights_are_never_held_by_two_sessions(encoder, alone, monkeypatch):
-    opened, open_session = [], sessions.open_session
-
-    def watched(graph, device, threads, **keywords):
-        assert not any(earlier() for _, earlier in opened)
-        session, device = open_session(graph, device, threads, **keywords)
-        opened.append((threads, weakref.ref(session)))
-        return session, device
-
-    monkeypatch.setattr(sessions, "open_session", watched)
-    encoder.encode_image(FRAMES[0])
-    encoder.encode_image(FRAMES[:5])
-    folder = encoder.towers.image.stream(FRAMES, Reading())
-    next(folder)
-    np.testing.assert_allclose(encoder.encode_image(FRAMES[1]), alone[1:2], atol=1e-5)
-    assert [threads for threads, _ in opened] == [2, 1]
-    folder.close()
-    encoder.encode_image(FRAMES[0])
-    assert [threads for threads, _ in opened] == [2, 1, 2]
 
 
 def test_threads_may_share_an_encoder(encoder, alone):

@@ -10,7 +10,6 @@ from fewclip.adapters.faiss_library import load_faiss
 from fewclip.base import libraries
 from fewclip.runtime import Classifier, FewclipError, Inspector
 from fewclip.runtime.bundle.manifest import Manifest, read_manifest
-from fewclip.runtime.encoder.engines import passed_checks
 from fewclip.runtime.tools import doctor
 from tests.good_parts import write_inspector
 
@@ -53,9 +52,8 @@ def test_an_inspector_and_a_cut_tower(slim, tiny2, shots, tmp_path):
 
 
 @pytest.mark.parametrize("graph", ["image.onnx", "patches.onnx"])
-def test_a_check_that_once_passed_is_made_again(graph, tiny2, monkeypatch):
+def test_a_wrong_reference_vector_is_a_fault(graph, tiny2, monkeypatch):
     right = Manifest.reference_of
-    monkeypatch.setattr(passed_checks, "has_passed", lambda _: True)
     monkeypatch.setattr(
         Manifest, "reference_of", lambda self, name: [-x if name == graph else x for x in right(self, name)]
     )

@@ -1,53 +1,35 @@
-import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-
-from fewclip.runtime.encoder.engines.shared_session import PATIENCE, SharedSession
+from fewclip.runtime.encoder.engines.shared_session import SharedSession
 
 
-class Calls:
-    """Its sessions are their numbers of threads."""
-
-    def __init__(self, cores):
-        self.opened, self._running = [], set()
-        self.shared = SharedSession(self._open, cores)
-
-    def _open(self, threads):
-        assert not self._running, "two sessions would be in memory"
-        self.opened.append(threads)
+def lone_call(shared):
+    with shared.threads_for_call() as threads:
         return threads
 
-    def one(self, seconds=0.0):
-        self.shared.note_call()
-        with self.shared.use() as session:
-            self._running.add(threading.get_ident())
-            time.sleep(seconds)
-            self._running.remove(threading.get_ident())
+
+def test_all_callers_get_the_one_session():
+    opened = []
+    shared = SharedSession(lambda threads: opened.append(threads) or object(), 4)
+
+    def session(long_run):
+        with shared.use(long_run) as session:
             return session
 
-    def together(self, callers):
-        with ThreadPoolExecutor(callers) as pool:
-            return list(pool.map(self.one, [0.003] * 8 * PATIENCE))
+    with ThreadPoolExecutor(4) as pool:
+        assert len(set(pool.map(session, [True, False] * 8))) == 1
+    assert opened == [4]
 
 
-def test_a_crowd_gets_a_core_each_and_a_lone_caller_gets_all_again():
-    calls = Calls(cores=2)
-    assert calls.together(4)[-1] == 1
-    alone = [calls.one() for _ in range(PATIENCE)]
-    assert (alone[0], alone[-1], calls.opened) == (1, 2, [2, 1, 2])
+def test_calls_at_once_share_the_threads_and_a_lone_one_gets_all_again():
+    shared = SharedSession(str, 4)
+    with shared.threads_for_call() as first, shared.threads_for_call() as second:
+        assert (first, second, lone_call(shared)) == (4, 2, 1)
+    assert lone_call(shared) == 4
 
 
-@pytest.mark.parametrize(("cores", "callers"), [(4, 3), (1, 4)])
-def test_too_few_callers_to_fill_the_cores_change_nothing(cores, callers):
-    calls = Calls(cores)
-    calls.together(callers)
-    assert calls.opened == [cores]
-
-
-def test_a_long_runs_own_calls_are_no_crowd():
-    calls = Calls(cores=2)
-    with calls.shared.use(long_run=True):
-        calls.together(2)
-    assert (calls.one(), calls.opened) == (2, [1, 2])
+def test_a_long_run_gives_each_call_one_thread():
+    shared = SharedSession(str, 4)
+    with shared.use(long_run=True):
+        assert lone_call(shared) == 1
+    assert lone_call(shared) == 4

@@ -1,0 +1,71 @@
+// Exponentials, activations, and sums over a row.
+#pragma once
+
+#include "simd.h"
+
+#define LOG2_E 1.44269504f
+
+// 2^x, for x up to 126: a polynomial in x's fraction, whose exponent then takes the whole part.
+// It is within 3 parts in 10^7, or 1 in 10^4 if `rough`. Far below zero it stays a tiny normal number.
+INLINE Floats power_of_two(Floats x, bool rough) {
+    x = larger(splat(-100), x);
+    Floats whole = x + ROUNDER, f = x - (whole - ROUNDER), p;
+    if (rough) {
+        p = multiply_add(splat(0.05517167f), f, splat(0.24261113f));
+        p = multiply_add(multiply_add(p, f, splat(0.69326097f)), f, splat(0.99992806f));
+    } else {
+        p = multiply_add(splat(0.00132765f), f, splat(0.00967554f));
+        p = multiply_add(multiply_add(p, f, splat(0.05550713f)), f, splat(0.24022120f));
+        p = multiply_add(multiply_add(p, f, splat(0.69314697f)), f, splat(1.00000007f));
+    }
+    return (Floats)((Words)p + ((Words)whole << 23));
+}
+
+// x / (1 + 2^exponent)
+INLINE Floats gated(Floats x, Floats exponent) {
+    return x / (1.0f + power_of_two(smaller(splat(60), exponent), false));
+}
+
+// GELU is the one with tanh, written as the sigmoid that it is.
+INLINE Floats activate(Floats x, Operation operation, float slope) {
+    const float linear = -2 * LOG2_E * 0.7978845608f, cubic = linear * 0.044715f;
+    if (operation == GELU) return gated(x, x * multiply_add(x * x, splat(cubic), splat(linear)));
+    if (operation == QUICK_GELU) return gated(x, x * (-LOG2_E * slope));
+    return operation == RELU ? larger(splat(0), x) : x;
+}
+
+typedef enum { SUM, SUM_OF_SQUARES, LARGEST, LARGEST_MAGNITUDE } Fold;
+
+INLINE Floats fold_in(Floats total, Floats x, Fold fold, float centre) {
+    if (fold == SUM) return total + x;
+    if (fold == SUM_OF_SQUARES) return multiply_add(x - centre, x - centre, total);
+    return larger(total, fold == LARGEST ? x : magnitude(x));
+}
+
+// One number for a row. Only squares are taken about `centre`; give the others 0.
+INLINE float fold_row(const float *x, Size count, Fold fold, float centre) {
+    const float neutral = fold == LARGEST ? -INFINITY : 0;
+    Floats totals[4] = {splat(neutral), splat(neutral), splat(neutral),
+                        splat(neutral)};  // four hide the latency
+    Size i = 0;
+    for (; i + 4 * LANES <= count; i += 4 * LANES) {
+        UNROLLED for (int j = 0; j < 4; j++) totals[j] =
+            fold_in(totals[j], load(x + i + j * LANES), fold, centre);
+    }
+    for (; i < count; i += LANES) {
+        totals[0] = fold_in(totals[0], load_some(x + i, count - i, neutral + centre), fold, centre);
+    }
+    if (fold == SUM || fold == SUM_OF_SQUARES)
+        return lane_sum((totals[0] + totals[1]) + (totals[2] + totals[3]));
+    return lane_max(larger(larger(totals[0], totals[1]), larger(totals[2], totals[3])));
+}
+
+// A row becomes (x - centre) * gain.
+typedef struct {
+    float centre, gain;
+} Rescaling;
+
+INLINE Rescaling layer_norm(const float *x, Size count, float epsilon) {
+    float mean = fold_row(x, count, SUM, 0) / (float)count;
+    return (Rescaling){mean, 1 / sqrtf(fold_row(x, count, SUM_OF_SQUARES, mean) / (float)count + epsilon)};
+}

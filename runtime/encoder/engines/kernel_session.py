@@ -1,0 +1,82 @@
+"""Run an int8 image graph on fewclip's own kernels: one call into C for each image."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fewclip.base.arrays import Array
+from fewclip.runtime.encoder.engines.fusion import fuse
+from fewclip.runtime.encoder.engines.graph_file import Node, read_graph
+from fewclip.runtime.encoder.engines.library import Library, Step, Unsupported, aligned_bytes
+from fewclip.runtime.encoder.engines.operators import OPERATORS
+from fewclip.runtime.encoder.engines.program import Program
+
+_SIZES_KEPT = 16  # sizes of image whose programs are kept. Writing one takes a few milliseconds
+
+
+class _Plan:
+    """The program for one size of image, and where its input and outputs lie."""
+
+    def __init__(
+        self, nodes: list[Node], constants: dict[str, Any], outputs: dict[str, str], shape: Any
+    ) -> None:
+        self.program = Program()
+        self.pixels = self.program.slot((1, *shape), np.uint8)
+        values = {**constants, "": None, "pixels": self.pixels}
+        last_reader = {name: node for node in nodes for name in (*node.inputs, *node.named.values())}
+        for node in nodes:
+            try:
+                self._add(node, values)
+            except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
+                raise Unsupported(f"at {node.outputs[0]}, {error}") from error
+            for name in {*node.inputs, *node.named.values()} - {"", *outputs.values()}:
+                if last_reader[name] is node:
+                    del values[name]  # which frees its place in the arena
+        self.outputs = {name: values[value] for name, value in outputs.items()}
+        self.steps = (Step * len(self.program.steps))(*self.program.steps)
+
+    def _add(self, node: Node, values: dict[str, Any]) -> None:
+        named = {keyword: values[name] for keyword, name in node.named.items()}
+        result = OPERATORS[node.kind](
+            self.program, *map(values.__getitem__, node.inputs), **named, **node.attributes
+        )
+        values.update(zip(node.outputs, result if isinstance(result, list) else [result], strict=True))
+
+
+class KernelSession:
+    """Threads may share it. A graph or a size that it cannot run raises `Unsupported`."""
+
+    def __init__(self, path: Path, library: Library, size: tuple[int, int]) -> None:
+        """The graph is tried at this (height, width)."""
+        graph, self.library = read_graph(path), library
+        nodes = fuse(graph)
+        if unknown := sorted({node.kind for node in nodes} - set(OPERATORS)):
+            raise Unsupported(f"they have no {' or '.join(unknown[:3])}")
+        constants: dict[str, Any] = {}
+        for node in nodes:
+            packed = (
+                node.named.get("codes") if node.attributes.get("window", {}).get("group", 1) == 1 else None
+            )
+            for name in graph.tensors.keys() & {*node.inputs, *node.named.values()} - constants.keys():
+                array = graph.tensors[name].read()
+                constants[name] = library.pack(array) if name == packed else array
+        self._plan_for = lru_cache(_SIZES_KEPT)(partial(_Plan, nodes, constants, graph.outputs))
+        self._plan_for((*size, 3))
+        self._idle_arenas: list[Array] = []  # one for each caller that there has been at once
+
+    def run(self, names: Sequence[str], pixels: Array, threads: int) -> list[Array]:
+        """The named outputs for one image, uint8 (1, height, width, 3)."""
+        plan, arena = self._plan_for(pixels.shape[1:]), np.empty(0, np.uint8)
+        with suppress(IndexError):
+            arena = self._idle_arenas.pop()
+        if len(arena) < plan.program.arena_bytes:
+            arena = aligned_bytes(plan.program.arena_bytes)
+        np.copyto(plan.pixels.within(arena), pixels, "no")
+        self.library.run(plan.steps, arena, threads)
+        outputs = [plan.outputs[name].within(arena).copy() for name in names]
+        self._idle_arenas.append(arena)
+        return outputs
