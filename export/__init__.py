@@ -1,7 +1,7 @@
 """Write ONNX files: an encoder from a checkpoint (needs torch), or one file from a bundle (does not)."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -39,9 +39,18 @@ def export(
 
 
 def freeze(
-    bundle: Model | str | os.PathLike[str], *, output: str | os.PathLike[str], force: bool = False
+    bundle: Model | str | os.PathLike[str],
+    *,
+    output: str | os.PathLike[str],
+    force: bool = False,
+    frame: Sequence[int | str] | None = None,
 ) -> None:
-    """Write a model, or its bundle, as one ONNX file. Only `force` replaces a file of another kind."""
+    """Write a model, or its bundle, as one ONNX file. Only `force` replaces a file of another kind.
+
+    The file takes frames of any size, or only of the (width, height) that `frame` gives.
+    """
     with needs("freeze"):
         from fewclip.export.frozen.frozen_file import write_frozen
-    write_frozen(bundle if isinstance(bundle, Model) else load(bundle, device="cpu"), Path(output), force)
+    write_frozen(
+        bundle if isinstance(bundle, Model) else load(bundle, device="cpu"), Path(output), force, frame
+    )

@@ -1,5 +1,6 @@
 """`fewclip export`, `freeze` and `embed`: write an encoder, one ONNX file, or images' vectors."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -32,11 +33,14 @@ def freeze(
     bundle: Bundle,
     output: Annotated[Path, path_option("--output", "-o", name="FILE.onnx", meaning="The file to write.")],
     force: Annotated[bool, Option("--force", help="Replace a file that freeze did not write.")] = False,
+    frame: Annotated[
+        str | None, Option(metavar="WxH", help="Take only frames of this size.  [default: any]")
+    ] = None,
 ) -> None:
     """Write the tower and the head as one ONNX file, for onnxruntime in any language."""
     from fewclip.export import freeze
 
-    freeze(bundle, output=output, force=force)
+    freeze(bundle, output=output, force=force, frame=None if frame is None else re.split("[xX×,]", frame))
     terminal.note(f"saved {output}")
 
 

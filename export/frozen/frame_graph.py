@@ -12,8 +12,11 @@ from onnx import TensorProto
 
 from fewclip.base.errors import FewclipError
 from fewclip.export.graph import Graph
+from fewclip.runtime.bundle.manifest import ImageRules
+from fewclip.runtime.encoder.preprocess import crops_centre
 from fewclip.runtime.views.regions import WHOLE_FRAME, Box
 
+Size = tuple[int, int]  # width and height
 _SUPPORTS = {"bilinear": 1.0, "bicubic": 2.0}  # the filter's radius, in pixels of the coarser picture
 _BLOCK = 16  # output rows that share one matrix: more multiplies more zeros, and fewer gathers more copies
 
@@ -25,16 +28,21 @@ class FrameInput:
     the tower which will read the pictures.
     """
 
-    def __init__(
-        self, graph: Graph, precision: str, size: tuple[int, int] | None = None, batch: int | str = 1
-    ) -> None:
+    def __init__(self, graph: Graph, precision: str, size: Size | None = None, batch: int | str = 1) -> None:
         self.op, self._size, self._int8 = graph.op, size, precision == "int8"
         width, height = size or ("width", "height")
         self._bytes = graph.input("pixels", [batch, height, width, 3], TensorProto.UINT8)
-        self._floats = self._float(self._bytes)  # TensorRT takes uint8 only into a Cast
-        shape = self.op("Gather", self.op("Shape", self._floats), [2, 1]) if size is None else list(size)
-        #: float32 (2,): the frame's width and height.
-        self.sides = self._float(shape)
+
+    @cached_property
+    def _floats(self) -> str:
+        return self._float(self._bytes)  # TensorRT takes uint8 only into a Cast
+
+    @cached_property
+    def sides(self) -> str:
+        """float32 (2,): the frame's width and height."""
+        return self._float(
+            list(self._size) if self._size else self.op("Gather", self.op("Shape", self._floats), [2, 1])
+        )
 
     def _float(self, x: str | list[int]) -> str:
         return self.op("Cast", x, to=TensorProto.FLOAT)
@@ -49,15 +57,16 @@ class FrameInput:
         height: int,
         interpolation: str = "bilinear",
         *,
-        centre: tuple[int, str] | None = None,
+        centre: ImageRules | None = None,
         takes_prepared: bool = False,
     ) -> str:
         """(batch, height, width, 3) for the tower: `cut(frame, box).resize((width, height))`.
 
-        `centre` is a checkpoint's shortest edge and its rounding, to cut out the centre and not squash. With
+        With the rules `centre`, it cuts out the centre where they do, as `to_pixels` does. With
         `takes_prepared`, a frame of just this width and height has been cropped by the caller, and passes.
         """
         op, wanted = self.op, np.array([width, height], np.float32)
+        centre = centre if centre and crops_centre(centre) else None
         if self._size == (width, height) and (takes_prepared or not (box or centre)):
             return self._bytes if self._int8 else self._floats
         if interpolation not in _SUPPORTS:
@@ -71,11 +80,12 @@ class FrameInput:
         length = op("Max", op("Sub", end, start), 1.0)
         resized, margin = op("Identity", wanted), op("Identity", 0 * wanted)
         if centre:
-            short = op("Min", op("Gather", length, [0]), op("Gather", length, [1]))
-            resized = op("Floor", op("Div", op("Mul", length, float(centre[0])), short))
-            margin = op(
-                "Round" if centre[1] == "even" else "Floor", op("Mul", op("Sub", resized, wanted), 0.5)
-            )
+            resized = op("Identity", np.array(centre.squashed_to or wanted, np.float32))
+            if centre.shortest_edge:
+                short = op("Min", op("Gather", length, [0]), op("Gather", length, [1]))
+                resized = op("Floor", op("Div", op("Mul", length, float(centre.shortest_edge)), short))
+            half = op("Mul", op("Sub", resized, wanted), 0.5)
+            margin = op("Round" if centre.centre_rounding == "even" else "Floor", half)
         plan = [start, length, resized, margin]
         if takes_prepared and (box or centre):
             is_prepared = op("Less", op("ReduceSum", op("Abs", op("Sub", self.sides, wanted))), 0.5)

@@ -1,5 +1,7 @@
 """The crop and resize inside a frozen file, against Pillow."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -12,6 +14,13 @@ from fewclip.runtime.encoder.preprocess import to_pixels
 from fewclip.runtime.views.regions import cut
 
 BOX = (0.13, 0.21, 0.62, 0.47)
+WHOLE = ImageRules(28, 48, None, "down", "bicubic", [], [])
+CENTRES = [
+    {},
+    {"shortest_edge": 53},
+    {"shortest_edge": 53, "centre_rounding": "even"},
+    {"squashed_to": [55, 33]},
+]
 SIZES = [(301, 173), (173, 301), (20, 9), (1, 1), (48, 28), (700, 64)]
 
 
@@ -34,10 +43,10 @@ def assert_as_pillow(found, frames, box, rules):
 
 @pytest.mark.parametrize("box", [None, BOX])
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
-@pytest.mark.parametrize("centre", [None, (53, "even"), (53, "down")])
+@pytest.mark.parametrize("centre", CENTRES)
 def test_any_frame_gives_pillows_pixels(box, interpolation, centre):
-    resize = resizer(box, interpolation, centre=centre)
-    rules = ImageRules(28, 48, *centre or (None, "down"), interpolation, [], [])
+    rules = replace(WHOLE, interpolation=interpolation, **centre)
+    resize = resizer(box, interpolation, centre=rules)
     for frames in map(noise, SIZES):
         assert_as_pillow(resize(frames), frames, box, rules)
 
@@ -50,5 +59,5 @@ def test_a_fixed_size_gives_the_same():
 @pytest.mark.parametrize("size", [None, (48, 28)])
 def test_a_prepared_frame_is_not_cropped_twice(size):
     frames = noise((48, 28))
-    resize = resizer(BOX, "bicubic", size, centre=(53, "even"), takes_prepared=True)
+    resize = resizer(BOX, "bicubic", size, centre=replace(WHOLE, shortest_edge=53), takes_prepared=True)
     assert np.array_equal(resize(frames), frames)

@@ -17,6 +17,9 @@ from fewclip.adapters.heads.mater import REDUCTIONS
 from fewclip.adapters.heads.registry import ADAPTERS
 from fewclip.export import freeze
 from fewclip.runtime import Classifier, FewclipError
+from fewclip.runtime.encoder.preprocess import to_pixels
+from fewclip.runtime.views.regions import cut
+from tests.cameras import frame_of, grid, write_frames
 from tests.cli.running import ok, run
 from tests.conftest import COLOURS, picture
 
@@ -25,9 +28,9 @@ NO_MATRIX = ("tip-adapter", "tip-x", "clip-adapter")
 IMAGES = [picture(colour, [7, i]) for colour in (*COLOURS, (230, 220, 30), (9, 9, 9)) for i in range(3)]
 
 
-def frozen(classifier, folder):
+def frozen(classifier, folder, **how):
     classifier.save(folder / "bundle", slim=True)
-    freeze(folder / "bundle", output=folder / "frozen.onnx")
+    freeze(folder / "bundle", output=folder / "frozen.onnx", **how)
     shutil.rmtree(folder / "bundle")
     session = onnxruntime.InferenceSession(folder / "frozen.onnx", providers=["CPUExecutionProvider"])
     return session, {
@@ -35,21 +38,16 @@ def frozen(classifier, folder):
     }
 
 
-def pixels_of(images, metadata):
-    size, how = metadata["resize"], Image.Resampling[metadata["resize"]["interpolation"].upper()]
-    return np.stack([image.convert("RGB").resize((size["width"], size["height"]), how) for image in images])
-
-
 def check(classifier, folder):
     session, metadata = frozen(classifier, folder)
-    pixels = pixels_of(IMAGES, metadata)
+    pixels = np.stack(IMAGES)
     probabilities, novelty = session.run(["probabilities", "novelty"], {"pixels": pixels})
     expected = classifier.predict(list(pixels))
     assert metadata["labels"] == classifier.labels
     assert probabilities == pytest.approx(
-        np.array([[p.scores[x] for x in classifier.labels] for p in expected]), abs=5e-3
+        np.array([[p.scores[x] for x in classifier.labels] for p in expected]), abs=0.01
     )
-    assert novelty == pytest.approx([p.novelty for p in expected], abs=5e-3)
+    assert novelty == pytest.approx([p.novelty for p in expected], abs=0.02)
     return metadata, novelty, expected
 
 
@@ -114,9 +112,41 @@ def test_the_large_path(tiny, shots, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("family", "precision"), [("resnet", "fp32"), ("open-clip", "fp16")])
-def test_other_towers(exported, shots, tmp_path, family, precision):
-    metadata = check(Classifier(exported(family, precision)).fit(shots), tmp_path)[0]
-    assert metadata["resize"]["shortest_edge"] == metadata["resize"]["width"]
+@pytest.mark.parametrize("centre_crop", [False, True])
+def test_other_towers(exported, shots, tmp_path, family, precision, centre_crop):
+    classifier = Classifier(exported(family, precision), centre_crop=centre_crop).fit(shots)
+    resize = check(classifier, tmp_path)[0]["resize"]
+    assert resize["shortest_edge"] == (resize["width"] if centre_crop else None)
+
+
+@pytest.mark.parametrize("frame", [None, (32, 32)])
+def test_a_caller_may_still_crop_and_resize(tiny2, shots, tmp_path, frame):
+    classifier = Classifier(tiny2, crop=(0.1, 0.2, 0.7, 0.6)).fit(shots)
+    expected = check(classifier, tmp_path)[1]
+    session, metadata = frozen(classifier, tmp_path, frame=frame)
+    pixels = [
+        to_pixels(cut(image, metadata["crop"]), classifier.encoder.towers.manifest.image) for image in IMAGES
+    ]
+    assert session.run(["novelty"], {"pixels": np.stack(pixels)})[0] == pytest.approx(expected, abs=0.02)
+    assert session.get_inputs()[0].shape[1:3] == ([32, 32] if frame else ["height", "width"])
+
+
+@pytest.mark.parametrize(
+    "layout", [(1, 1), (2, 1), (6, 4), (30, 2)], ids=["one", "crops", "one pass", "tiles"]
+)
+def test_each_region_of_each_frame(tiny2, tmp_path, layout):
+    classifier = Classifier(tiny2, ["red", "blue"], regions=grid(*layout))
+    session, metadata = frozen(classifier.fit(write_frames(tmp_path / "train", *layout, [0, 1])), tmp_path)
+    frames = np.stack(
+        [frame_of(*layout, seed)[0].resize((50 * layout[0], 45 * layout[1])) for seed in (8, 9)]
+    )
+    expected = [answer.regions.values() for answer in classifier.predict(frames)]
+    probabilities, novelty = session.run(None, {"pixels": frames})
+    assert [region["name"] for region in metadata["regions"]] == list(grid(*layout))
+    assert probabilities[..., 0] == pytest.approx(
+        np.array([[p.scores["red"] for p in f] for f in expected]), abs=0.02
+    )
+    assert novelty == pytest.approx(np.array([[p.novelty for p in f] for f in expected]), abs=0.05)
 
 
 def test_the_metadata_holds_the_crop_and_any_label(tiny, tmp_path):
@@ -131,7 +161,8 @@ def test_the_command_replaces_only_its_own_files(tiny, tmp_path):
     refused = run("freeze", bundle, "-o", output)
     assert refused.status == 1 and "--force" in refused.err and output.read_text() == "someone's work"
     ok("freeze", bundle, "-o", output, "--force")
-    ok("freeze", bundle, "-o", output)
+    ok("freeze", bundle, "-o", output, "--frame", "640x480")
+    assert "1280x720" in run("freeze", bundle, "-o", output, "--frame", "640").err
     with pytest.raises(FewclipError, match="is an encoder"):
         freeze(tiny, output=output)
     with pytest.raises(FewclipError, match="is a folder"):
@@ -141,8 +172,8 @@ def test_the_command_replaces_only_its_own_files(tiny, tmp_path):
 
 def test_javascript_gives_the_same_answers(tiny, shots, tmp_path):
     classifier = Classifier(tiny, reject=0.2).fit(shots)
-    pixels = pixels_of(IMAGES, frozen(classifier, tmp_path)[1])
-    pixels.tofile(tmp_path / "frames.rgb")
+    frozen(classifier, tmp_path)
+    (pixels := np.stack(IMAGES)).tofile(tmp_path / "frames.rgb")
     if not (BUILD / "node" / "node_modules" / "onnxruntime-web").exists():
         install = ["npm", "install", "--no-audit", "--no-fund", "--ignore-scripts", "--no-package-lock"]
         subprocess.run([*install, "--prefix", BUILD / "node", "onnxruntime-web"], check=True)
@@ -151,6 +182,7 @@ def test_javascript_gives_the_same_answers(tiny, shots, tmp_path):
         shutil.copy(EXAMPLE, BUILD / "node"),
         tmp_path / "frozen.onnx",
         tmp_path / "frames.rgb",
+        "{}x{}".format(*IMAGES[0].size),
     ]
     answers = map(json.loads, subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines())
     for answer, expected in zip(answers, classifier.predict(list(pixels)), strict=True):
@@ -166,6 +198,6 @@ def test_a_real_bundle(data, tmp_path, adapter):
     classifier.fit_embeddings(eurosat.train, [eurosat.labels[t] for t in eurosat.train_targets])
     session, metadata = frozen(classifier, tmp_path)
     paths = sorted((data / "eurosat" / "test").glob("*/*"))[::5]
-    probabilities = session.run(None, {"pixels": pixels_of(map(Image.open, paths), metadata)})[0]
+    probabilities = session.run(None, {"pixels": np.stack([Image.open(path) for path in paths])})[0]
     answers = np.array(metadata["labels"])[probabilities.argmax(axis=1)]
     assert np.mean(answers == [p.label for p in classifier.predict_embeddings(eurosat.test[::5])]) >= 0.99

@@ -70,7 +70,7 @@ def frozen(exported, shots, tmp_path_factory):
             answers = {"score": [answer.score]}
         else:
             taught, side = Classifier(encoder).fit(shots), encoder.towers.manifest.image.height
-            image = picture((120, 50, 120), 9, (side, side))
+            image = picture((120, 50, 120), 9, (3 * side, 2 * side + 1))
             (answer,) = taught.predict([image])
             answers = {
                 "probabilities": [[answer.scores[x] for x in taught.labels]],
