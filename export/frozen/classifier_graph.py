@@ -36,15 +36,18 @@ def _metadata(fitted: Fitted) -> dict[str, str]:
     return {key: json.dumps(value) for key, value in values.items()}
 
 
-def _pictures(graph: Graph, fitted: Fitted, size: Size | None) -> str:
-    """What the tower reads: for each frame in turn, its crop, its regions or its tiles."""
+def _pictures(graph: Graph, fitted: Fitted, size: Size | None, alone: bool) -> str:
+    """What the tower reads: for each frame in turn, its crop, its regions or its tiles.
+
+    `alone` is for a tower whose answer for a picture would depend on the rest of its batch.
+    """
     manifest, reading = fitted.towers.manifest, fitted.reading
-    if manifest.batch_shares_scales and len(reading.boxes) > 1:
+    if alone and len(reading.boxes) > 1:
         raise FewclipError(
             "with this encoder, a frozen region's answer would depend on the other regions",
             "export the model again with `fewclip export`, and move the bundle with `fit --encoder`",
         )
-    frame = FrameInput(graph, manifest.precision, size, 1 if manifest.batch_shares_scales else "batch")
+    frame = FrameInput(graph, manifest.precision, size, 1 if alone else "batch")
     rules = rules_for(manifest.image, reading.centred)
     width, height = (
         (reading.sweep.width, reading.sweep.height) if reading.sweep else (rules.width, rules.height)
@@ -70,7 +73,7 @@ def _vectors(graph: Graph, fitted: Fitted) -> str:
         np.hstack([patch_weights(tile) for tile in sweep.tiles(fitted.reading.boxes)]),
         fitted.towers.dim,
     )
-    deepest = graph.op("Slice", "patches", [-dim], [2**31], [3])
+    deepest = graph.unit(graph.op("Slice", "patches", [-dim], [2**31], [3]))
     sums = graph.op("MatMul", weights, graph.op("Reshape", deepest, [-1, weights.shape[1], dim]))
     return graph.unit(graph.op("Reshape", sums, [-1, dim]))
 
@@ -82,7 +85,8 @@ def frozen_classifier(fitted: Fitted, size: Size | None = None) -> onnx.ModelPro
     model = onnx.load(folder / towers.graph, load_external_data=False)
     opset = next(entry.version for entry in model.opset_import if not entry.domain)
     before, after, answers = (Graph(f"{name}/", opset) for name in ("frame", "regions", "answers"))
-    pictures, vectors = _pictures(before, fitted, size), _vectors(after, fitted)
+    alone = any(node.op_type == "DynamicQuantizeLinear" for node in model.graph.node)  # one scale a batch
+    pictures, vectors = _pictures(before, fitted, size, alone), _vectors(after, fitted)
     head = HeadGraph(fitted.model, vectors, "pooled" if fitted.model.task.pooled else None, opset)
     if regions:  # The head has a row for each region of each frame.
         for name, shape in (("probabilities", [regions, len(fitted.labels)]), ("novelty", [regions])):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from fewclip.base.arrays import Array
+from fewclip.adapters.objects.boxes import overlaps
 from fewclip.base.errors import FewclipError
 from fewclip.base.limits import MAX_BOXES
 from fewclip.runtime.datasets.labels import clean_label
@@ -103,15 +103,6 @@ def region_named(regions: Mapping[str, Box], name: object) -> str:
         raise FewclipError(f"got the region {cleaned!r}, but the model has no regions", "leave it out")
     known = ", ".join(map(repr, islice(regions, 5))) + (", ..." if len(regions) > 5 else "")
     raise FewclipError(f"there is no region {cleaned!r}", f"name one of {known}")
-
-
-def overlaps(first: Sequence[Box] | Array, second: Sequence[Box] | Array) -> Array:
-    """(n, m): the intersection over the union of each pair of boxes."""
-    a, b = np.reshape(first, (-1, 1, 4)), np.reshape(second, (1, -1, 4))
-    sides = np.minimum(a[..., :2] + a[..., 2:], b[..., :2] + b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
-    shared = np.maximum(sides, 0).prod(axis=2)
-    shares: Array = shared / np.maximum(a[..., 2:].prod(axis=2) + b[..., 2:].prod(axis=2) - shared, 1e-12)
-    return shares
 
 
 def upright_box(part: Region) -> Box:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from fewclip.adapters.sphere import normalise
 from fewclip.base.arrays import Array
 from fewclip.runtime.bundle.manifest import ImageRules, PatchRules
 from fewclip.runtime.views.regions import WHOLE_FRAME, Box, cut
@@ -15,7 +16,9 @@ _MANY = 10  # regions. Fewer are cheap enough as crops, which see more detail an
 _ACROSS = (3.5, 2.5)  # of the tower's coarsest patches, across a middling region: wanted, and the least
 _LEAST_COST, _MOST_COST = 1 / 7, 1 / 2  # of the pixels that a crop for each region would take
 _MIDDLE = 0.7  # of a box's sides. Its rim shows its neighbours.
-_LONGEST = 48  # patches along a tile, as attention costs the square of their number
+# A tile's longest side, in the tower's own. Attention costs the square of the area, and does worse far from
+# the size at which it was trained. Convolutions only lose by each seam.
+_LONGEST_FOR_ATTENTION, _LONGEST_FOR_CONVOLUTIONS = 1.15, 2.5
 
 #: A part of the frame, and each region's weights for its (n, rows) and its (n, columns) of patches.
 Tile = tuple[Box, Array, Array]
@@ -75,11 +78,13 @@ def plan_sweep(boxes: Sequence[Box], aspect: float, crop: ImageRules, patches: P
     low = np.maximum(given[:, :2].min(axis=0) - margin, 0)
     hull = np.minimum((given[:, :2] + given[:, 2:]).max(axis=0) + margin, 1) - low
     as_crops = len(boxes) * crop.width * crop.height
+    convolves = patches.stride < step
+    longest = patches.side / step * (_LONGEST_FOR_CONVOLUTIONS if convolves else _LONGEST_FOR_ATTENTION)
     for across in _ACROSS:
         wanted = (across * step) ** 2 / np.median(given[:, 2:].prod(axis=1))  # pixels in the whole frame
         area = max(wanted, _LEAST_COST * as_crops / hull.prod())
         lengths = hull * np.sqrt([area * aspect, area / aspect]) / step  # in patches
-        if (counts := np.ceil(lengths / _LONGEST)).prod() > len(boxes):
+        if (counts := np.ceil(lengths / longest)).prod() > len(boxes):
             continue
         width, height = (step * max(2, round(length)) for length in (lengths / counts).tolist())
         sweep = Sweep((*low.tolist(), *(hull / counts).tolist()), width, height, patches.stride)
@@ -97,8 +102,7 @@ def patch_weights(tile: Tile) -> Array:
 
 def region_vectors(tiles: Sequence[Tile], grids: Iterable[Array]) -> Array:
     """(n, width) unit vectors, from each tile's (rows, columns, width) patches."""
-    sums = sum(
-        patch_weights(tile) @ grid.reshape(-1, grid.shape[2]) for tile, grid in zip(tiles, grids, strict=True)
+    units = (
+        (tile, normalise(grid.reshape(-1, grid.shape[2]))) for tile, grid in zip(tiles, grids, strict=True)
     )
-    vectors: Array = sums / np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1e-12)
-    return vectors
+    return normalise(np.sum([patch_weights(tile) @ patches for tile, patches in units], axis=0))

@@ -10,7 +10,6 @@ from fewclip.runtime.views.regions import (
     check_regions,
     class_colour,
     draw_boxes,
-    overlaps,
     region_named,
 )
 
@@ -45,12 +44,6 @@ def test_a_region_that_is_not_there_is_named_with_those_that_are():
         region_named({"a": BOX}, "b")
     with pytest.raises(FewclipError, match="has no regions"):
         region_named({}, "b")
-
-
-def test_overlap_is_intersection_over_union():
-    found = overlaps([(0, 0, 0.5, 0.5)], [(0, 0, 0.5, 0.5), (0.25, 0, 0.5, 0.5), (0.6, 0.6, 0.1, 0.1)])
-    np.testing.assert_allclose(found, [[1, 1 / 3, 0]])
-    assert overlaps([], [BOX]).shape == (0, 1)
 
 
 def test_boxes_are_drawn_on_a_copy_where_they_lie():
