@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from fewclip.adapters.model import Model, in_chunks
 from fewclip.adapters.suspects import doubts_of, doubts_of_examples, rank_suspects
 from fewclip.base.arrays import Array
 from fewclip.runtime.classifier.fitted import Fitted
-from fewclip.runtime.classifier.report import MAX_PICTURES, Bin, ClassFigures, Mistake, Report
+from fewclip.runtime.classifier.report import MAX_PICTURES, Bin, ClassFigures, Mistake, RegionFigures, Report
 from fewclip.runtime.encoder import preprocess
 from fewclip.runtime.examples import Labels, gather_images, labels_for
 from fewclip.runtime.images.image import Images, Region, source_name
@@ -35,7 +36,20 @@ def reliability(confidence: Array, right: Array) -> tuple[tuple[Bin, ...], float
     return bins, sum(b.count * abs(b.confidence - b.accuracy) for b in bins) / len(right)
 
 
-def _report(fitted: Fitted, model: Model, rows: Array | None, targets: Array, describe: Describe) -> Report:
+def _by_region(regions: Sequence[str | None], right: Array) -> dict[str, RegionFigures]:
+    counts, hits = Counter(regions), Counter(compress(regions, right))
+    figures = {name: RegionFigures(count, hits[name] / count) for name, count in counts.items() if name}
+    return dict(sorted(figures.items(), key=lambda item: item[1].accuracy))
+
+
+def _report(
+    fitted: Fitted,
+    model: Model,
+    rows: Array | None,
+    targets: Array,
+    describe: Describe,
+    regions: Sequence[str | None],
+) -> Report:
     """Of test `rows` or, without them, of the examples that can be held out."""
 
     def summarise(part: Array) -> Array:
@@ -80,6 +94,7 @@ def _report(fitted: Fitted, model: Model, rows: Array | None, targets: Array, de
         mislabelled=tuple(mistake(rank, *suspect) for rank, suspect in enumerate(suspects)),
         reliability=bins,
         calibration_error=error,
+        regions=_by_region(regions, right),
     )
 
 
@@ -96,11 +111,17 @@ def _needs_photos(fitted: Fitted, report: Report, few: Array) -> tuple[str, ...]
     return tuple(sorted(weak, key=lambda label: recalls.get(label, 0)))
 
 
-def on_test_set(fitted: Fitted, vectors: Array, labels: Sequence[str], describe: Describe) -> Report:
-    """Score (n, d) or (n, D) rows against their labels."""
+def on_test_set(
+    fitted: Fitted,
+    vectors: Array,
+    labels: Sequence[str],
+    describe: Describe,
+    regions: Sequence[str | None] = (),
+) -> Report:
+    """Score (n, d) or (n, D) rows against their labels. Each may be of one of the `regions`."""
     model = fitted.model.for_rows(vectors)
     places = {label: fitted.state.index(label) for label in dict.fromkeys(labels)}
-    report = _report(fitted, model, vectors, np.array([places[label] for label in labels]), describe)
+    report = _report(fitted, model, vectors, np.array([places[label] for label in labels]), describe, regions)
     unknown = model.novelty_of(vectors) > fitted.threshold_of(model)
     needs = _needs_photos(fitted, report, np.zeros(len(fitted.labels), bool))
     return replace(report, needs_photos=needs, unknown_rate=float(unknown.mean()))
@@ -144,7 +165,8 @@ def leave_one_out(fitted: Fitted) -> Report:
         example = state.examples[task.testable[index]]
         return example.place, example.id, state.thumbnail(example.id) if picture else None
 
-    report = _report(fitted, fitted.model, None, task.targets[task.testable], describe)
+    regions = [state.examples[i].region for i in task.testable]
+    report = _report(fitted, fitted.model, None, task.targets[task.testable], describe, regions)
     if untested := [label for label, count in distinct.items() if count < 2]:
         reason = f"not tested, with fewer than two distinct photos: {', '.join(untested)}"
     needs = _needs_photos(fitted, report, few)
@@ -166,14 +188,15 @@ def evaluate_images(
         state.index(label)
     found = in_regions(state.settings.regions, found)
     names = {box: name for name, box in state.settings.regions.items()}
+    regions = [names.get(image.box) if isinstance(image, Region) else None for image in found]
 
     def describe(i: int, picture: bool) -> tuple[str, None, bytes | None]:
         shown = preprocess.thumbnail(fitted.picture_of(found[i])) if picture else None
-        if isinstance(image := found[i], Region) and image.box in names:
-            return f"{source_name(image.image)}#{names[image.box]}", None, shown
+        if isinstance(image := found[i], Region) and regions[i]:
+            return f"{source_name(image.image)}#{regions[i]}", None, shown
         return source_name(image), None, shown
 
-    return on_test_set(fitted, fitted.encode(found, progress), truths, describe)
+    return on_test_set(fitted, fitted.encode(found, progress), truths, describe, regions)
 
 
 def evaluate_rows(fitted: Fitted, rows: Array, labels: Labels) -> Report:

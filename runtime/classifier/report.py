@@ -19,6 +19,14 @@ class ClassFigures:
 
 
 @dataclass(frozen=True)
+class RegionFigures:
+    """How one region fares in a report."""
+
+    count: int
+    accuracy: float
+
+
+@dataclass(frozen=True)
 class Mistake:
     """An image whose answer is not its label."""
 
@@ -60,6 +68,7 @@ class Report(Evaluation):
     interval: tuple[float, float] | None = None  # where the accuracy lies, with 95% confidence
     groups: int | None = None  # the scenes or stretches that were held out in turn, if examples share any
     needs_scenes: tuple[str, ...] = ()  # the classes whose photos come from too few scenes
+    regions: dict[str, RegionFigures] = field(default_factory=dict)  # the least accurate first
 
     @property
     def scene_advice(self) -> str | None:
@@ -104,6 +113,11 @@ class Report(Evaluation):
         return [
             *self._headline(),
             Table("By class", ("class", "images", "recall", "precision"), figures, None),
+            Table(
+                "By region",
+                ("region", "images", "accuracy"),
+                [(name, r.count, share(r.accuracy)) for name, r in self.regions.items()],
+            ),
             Table("Confusions", ("class", "taken for", "times"), self.main_confusions),
             Table("Possibly mislabelled", ("photo", "id", "label", "looks like", "confidence"), doubtful),
             *(["", f"More photos would help: {', '.join(self.needs_photos)}"] if self.needs_photos else []),
