@@ -71,7 +71,8 @@ def test_an_earlier_bundle_keeps_the_centre_until_it_is_taught_anew(shots, tmp_p
         old.add(shots / "red", "red")
     old = Classifier.load(bundle)
     assert old.settings["centre_crop"] and not sees_the_edges(old)
-    assert sees_the_edges(old.fit(shots))
+    assert not sees_the_edges(old.fit(shots))  # its unlabelled photos are still of the centre
+    assert sees_the_edges(old.fit(shots, unlabelled=shots))
 
 
 def scores(answer):
