@@ -11,14 +11,15 @@ from safetensors.numpy import save_file
 
 from fewclip.base.errors import warn
 from fewclip.export import parity
-from fewclip.export.checkpoints.checkpoint import Checkpoint, open_checkpoint
+from fewclip.export.checkpoints.checkpoint import open_checkpoint
+from fewclip.export.checkpoints.layout import Checkpoint
 from fewclip.export.checkpoints.structure import gelu_kind
 from fewclip.export.checkpoints.weights import read_text, read_vit
 from fewclip.export.convnet.traced_tower import write_traced
 from fewclip.export.graph import save_graphs
 from fewclip.export.image_files import ImageEntries
-from fewclip.export.probes import probe_images
-from fewclip.export.text.background import BACKGROUND_PROMPTS
+from fewclip.export.parity import Say
+from fewclip.export.probes import BACKGROUND_PROMPTS, probe_images
 from fewclip.export.text.text_graph import gradient_graph, text_graph
 from fewclip.export.vit.vit_tower import write_vit
 from fewclip.runtime.bundle import folder_store
@@ -28,21 +29,20 @@ from fewclip.runtime.encoder.engines import sessions
 from fewclip.runtime.encoder.preprocess import reference_pixels
 from fewclip.runtime.encoder.text_tower import TextTower
 
-Say = Callable[[str], None]
 _CHECKING_PROBES = 6
 
 
 def _write_text(checkpoint: Checkpoint, folder: Path, say: Say) -> None:
     """Write and check the text files, if the model has text."""
-    if checkpoint.text is None or checkpoint.tokenizer is None:
+    if (words := checkpoint.vocabulary) is None:
         return
     weights = read_text(checkpoint.model)
     graphs = {names.TEXT_GRAPH: text_graph(weights), names.GRADIENT_GRAPH: gradient_graph(weights)}
     save_graphs(graphs, folder, lambda _: names.TEXT_WEIGHTS)
     save_file({"tokens": weights.tokens}, folder / names.TOKEN_TABLE)
-    checkpoint.tokenizer.save(str(folder / names.TOKENIZER), pretty=False)
-    tower = TextTower(lambda *_: folder, checkpoint.text, "cpu", sessions.allowed_cpus())
-    parity.check_text(checkpoint.model, tower, checkpoint.text, say)
+    words.tokenizer.save(str(folder / names.TOKENIZER), pretty=False)
+    tower = TextTower(lambda *_: folder, words.rules, "cpu", sessions.allowed_cpus())
+    parity.check_text(checkpoint.model, tower, words, say)
     background = tower.forward([tower.embed(prompt) for prompt in BACKGROUND_PROMPTS])
     save_file({"vectors": background}, folder / names.BACKGROUND)
 

@@ -1,8 +1,23 @@
-"""Seeded synthetic images, so that an export needs no photos."""
+"""What an export feeds a model, so that it needs no data: seeded synthetic images, and everyday prompts."""
 
 import numpy as np
+from PIL import Image, ImageDraw, ImageFilter
 
 from fewclip.base.arrays import Array
+
+_THINGS = """\
+an object, something, a person, a hand, an animal, a bird, an insect, a fish, a plant, food, a drink, \
+a vehicle, a building, a room, furniture, clothing, a tool, a machine, an electronic device, a toy, \
+a musical instrument, sports equipment, a container, a landscape, a street, the sky, a document, a wall"""
+
+#: "Something else". Without photos, an image is novel if these fit it as well as any class.
+BACKGROUND_PROMPTS = (
+    *(f"a photo of {thing}." for thing in _THINGS.split(", ")),
+    "a blank image.",
+    "a completely black image.",
+    "random noise.",
+    "a very blurry photo.",
+)
 
 
 def _clouds(rng: np.random.Generator, height: int, width: int, falloff: float) -> Array:
@@ -42,3 +57,36 @@ def texture_images(count: int, height: int, width: int, seed: int) -> Array:
         tinted = grain[..., :1].repeat(3, axis=2) if index % 2 else grain + rng.uniform(-20, 20, 3)
         images.append(np.clip(rng.uniform(70, 180) + tinted, 0, 255).astype(np.uint8))
     return np.stack(images)
+
+
+def _leaves(rng: np.random.Generator, height: int, width: int) -> Array:
+    """From a few shapes to a thousand, the small over the large, and sharp or blurred."""
+    image = Image.new("RGB", (2 * width, 2 * height), tuple(rng.integers(0, 256, 3).tolist()))
+    draw, colourfulness = ImageDraw.Draw(image), rng.uniform(0, 70)
+    count = int(np.exp(rng.uniform(np.log(4), np.log(1500))))
+    radii = min(height, width) * (rng.uniform(0, 1, count) * rng.uniform(0.02, 1, count)) ** 2 + 2
+    for radius in np.sort(radii)[::-1]:
+        centre = rng.uniform(0, image.size)
+        shade = np.clip(rng.uniform(-20, 275) + colourfulness * rng.normal(size=3), 0, 255).astype(int)
+        if rng.random() < 0.5:
+            axes = radius * rng.uniform(0.5, 1, 2)
+            draw.ellipse([*(centre - axes), *(centre + axes)], tuple(shade.tolist()))
+        else:
+            draw.polygon((centre + radius * rng.normal(size=(3, 2))).ravel().tolist(), tuple(shade.tolist()))
+    return np.asarray(image.reduce(2).filter(ImageFilter.GaussianBlur(int(rng.choice([0, 0, 1, 3])))))
+
+
+def _leaf_images(count: int, height: int, width: int, seed: int) -> Array:
+    """(count, height, width, 3) uint8 "dead leaves", which have the edges and corners of a photo."""
+    rng = np.random.default_rng(seed)
+    images = [
+        _leaves(rng, height, width) + rng.random() ** 2 * (grain - grain.mean(axis=(0, 1)))
+        for grain in texture_images(count, height, width, seed)
+    ]
+    return np.asarray(np.clip(images, 0, 255), np.uint8)
+
+
+def calibration_images(height: int, width: int) -> Array:
+    """(n, height, width, 3) uint8, for a convolutional tower. More would fit better, and take longer."""
+    counts = {probe_images: 9, texture_images: 6, _leaf_images: 16}
+    return np.concatenate([make(count, height, width, 0) for make, count in counts.items()])

@@ -8,8 +8,6 @@ from fewclip.export.checkpoints import files, image_only, open_clip_layout, tran
 from fewclip.export.checkpoints.layout import Checkpoint, Outline
 from fewclip.export.checkpoints.structure import is_plain_vit
 
-__all__ = ["Checkpoint", "open_checkpoint"]
-
 
 def _outline_folder(folder: Path) -> Outline:
     if (folder / open_clip_layout.CONFIG).is_file():
@@ -31,7 +29,7 @@ def _check_outline(empty: Checkpoint, name: str, fast: bool) -> None:
         raise FewclipError(
             "--fast merges a ViT's tokens, and this image tower is no plain ViT", "leave it out"
         )
-    if empty.tokenizer and (words := empty.tokenizer.get_vocab_size()) > empty.model.vocab_size:
+    if empty.vocabulary and (words := empty.vocabulary.tokenizer.get_vocab_size()) > empty.model.vocab_size:
         raise FewclipError(
             f"{name} has embeddings for {empty.model.vocab_size} tokens and a tokenizer of {words}",
             "give it its own tokenizer.json",
@@ -48,7 +46,7 @@ def _open(name: str, fast: bool) -> Checkpoint:
         outline = open_clip_layout.outline_architecture(*name.split(":", 1))
         source = outline.empty.source
     else:
-        snapshot = files.download(repository, "*.json")
+        snapshot = files.download(repository, files.SMALL_FILES)
         outline, source = _outline_folder(snapshot), name
     _check_outline(outline.empty, name, fast)
     if snapshot:

@@ -1,8 +1,10 @@
-"""A checkpoint's files: fetched from the hub, and read."""
+"""A checkpoint's files: fetched from the hub, and read without other libraries' chatter."""
 
 import contextlib
 import json
-from collections.abc import Sequence
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +16,26 @@ from safetensors.torch import load_file
 from fewclip.base.errors import FewclipError, first_line
 
 Config = dict[str, Any]
+SMALL_FILES = ["*.json", "*.model", "merges.txt", "vocab.txt"]  # its configuration and its tokenizer
 #: The weights that lie beside a config.json, best format first.
 WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 
 
-def download(repository: str, pattern: str, revision: str | None = None, bars: bool = False) -> Path:
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """torch's exporter and Transformers warn and log about their own workings."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def download(
+    repository: str, pattern: str | list[str], revision: str | None = None, bars: bool = False
+) -> Path:
     """The folder, named after its revision, that now holds the repository's matching files."""
     try:
         with contextlib.nullcontext() if bars else disable_progress_bars():

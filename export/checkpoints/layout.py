@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tokenizers import Tokenizer
-
 from fewclip.base.errors import FewclipError
+from fewclip.export.checkpoints.vocabulary import Vocabulary
 from fewclip.runtime.bundle.manifest import ImageRules, TextRules
 
 
@@ -16,10 +15,13 @@ class Checkpoint:
 
     model: Any
     image: ImageRules
-    tokenizer: Tokenizer | None = None
-    text: TextRules | None = None
+    vocabulary: Vocabulary | None = None
     source: str = ""  # a hub id, or a name without the path of this computer
     revision: str | None = None
+
+    @property
+    def text(self) -> TextRules | None:
+        return self.vocabulary.rules if self.vocabulary else None
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from open_clip.transform import PreprocessCfg, merge_preprocess_dict
 
 from fewclip.base.errors import FewclipError, warn
 from fewclip.export.checkpoints import vocabulary
-from fewclip.export.checkpoints.files import Config, download, read_json
+from fewclip.export.checkpoints.files import Config, read_json
 from fewclip.export.checkpoints.layout import Checkpoint, Outline, check_resizing
 from fewclip.export.checkpoints.structure import check_text_tower, unsupported_text
 from fewclip.runtime.bundle.manifest import ImageRules
@@ -37,12 +37,7 @@ def _empty(config: Config, preprocessing: Config, folder: Path | None) -> Checkp
         model = open_clip.CustomTextCLIP(config["embed_dim"], config["vision_cfg"], text_cfg)
     check_text_tower(model)
     image = _image_rules(preprocessing, model.visual.image_size)
-    cleaning = vocabulary.OPEN_CLIP_CLEANING[(text_cfg.get("tokenizer_kwargs") or {}).get("clean", "lower")]
-    if not (name := text_cfg.get("hf_tokenizer_name")):
-        return Checkpoint(model, image, *vocabulary.from_bpe_table(model, cleaning))
-    if folder is None or not (folder / "tokenizer.json").is_file():
-        folder = download(name, "tokenizer*.json")
-    return Checkpoint(model, image, *vocabulary.from_folder(folder, model, cleaning))
+    return Checkpoint(model, image, vocabulary.from_open_clip(model, text_cfg, folder))
 
 
 def outline_folder(folder: Path) -> Outline:

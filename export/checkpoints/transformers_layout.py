@@ -160,9 +160,9 @@ def outline(folder: Path, config: Config) -> Outline:
     with torch.device("meta"):
         model = _build(config)
     if siglip or (folder / "tokenizer.json").is_file():
-        words = vocabulary.from_folder(folder, model, None)
+        words = vocabulary.from_transformers(model, folder)
     else:
-        words = vocabulary.from_bpe_table(model, vocabulary.OPEN_CLIP_CLEANING["lower"])
+        words = vocabulary.from_bpe_table(model)
     size = model.visual.image_size[0]
     defaults: Config = (
         {"size": {}, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}
@@ -173,7 +173,7 @@ def outline(folder: Path, config: Config) -> Outline:
             "image_std": open_clip.OPENAI_DATASET_STD,
         }
     )
-    empty = Checkpoint(model, image_rules(defaults | preprocessing(folder), size), *words)
+    empty = Checkpoint(model, image_rules(defaults | preprocessing(folder), size), words)
     return Outline(empty, partial(_load, model, folder, siglip), WEIGHTS)
 
 

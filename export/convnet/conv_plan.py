@@ -8,9 +8,9 @@ from torch.nn import functional
 
 from fewclip.base.arrays import Array
 from fewclip.export.convnet.conv_net import ConvNet, Step
-from fewclip.export.convnet.conv_probes import calibration_images
 from fewclip.export.convnet.conv_scales import Scale, Survey
 from fewclip.export.convnet.traced import IMAGES
+from fewclip.export.probes import calibration_images
 from fewclip.export.vit.quantisation import Quantised, quantise_weight
 from fewclip.export.vit.vit_torch import normalised
 from fewclip.runtime.bundle.manifest import ImageRules

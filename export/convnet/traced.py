@@ -2,9 +2,6 @@
 
 import contextlib
 import copy
-import logging
-import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +11,7 @@ from open_clip.modified_resnet import ModifiedResNet
 from timm.utils import reparameterize_model
 
 from fewclip.base.errors import FewclipError, first_line
+from fewclip.export.checkpoints.files import quiet
 from fewclip.runtime.bundle.manifest import ImageRules
 
 OPSET = 18  # the lowest that torch's exporter writes; onnxruntime has read it since 1.14
@@ -111,23 +109,11 @@ def find_stages(visual: Any, rules: ImageRules) -> list[Stage]:
     ]
 
 
-@contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """The exporter warns and logs about its own workings."""
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logging.disable(logging.NOTSET)
-
-
 def trace(tower: Tapped, rules: ImageRules) -> onnx.ModelProto:
     """From `IMAGES` to `FEATURES` and each stage's `value`, with batch norms folded into convolutions."""
     example = torch.zeros(2, 3, rules.height, rules.width)  # a batch of 1 would be baked in
     try:
-        with _quiet():
+        with quiet():
             program = torch.onnx.export(
                 tower.eval(),
                 (example,),

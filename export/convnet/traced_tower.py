@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from fewclip.base.arrays import Array
 from fewclip.export import parity
-from fewclip.export.checkpoints.checkpoint import Checkpoint
+from fewclip.export.checkpoints.layout import Checkpoint
 from fewclip.export.convnet.conv_net import read_conv_net
 from fewclip.export.convnet.conv_plan import plan_conv_net
 from fewclip.export.convnet.traced import Stage, Tapped, find_stages, trace
@@ -19,11 +19,11 @@ from fewclip.export.convnet.traced_graph import TracedGraph
 from fewclip.export.convnet.traced_int8 import Int8ConvGraph, Int8TracedGraph
 from fewclip.export.graph import Graph
 from fewclip.export.image_files import ImageEntries, ImageGraphs, run_graph, write_image_files
+from fewclip.export.parity import Say
 from fewclip.export.vit.vit_torch import normalised
 from fewclip.runtime.bundle.manifest import IMAGE_GRAPH, PATCH_GRAPH, ImageRules, PatchRules
 from fewclip.runtime.encoder.engines import sessions
 
-Say = Callable[[str], None]
 GraphMaker = Callable[[], TracedGraph]
 _PATCH_STRIDES = (8, 16)  # a ResNet's stages 2 and 3: earlier ones know little, and the last is too coarse
 _PATCH_SIDE = 320  # more finds smaller defects, and takes longer
@@ -99,10 +99,6 @@ def _patches(
     return (graph, PatchRules(stride, multiple, _PATCH_SIDE, widths, reference=[])) if sound else None
 
 
-def _unit_rows(values: torch.Tensor | Array) -> Array:
-    return functional.normalize(torch.as_tensor(values).flatten(1)).numpy()
-
-
 def _expected_patches(maps: list[torch.Tensor]) -> torch.Tensor:
     smooth = [functional.avg_pool2d(m.permute(0, 3, 1, 2), 3, 1, 1, count_include_pad=False) for m in maps]
     layers = [functional.interpolate(m, smooth[0].shape[2:], mode="bilinear") for m in smooth]
@@ -132,10 +128,8 @@ def write_traced(
     maps = dict(zip(stages, tapped(images)[1:], strict=True))
     if stages:
         groups = [part for m in maps.values() for part in (m.mean((1, 2)), m.std((1, 2), correction=0))]
-        compare(
-            "pooled features", precision, _unit_rows(ours["pooled"]), _unit_rows(torch.cat(groups, dim=1))
-        )
+        compare("pooled features", precision, ours["pooled"], torch.cat(groups, dim=1).numpy())
     if patches:
         ours, expected = run_graph(folder / PATCH_GRAPH, probes), _expected_patches([maps[s] for s in layers])
-        compare("patches", precision, _unit_rows(ours["patches"]), _unit_rows(expected))
+        compare("patches", precision, ours["patches"], expected.numpy())
     return precision, entries

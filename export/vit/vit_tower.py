@@ -9,9 +9,10 @@ import numpy as np
 
 from fewclip.base.arrays import Array
 from fewclip.export import parity
-from fewclip.export.checkpoints.checkpoint import Checkpoint
+from fewclip.export.checkpoints.layout import Checkpoint
 from fewclip.export.checkpoints.weights import Vit
 from fewclip.export.image_files import ImageEntries, ImageGraphs, run_graph, write_image_files
+from fewclip.export.parity import Say
 from fewclip.export.vit.int8_graph import Int8VitGraph
 from fewclip.export.vit.quantisation import quantise_vit
 from fewclip.export.vit.rotation import rotate
@@ -20,7 +21,6 @@ from fewclip.export.vit.vit_graph import HalfVitGraph, VitGraph
 from fewclip.export.vit.vit_torch import middle_features, normalised
 from fewclip.runtime.bundle.manifest import IMAGE_GRAPH, PATCH_GRAPH, ImageRules, PatchRules
 
-Say = Callable[[str], None]
 # Places in a tower, in twelfths of its depth.
 _POOLED = (4, 6, 8, 10)
 _PATCH_LAYERS = (3, 6, 9)  # the last blocks of most towers have lost where things are
@@ -62,12 +62,6 @@ def _graph_maker(
     return partial(Int8VitGraph, vit, rules, plan)
 
 
-def _unit_rows(values: Array) -> Array:
-    rows = values.reshape(len(values), -1)
-    unit: Array = rows / np.linalg.norm(rows, axis=1, keepdims=True)
-    return unit
-
-
 def write_vit(
     checkpoint: Checkpoint, vit: Vit, precision: str, fast: bool, folder: Path, probes: Array, say: Say
 ) -> ImageEntries:
@@ -92,8 +86,8 @@ def write_vit(
     compare("image tower with merging" if fast else "image tower", precision, ours["vectors"], theirs)
     if pooled:
         theirs = np.hstack([groups[group.block] for group in pooled])
-        compare("pooled features", precision, _unit_rows(ours["pooled"]), _unit_rows(theirs))
+        compare("pooled features", precision, ours["pooled"], theirs)
     theirs = np.dstack([tokens[layer][:, -len(vit.positions) :] for layer in layers])
     ours = run_graph(folder / PATCH_GRAPH, probes)
-    compare("patches", precision, _unit_rows(ours["patches"]), _unit_rows(theirs))
+    compare("patches", precision, ours["patches"], theirs)
     return entries

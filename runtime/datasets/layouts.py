@@ -158,7 +158,7 @@ def _is_coco(path: Path) -> bool:
 
 
 def _labels_one_photo(path: Path) -> bool:
-    marks = {"xml": r"<annotation[\s>/]", "json": r'"shapes"\s*:\s*\[(.*)"imagePath"'}
+    marks = {"xml": r"<annotation[\s>/]", "json": r'^(?=.*"shapes")(?=.*"imagePath")'}
     return extension(path) in marks and bool(re.search(marks[extension(path)], ends_of(path), re.DOTALL))
 
 

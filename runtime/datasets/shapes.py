@@ -108,7 +108,7 @@ class Canvas:
         angle, sides = math.degrees(cmath.phase(top)), (abs(top), abs(side))
         if not keep_top:
             quarters = round(angle / 90)
-            angle, sides = angle - 90 * quarters, sides[:: -1 if quarters % 2 else 1]
+            angle, sides = angle - 90 * quarters, (sides[1], sides[0]) if quarters % 2 else sides
         x, y, across, down = centre.real / width, centre.imag / height, sides[0] / width, sides[1] / height
         if abs(angle) < 0.01 or not (0 < x < 1 and 0 < y < 1 and math.hypot(*sides) < 2 * (width + height)):
             return None

@@ -53,6 +53,7 @@ def read_table(path: Path, found: LabelledSet) -> None:
     first = list(islice(rows, _LOOK))
     start = next(i for i, (_, cells) in enumerate(first) if _names_photo(_cell(cells, column), finder))
     titles, sample = _headings([cells for _, cells in first[:start]], column), [c for _, c in first[start:]]
+    sample = [cells for cells in sample if _names_photo(_cell(cells, column), finder)]
     if not titles and all(len(c) == 1 or len(c) == 6 and all(map(str.isdecimal, c[1:5])) for c in sample):
         titles = _RETINANET if max(map(len, sample)) > 1 else []
     headings, splits = list(map(_key, titles)), set()
@@ -82,7 +83,7 @@ def read_table(path: Path, found: LabelledSet) -> None:
 def _rows(path: Path, text: str, separator: str) -> Iterator[Row]:
     """Each row that holds anything, without the empty cells at its end."""
     if separator == " ":  # A framework's list. Only a space after the file's extension or a number separates.
-        text, separator = re.sub(r"(?m)^(.*?\.\w{3,4}) +(.*)", _with_tabs, text), "\t"
+        text, separator = "\n".join(map(_with_tabs, text.splitlines())), "\t"
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     try:
         while (number := reader.line_num + 1) and (row := next(reader, None)) is not None:
@@ -97,8 +98,9 @@ def _rows(path: Path, text: str, separator: str) -> Iterator[Row]:
         raise FewclipError(f"{path}, line {number} cannot be read ({error})", "check its quotes") from None
 
 
-def _with_tabs(line: re.Match[str]) -> str:
-    return line[1] + "\t" + re.sub(r"(?<=\d)[ ,]+(?=\d)", "\t", line[2])
+def _with_tabs(line: str) -> str:
+    parts = re.match(r"(.*?\.\w{3,4}) +(.*)", line)
+    return parts[1] + "\t" + re.sub(r"(?<=\d)[ ,]+(?=\d)", "\t", parts[2]) if parts else line
 
 
 def _text(cell: str) -> str:
@@ -196,12 +198,11 @@ def _label_reader(
     """What gives a row's label, a list of them, or Label Studio's results."""
     headings = list(map(_key, titles))
     others = [i for i, heading in enumerate(headings) if heading and i != paths]
-    ones_and_zeros = all(_cell(cells, i) in ("0", "1") for cells in rows for i in others)
-    several = len(others) > 1 and not {"label", "class"} & set(headings)
-    if ones_and_zeros and (several or path.name == "_classes.csv"):  # Roboflow's: a column for each class
-        return lambda cells: [
-            titles[i] for i in others if _cell(cells, i) == "1" and titles[i] != "Unlabeled"
-        ]
+    ones = {i: [bool(re.fullmatch(r"[01](\.0[0eE+]*)?", _cell(c, i))) for c in rows] for i in others}
+    several = len(others) > 1 and not {"label", "class"} & set(headings) and all(map(all, ones.values()))
+    if several or path.name == "_classes.csv" and ones:  # Roboflow's, with a column for each class
+        classes = [i for i in others if any(ones[i]) and titles[i] != "Unlabeled"]
+        return lambda cells: [titles[i] for i in classes if float(_cell(cells, i) or 0)]
     column = _label_column(path, headings, rows, paths)
     width = max(len(headings), column + 1, paths + 1)
     numbered = not headings and path.suffix == ".txt" and all(_cell(c, column).isdecimal() for c in rows)
@@ -220,6 +221,8 @@ def _label_reader(
         for parse in (json.loads, ast.literal_eval) if cell.startswith(("[", "{")) else ():  # pandas' lists
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 return parse(cell)
+        if re.match(r'\[?\{"', cell):
+            raise FewclipError("a cell's JSON is broken", "export the table again")
         return unescaped(cell) if "confidence" in headings else cell
 
     return label

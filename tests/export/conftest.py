@@ -1,8 +1,11 @@
+import copy
 from functools import cache, partial
 
 import pytest
+import xxhash
 
 from fewclip.export import export
+from fewclip.export.convnet import traced_tower
 from tests import checkpoints
 
 WRITERS = {
@@ -25,7 +28,23 @@ WRITERS = {
 
 
 @pytest.fixture(scope="session")
-def checkpoint(tmp_path_factory):
+def traced_once():
+    """torch takes seconds to trace a tower, and gives the same graph for every precision."""
+    trace, graphs = traced_tower.trace, {}
+
+    def remembered(tower, rules):
+        weights = b"".join(tensor.contiguous().numpy().tobytes() for tensor in tower.state_dict().values())
+        if (key := (xxhash.xxh3_128_digest(weights), str(rules), str(tower))) not in graphs:
+            graphs[key] = trace(tower, rules)
+        return copy.deepcopy(graphs[key])
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(traced_tower, "trace", remembered)
+        yield
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory, traced_once):
     """The folder of a family's seeded checkpoint."""
     return cache(lambda family: WRITERS[family](tmp_path_factory.mktemp(family)))
 

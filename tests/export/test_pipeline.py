@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from fewclip.base.errors import FewclipError
+from fewclip.base.errors import FewclipError, FewclipWarning
 from fewclip.export import export, parity, pipeline
 from fewclip.export.text import text_graph
 from fewclip.export.vit import vit_tower
@@ -47,7 +47,7 @@ def test_a_failed_check_writes_nothing(finding, checkpoint, tiny, tmp_path, monk
     monkeypatch.setattr(*fault)
     shutil.copytree(tiny, tmp_path / "old")
     before = contents(tmp_path)
-    for output in ("old", "new/encoder"):
+    for output in ("old", "new/encoder") if finding == "text tower" else ("old",):
         with pytest.raises(FewclipError, match=f"{finding}.*nothing was written"):
             export(checkpoint("siglip"), output=tmp_path / output, **options)
     assert contents(tmp_path) == before
@@ -72,6 +72,11 @@ def test_a_strangers_folder_and_a_taught_bundle_are_kept(checkpoint, tiny, shots
     assert contents(tmp_path) == before
     encoder = export(checkpoint("siglip"), output=tmp_path / "bundle", precision="fp32", force=True)
     assert (encoder.towers.manifest.state, encoder.towers.manifest.precision) == (None, "fp32")
+
+
+def test_fast_warns(checkpoint, tmp_path):
+    with pytest.warns(FewclipWarning, match="small defects"):
+        export(checkpoint("siglip"), output=tmp_path, precision="fp32", fast=True)
 
 
 def test_an_export_repeats_exactly_and_reports_its_checks(checkpoint, exported, tmp_path):

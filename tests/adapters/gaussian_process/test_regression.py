@@ -11,7 +11,7 @@ from sklearn.linear_model import Ridge
 from fewclip.adapters.gaussian_process import kernel, sparse
 from fewclip.adapters.gaussian_process.task import FEATURELESS
 from fewclip.adapters.model import Model
-from fewclip.export.text.background import BACKGROUND_PROMPTS
+from fewclip.export.probes import BACKGROUND_PROMPTS
 from tests.adapters.tasks import World, accuracy
 
 

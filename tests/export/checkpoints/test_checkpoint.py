@@ -70,7 +70,10 @@ def test_a_clip_without_a_tokenizer_file_gets_the_same_ids(copy, checkpoint):
     (folder / "tokenizer.json").unlink()
     text = "A café's rolled_in scale, 猫"
     theirs = reference(checkpoint("transformers-clip")).ids([text])[0].tolist()
-    assert open_checkpoint(str(folder)).tokenizer.encode(text.lower()).ids == theirs[1 : theirs.index(49407)]
+    assert (
+        open_checkpoint(str(folder)).vocabulary.tokenizer.encode(text.lower()).ids
+        == theirs[1 : theirs.index(49407)]
+    )
 
 
 def test_pickled_half_precision_weights_open_too(copy):
@@ -170,6 +173,7 @@ def test_a_cached_model_exports_quietly_while_the_hub_is_down(checkpoint, tmp_pa
     assert (done.returncode, done.stdout) == (0, "")
     assert [line.split()[0] for line in done.stderr.splitlines()] == [
         "exporting",
+        "tokens",
         "text",
         "text",
         "image",

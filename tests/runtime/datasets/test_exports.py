@@ -34,9 +34,9 @@ def voc(name="1.png", size=(80, 40), things=(("red", RED), ("no", BLUE)), more="
 def labelme(*shapes, path="1.png", size=(80, 40), flags=()):
     keys = ("label", "shape_type", "points", "group_id")
     return {
+        "imagePath": path,
         "flags": dict(flags),
         "shapes": [dict(zip(keys, shape, strict=False)) for shape in shapes],
-        "imagePath": path,
         "imageData": "A" * 200_000,
         "imageHeight": size[1],
         "imageWidth": size[0],
@@ -290,7 +290,8 @@ LISTS = {
     },
     "pandas' lists": {"a.csv": "path,label\nshots/my cat.png,['cat']\nshots/2.png,['dog']"},
     "roboflow": {"shots/_classes.csv": "filename, cat, dog, Unlabeled\nmy cat.png, 1, 0, 0\n2.png, 0, 1, 0"},
-    "caffe": {"train.txt": "shots/my cat.png 0\r\nshots/2.png 1\r\n", "synsets.txt": "cat\ndog"},
+    "pandas' dummies": {"a.csv": "file,cat,dog\nmy cat.png,1.0,0.0\n2.png,0.0,1.0"},
+    "caffe": {"train.txt": "shots/my cat.png 0\rshots/2.png 1\r\n", "synsets.txt": "cat\ndog"},
     "paddle": {"train_list.txt": "./shots/my cat.png\t0\n./shots/2.png\t1", "label.txt": "0 cat\n1 dog"},
     "mmpretrain": {
         "meta/train.txt": "my cat.png 0\n2.png 1",
@@ -349,6 +350,10 @@ def test_a_row_without_a_box_is_an_empty_frame(tmp_path):
         ({"data/a/2.png": SCENE, "data/b/2.png": SCENE, "a.csv": "/x/2.png,cat"}, "may be .*a/2.png"),
         (PETS | {"a.txt": "shots/2.png 2", "classes.txt": "cat\ndog"}, "class 2 is not among the 2 names"),
         ({"1.png": SCENE, "1.xml": voc()[:-5]}, r"1\.xml has an entry of the wrong kind"),
+        (
+            PETS | {"a.csv": studio_csv("label", [(UPLOADS[1], '[{"x": 2')])},
+            "line 2: a cell's JSON is broken",
+        ),
         ({"1.xml": voc()}, r"1\.xml: there is no file '1.png'"),
     ],
     ids=lambda value: value[-24:] if isinstance(value, str) else "",

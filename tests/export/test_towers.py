@@ -5,14 +5,10 @@ import shutil
 import numpy as np
 import onnx
 import pytest
-import torch
 from PIL import Image
 
-from fewclip.base.errors import FewclipWarning
-from fewclip.export import export
 from fewclip.runtime import Encoder
 from fewclip.runtime.encoder.engines import sessions
-from tests.checkpoints import AWKWARD_TEXTS
 from tests.conftest import picture
 from tests.export.references import reference
 
@@ -34,7 +30,6 @@ PHOTOS = [
         )
     )
 ]
-CLEAN_TEXTS = ["a photo of a cat", "dog", "", "the red fox " * 30]
 
 pytestmark = pytest.mark.filterwarnings("ignore:--fast trades")
 
@@ -57,16 +52,14 @@ def test_lower_precisions_stay_close_and_keep_the_space(family, precision, least
     assert cosines(encoder.encode_image(PHOTOS), reference(checkpoint(family)).images(PHOTOS)).min() >= least
     assert encoder.towers.manifest.space == exported(family, "fp32").towers.manifest.space
     types = {t.data_type for t in onnx.load(encoder.towers.files / "image.onnx").graph.initializer}
-    assert (onnx.TensorProto.INT8 in types) == (encoder.towers.manifest.precision == "int8")
+    assert (onnx.TensorProto.INT8 in types) == (precision == "int8")
     assert precision == "int8" or onnx.TensorProto.FLOAT16 in types
-    assert encoder.towers.manifest.precision == precision or family == "resnet"
+    assert encoder.towers.manifest.precision == precision
 
 
 @pytest.mark.parametrize("family", ["siglip", "open-clip"])
-def test_fast_warns_and_is_a_nearby_space_of_its_own(family, exported, checkpoint, tmp_path):
-    with pytest.warns(FewclipWarning, match="small defects"):
-        fast = export(checkpoint(family), output=tmp_path / "fast", precision="fp32", fast=True)
-    plain = exported(family, "fp32")
+def test_fast_is_a_nearby_space_of_its_own(family, exported):
+    fast, plain = exported(family, "fp32", True), exported(family, "fp32")
     closeness = cosines(fast.encode_image(PHOTOS), plain.encode_image(PHOTOS))
     assert closeness.min() > 0.9
     assert np.abs(fast.encode_image(PHOTOS) - plain.encode_image(PHOTOS)).max() > 1e-4
@@ -96,36 +89,6 @@ def test_int8_weights_cannot_saturate_without_vnni(family, exported):
     tensors = onnx.load(exported(family, "int8").towers.files / "image.onnx").graph.initializer
     matrices = [onnx.numpy_helper.to_array(t).astype(int) for t in tensors if t.data_type == t.INT8]
     assert 100 < max(np.abs(w[::2] + w[1::2]).max() for w in matrices) <= 2**15 // 255
-
-
-@pytest.mark.parametrize("family", VITS)
-def test_texts_match_the_reference_alone_and_together(family, checkpoint, exported):
-    encoder, texts = exported(family, "fp32"), CLEAN_TEXTS if family == "siglip" else AWKWARD_TEXTS
-    theirs = reference(checkpoint(family)).texts(texts)
-    np.testing.assert_allclose(encoder.encode_text(texts), theirs, atol=1e-5)
-    np.testing.assert_allclose(np.concatenate([encoder.encode_text(t) for t in texts]), theirs, atol=1e-5)
-
-
-@pytest.mark.parametrize("family", ["transformers-clip", "open-clip"])
-@pytest.mark.parametrize("text", AWKWARD_TEXTS, ids=lambda text: ascii(text[:16]))
-def test_token_ids_match_the_reference(family, text, checkpoint, exported):
-    theirs = reference(checkpoint(family)).ids([text])[0].tolist()
-    assert exported(family, "fp32").towers.text.tokenize(text) == theirs[1 : theirs.index(49407)]
-
-
-@pytest.mark.parametrize("family", VITS)
-def test_the_gradient_matches_autograd(family, checkpoint, exported):
-    tower, theirs = exported(family, "fp32").towers.text, reference(checkpoint(family))
-    texts = [*CLEAN_TEXTS[:2], CLEAN_TEXTS[3], "a bird", "an image of the blue dog"]
-    ids, first = theirs.ids(texts), int(family != "siglip")
-    embeddings = theirs.table(ids).detach().requires_grad_()
-    with theirs.table.register_forward_hook(lambda *_: embeddings):
-        vectors = torch.nn.functional.normalize(theirs.text_tower(ids))
-    cotangent = np.random.default_rng(0).normal(size=vectors.shape).astype(np.float32)
-    (wanted,) = torch.autograd.grad(vectors, embeddings, torch.from_numpy(cotangent))
-    gradients = tower.backward([tower.embed(text) for text in texts], cotangent)
-    for ours, whole in zip(gradients, wanted.numpy(), strict=True):
-        assert np.linalg.norm(ours - whole[first : first + len(ours)]) < 1e-4 * np.linalg.norm(ours)
 
 
 @pytest.mark.parametrize("family", ["open-clip", "resnet"])

@@ -12,6 +12,7 @@ from fewclip.export import export
 from fewclip.export.convnet import traced_tower
 from fewclip.runtime import Classifier, FewclipError
 from fewclip.runtime.encoder.engines import sessions
+from tests import checkpoints
 from tests.conftest import fewclip, picture
 from tests.export.references import reference
 
@@ -39,6 +40,13 @@ def test_fp32_matches_timm(family, checkpoint, exported):
     theirs = reference(checkpoint(family)).images(PHOTOS)
     assert np.abs(theirs[0] - theirs[1]).max() > 0.01
     np.testing.assert_allclose(exported(family, "fp32").encode_image(PHOTOS), theirs, atol=1e-5)
+
+
+@pytest.mark.parametrize("share", [0.9, 1.0])
+def test_squashing_follows_timms_crop_pct(share, tmp_path):
+    folder = checkpoints.write_timm(tmp_path / "vit", "vit", crop_mode="squash", crop_pct=share)
+    encoder = export(folder, output=tmp_path / "encoder", precision="fp32")
+    np.testing.assert_allclose(encoder.encode_image(PHOTOS), reference(folder).images(PHOTOS), atol=1e-5)
 
 
 def test_pooled_features_are_the_mean_and_spread_of_timm_s_stages(checkpoint, exported):
@@ -121,6 +129,7 @@ def test_exporting_a_clip_resnet_prints_only_its_own_lines(checkpoint, tmp_path)
     first_words = [line.split()[0] for line in done.stderr.splitlines()]
     assert first_words == [
         "exporting",
+        "tokens",
         "text",
         "text",
         "tuning",
