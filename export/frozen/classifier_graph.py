@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import onnx
@@ -11,16 +11,22 @@ from fewclip.base.errors import FewclipError
 from fewclip.export.frozen.frame_graph import FrameInput, Size
 from fewclip.export.frozen.head_graph import HeadGraph
 from fewclip.export.graph import Graph
+from fewclip.runtime.bundle.manifest import ImageRules
 from fewclip.runtime.classifier.fitted import Fitted
-from fewclip.runtime.encoder.preprocess import rules_for
 from fewclip.runtime.views.sweep import patch_weights
 
 _LARGEST = 2**31 - 2**24  # protobuf's limit, less room for the nodes
 
 
+def _rules(fitted: Fitted) -> ImageRules:
+    """The checkpoint's, without their centre crop unless the classifier keeps it."""
+    rules = fitted.towers.manifest.image
+    return rules if fitted.state.centred else replace(rules, shortest_edge=None, squashed_to=None)
+
+
 def _metadata(fitted: Fitted) -> dict[str, str]:
     manifest, settings = fitted.towers.manifest, fitted.state.settings
-    rules = asdict(rules_for(manifest.image, fitted.state.centred))
+    rules = asdict(_rules(fitted))
     values = {
         "kind": "classifier",
         "labels": fitted.labels,
@@ -48,7 +54,7 @@ def _pictures(graph: Graph, fitted: Fitted, size: Size | None, alone: bool) -> s
             "export the model again with `fewclip export`, and move the bundle with `fit --encoder`",
         )
     frame = FrameInput(graph, manifest.precision, size, 1 if alone else "batch")
-    rules = rules_for(manifest.image, reading.centred)
+    rules = _rules(fitted)
     width, height = (
         (reading.sweep.width, reading.sweep.height) if reading.sweep else (rules.width, rules.height)
     )

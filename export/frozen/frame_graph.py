@@ -90,7 +90,7 @@ class FrameInput:
         if takes_prepared and (box or centre):
             is_prepared = op("Less", op("ReduceSum", op("Abs", op("Sub", self.sides, wanted))), 0.5)
             plan = [op("Where", is_prepared, k * wanted, x) for k, x in zip((0, 1, 1, 0), plan, strict=True)]
-        # Pillow resizes across and then down, and rounds in between. Each step works on the first axis.
+        # Across and then down, rounding in between, as `squashed`. Each step works on the first axis.
         columns = self._resized(
             self._columns_first, [op("Gather", x, [0]) for x in plan], width, interpolation
         )
@@ -109,12 +109,16 @@ class FrameInput:
         step = op("Div", length, resized)
         blur = op("Max", step, 1.0)
         reach = op("Mul", blur, _SUPPORTS[interpolation])
-        centres = op("Mul", op("Add", np.arange(count).reshape(-1, block, 1) + 0.5, margin), step)
+        written = op("Add", np.arange(count).reshape(-1, block, 1) + 0.5, margin)
         span = op("Ceil", op("Add", op("Mul", step, block - 1.0), op("Add", op("Mul", reach, 2.0), 1.0)))
         taps = self._float(op("Range", 0, self._int(op("Squeeze", span, [0])), 1))
-        read = op("Add", op("Floor", op("Sub", op("Gather", centres, [0], axis=1), reach)), taps)
+        read = op(
+            "Add", op("Floor", op("Sub", op("Mul", op("Gather", written, [0], axis=1), step), reach)), taps
+        )
         inside = op("Min", op("Max", read, 0.0), op("Sub", length, 1.0))  # (blocks, 1, span)
-        distances = op("Abs", op("Div", op("Sub", op("Add", read, 0.5), centres), blur))
+        # Over a common denominator both products are exact in float32, and so is their difference.
+        gaps = op("Sub", op("Mul", op("Add", read, 0.5), resized), op("Mul", written, length))
+        distances = op("Div", op("Abs", gaps), op("Max", length, resized))
         is_inside = op("Relu", op("Sub", 1.0, op("Abs", op("Sub", read, inside))))
         weights = op("Mul", self._filter(distances, interpolation), is_inside)
         weights = op("Div", weights, op("ReduceSum", weights, [2]))  # (blocks, block, span)

@@ -14,7 +14,7 @@ from fewclip.runtime.encoder import preprocess
 from fewclip.runtime.encoder.checked_graph import CheckedGraph
 from fewclip.runtime.images.image import ImageLike, Region, open_image, source_name
 from fewclip.runtime.views.exposure import light_and_sharpness
-from fewclip.runtime.views.regions import Box, cut
+from fewclip.runtime.views.regions import Box, cut, squashed
 from fewclip.runtime.views.sweep import Sweep, region_vectors
 
 _LONG_RUN = 16  # images a core, from which a core each gains more than opening another session costs
@@ -81,13 +81,15 @@ class ImageTower(CheckedGraph):
 
     def _crops(self, index: int, frame: Image.Image, box: Box | None, reading: Reading) -> Iterator[Array]:
         """The pixels of a box, and of its views."""
-        picture, rules = cut(frame, box), preprocess.rules_for(self.manifest.image, reading.centred)
+        picture, rules = cut(frame, box), self.manifest.image
         seeds = ([reading.seed, index, view] for view in range(reading.random_views))
         pictures = chain(
             [picture],
             preprocess.fixed_views(picture) if reading.fixed_views else (),
             (preprocess.random_view(picture, np.random.default_rng(seed)) for seed in seeds),
         )
+        if preprocess.crops_centre(rules) and not reading.centred:
+            return (squashed(each, rules.width, rules.height, rules.interpolation) for each in pictures)
         return (preprocess.to_pixels(each, rules) for each in pictures)
 
     def _read(self, index: int, given: ImageLike | Boxed, reading: Reading) -> Encoded | FewclipError:

@@ -3,7 +3,6 @@
 import io
 import math
 from collections.abc import Iterable
-from dataclasses import replace
 
 import numpy as np
 from PIL import Image
@@ -28,11 +27,6 @@ _LONGEST_STRIP = 64  # past this aspect ratio, resizing before the centre cut wo
 def crops_centre(rules: ImageRules) -> bool:
     """Whether the checkpoint's own preprocessing leaves out a picture's edges."""
     return bool(rules.shortest_edge or rules.squashed_to)
-
-
-def rules_for(rules: ImageRules, centred: bool) -> ImageRules:
-    """The checkpoint's own rules if `centred`, and otherwise those that squash the whole picture."""
-    return rules if centred else replace(rules, shortest_edge=None, squashed_to=None)
 
 
 def size_needed(

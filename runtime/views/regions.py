@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from fewclip.adapters.objects.boxes import overlaps
+from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError
 from fewclip.base.limits import MAX_BOXES
 from fewclip.runtime.datasets.labels import clean_label
@@ -155,6 +156,15 @@ def cut(image: Image.Image, box: Box | None) -> Image.Image:
     region = Image.new("RGB", (right - left, bottom - top))
     region.paste(image, (-left, -top))  # Image.crop would apply Pillow's own, lower limit on pixels
     return region
+
+
+def squashed(image: Image.Image, width: int, height: int, interpolation: str = "bilinear") -> Array:
+    """uint8 (height, width, 3), resized across and then down, as a frozen file does.
+
+    Pillow rounds between its two passes, and their order depends on its version and on the image's shape.
+    """
+    how = Image.Resampling[interpolation.upper()]
+    return np.asarray(image.resize((width, image.height), how).resize((width, height), how))
 
 
 class Mark(NamedTuple):

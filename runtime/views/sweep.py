@@ -10,7 +10,7 @@ from PIL import Image
 from fewclip.adapters.sphere import normalise
 from fewclip.base.arrays import Array
 from fewclip.runtime.bundle.manifest import ImageRules, PatchRules
-from fewclip.runtime.views.regions import WHOLE_FRAME, Box, cut
+from fewclip.runtime.views.regions import WHOLE_FRAME, Box, cut, squashed
 
 _MANY = 10  # regions. Fewer are cheap enough as crops, which see more detail and can use class names.
 _ACROSS = (3.5, 2.5)  # of the tower's coarsest patches, across a middling region: wanted, and the least
@@ -50,8 +50,9 @@ class Sweep:
 
     def pixels(self, frame: Image.Image, boxes: Sequence[Box | None]) -> Array:
         """uint8 (tiles, height, width, 3)."""
-        size, how = (self.width, self.height), Image.Resampling.BILINEAR
-        return np.stack([np.asarray(cut(frame, box).resize(size, how)) for box, _, _ in self.tiles(boxes)])
+        return np.stack(
+            [squashed(cut(frame, box), self.width, self.height) for box, _, _ in self.tiles(boxes)]
+        )
 
 
 def _spans(
