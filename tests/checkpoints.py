@@ -151,8 +151,8 @@ def write_dinov2(folder):
 
 TIMM = {
     "resnet": ("resnet18", {"layers": [1, 1, 1, 1], "channels": [16, 32, 48, 64]}),
-    "mobilenet2": ("mobilenetv2_035", {}),
-    "mobilenet": ("mobilenetv3_small_050", {}),
+    "mobilenet2": ("mobilenetv2_035", {"depth_multiplier": 0.1}),
+    "mobilenet": ("mobilenetv3_small_050", {"depth_multiplier": 0.1}),
     "convnext": ("convnext_atto", {"depths": [1, 1, 1, 1], "dims": [16, 32, 48, 64]}),
     "vit": ("vit_tiny_patch16_224", {"img_size": 64, "embed_dim": 48, "depth": 3}),
     "swin": ("swin_tiny_patch4_window7_224", {"img_size": 64, "embed_dim": 24, "depths": [1, 1, 1, 1]}),

@@ -1,11 +1,5 @@
 """The default model's real weights."""
 
-import json
-import platform
-import shutil
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from PIL import Image
@@ -17,6 +11,7 @@ from fewclip.runtime import Classifier, Encoder
 from fewclip.runtime.datasets.folders import labelled_images
 from tests.checkpoints import AWKWARD_TEXTS
 from tests.conftest import picture
+from tests.export.plain_avx2 import encode_on_plain_avx2
 from tests.export.references import pretrained
 
 pytestmark = pytest.mark.real
@@ -78,20 +73,9 @@ def test_int8_is_the_same_alone_on_all_cores_and_in_a_folder_on_one(real):
     np.testing.assert_allclose(among[1], encoder.encode_image(photo)[0], atol=1e-5)
 
 
-@pytest.mark.skipif(
-    platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"), reason="needs qemu-user"
-)
 def test_int8_is_as_faithful_on_plain_avx2(fp32, real, tmp_path):
     picture("green", 0, (301, 173)).save(path := tmp_path / "photo.png")
-    script = """if True:
-        import sys
-        from numpy._core._multiarray_umath import __cpu_features__ as has
-        from fewclip.runtime import Encoder
-        assert has["AVX2"] and not has["AVX512F"]
-        print(Encoder(sys.argv[1]).encode_image(sys.argv[2])[0].tolist())
-    """
-    command = ["qemu-x86_64", "-cpu", "Haswell", sys.executable, "-c", script, real, path]
-    emulated = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    plain = encode_on_plain_avx2(real, path)
     exact = fp32.encode_image(path)[0]
-    assert exact @ emulated >= 0.995
-    assert exact @ emulated == pytest.approx(exact @ Encoder(real).encode_image(path)[0], abs=5e-4)
+    assert exact @ plain >= 0.995
+    assert exact @ plain == pytest.approx(exact @ Encoder(real).encode_image(path)[0], abs=5e-4)

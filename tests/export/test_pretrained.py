@@ -1,11 +1,5 @@
 """OpenAI's CLIP and timm's ResNet-18 on their real weights, against their own libraries."""
 
-import json
-import platform
-import shutil
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from PIL import Image
@@ -15,6 +9,7 @@ from fewclip.runtime import Encoder
 from fewclip.runtime.datasets.folders import labelled_images
 from tests.checkpoints import AWKWARD_TEXTS
 from tests.conftest import picture
+from tests.export.plain_avx2 import encode_on_plain_avx2
 from tests.export.references import from_open_clip, from_timm
 
 pytestmark = pytest.mark.real
@@ -80,18 +75,9 @@ def test_int8_is_faithful_on_each_set(int8, data):
         assert cosines.mean() >= 0.99 and cosines.min() >= 0.97, folder.name
 
 
-@pytest.mark.skipif(
-    platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"), reason="needs qemu-user"
-)
 def test_int8_is_as_faithful_on_plain_avx2(int8, tmp_path):
     folder, theirs = int8
     PHOTOS[0].save(path := tmp_path / "photo.png")
-    script = """if True:
-        import sys
-        from fewclip.runtime import Encoder
-        print(Encoder(sys.argv[1]).encode_image(sys.argv[2])[0].tolist())
-    """
-    command = ["qemu-x86_64", "-cpu", "Haswell", sys.executable, "-c", script, folder, path]
-    emulated = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-    assert theirs.images(PHOTOS[:1])[0] @ emulated >= 0.97  # the bound for any one image
-    assert Encoder(folder).encode_image(path)[0] @ emulated >= 0.999  # fp32 layers round otherwise there
+    plain = encode_on_plain_avx2(folder, path)
+    assert theirs.images(PHOTOS[:1])[0] @ plain >= 0.97  # the bound for any one image
+    assert Encoder(folder).encode_image(path)[0] @ plain >= 0.999  # fp32 layers round otherwise there

@@ -156,8 +156,9 @@ def test_an_unreachable_checkpoint_is_refused(name, offline_hub, tmp_path):
 
 
 def test_a_cached_model_exports_quietly_while_the_hub_is_down(checkpoint, tmp_path):
+    """A CLIP ResNet, as it wakes the most libraries: open_clip, torch's exporter and onnxruntime."""
     revision, repository = "0123456789" * 4, tmp_path / "hub" / "models--someone--tiny"
-    shutil.copytree(checkpoint("siglip"), repository / "snapshots" / revision)
+    shutil.copytree(checkpoint("resnet"), repository / "snapshots" / revision)
     (repository / "refs").mkdir()
     (repository / "refs" / "main").write_text(revision)
     with socket.socket() as deaf:
@@ -167,19 +168,9 @@ def test_a_cached_model_exports_quietly_while_the_hub_is_down(checkpoint, tmp_pa
             "HF_HUB_CACHE": str(tmp_path / "hub"),
         }
         environment = {**os.environ, **hub, "no_proxy": "127.0.0.1"}
-        done = fewclip(
-            "export", "someone/tiny", "-o", tmp_path / "out", "--precision", "fp32", env=environment
-        )
+        done = fewclip("export", "someone/tiny", "-o", tmp_path / "out", env=environment)
     assert (done.returncode, done.stdout) == (0, "")
-    assert [line.split()[0] for line in done.stderr.splitlines()] == [
-        "exporting",
-        "tokens",
-        "text",
-        "text",
-        "image",
-        "pooled",
-        "patches",
-        "saved",
-    ]
+    first_words = " ".join(line.split()[0] for line in done.stderr.splitlines())
+    assert first_words == "exporting tokens text text tuning too image pooled patches saved"
     manifest = json.loads((tmp_path / "out" / "manifest.json").read_text())
     assert (manifest["source"], manifest["revision"]) == ("someone/tiny", revision)

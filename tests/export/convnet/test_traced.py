@@ -13,7 +13,7 @@ from fewclip.export.convnet import traced_tower
 from fewclip.runtime import Classifier, FewclipError
 from fewclip.runtime.encoder.engines import sessions
 from tests import checkpoints
-from tests.conftest import fewclip, picture
+from tests.conftest import picture
 from tests.export.references import reference
 
 PHOTOS = [
@@ -121,21 +121,3 @@ def test_other_towers_get_int8_matrices_if_they_have_any(family, precision, chec
     encoder = exported(family, "int8")
     assert encoder.towers.manifest.precision == precision
     assert worst_cosine(encoder, checkpoint(family)) >= 0.995
-
-
-def test_exporting_a_clip_resnet_prints_only_its_own_lines(checkpoint, tmp_path):
-    done = fewclip("export", checkpoint("resnet"), "-o", tmp_path / "encoder")
-    assert (done.returncode, done.stdout) == (0, "")
-    first_words = [line.split()[0] for line in done.stderr.splitlines()]
-    assert first_words == [
-        "exporting",
-        "tokens",
-        "text",
-        "text",
-        "tuning",
-        "too",
-        "image",
-        "pooled",
-        "patches",
-        "saved",
-    ]
