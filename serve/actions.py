@@ -1,16 +1,20 @@
 """What each request does with the bundle. These functions block, so they run on a lane's thread."""
 
+import tempfile
 import time
 import warnings
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from starlette.exceptions import HTTPException
 
-from fewclip.runtime import Classifier, DeviceError, FewclipError, FewclipWarning, LiveBundle
-from fewclip.serve.uploads import Upload
+from fewclip.runtime import DeviceError, FewclipError, FewclipWarning, LiveBundle, Model
+from fewclip.runtime.bundle.folder_store import write_file
+from fewclip.runtime.images.image import NamedBytes
+from fewclip.serve.uploads import Teaching, parse_objects
 
 Json = dict[str, Any]
 
@@ -26,7 +30,7 @@ def _callers_fault(status: int) -> Iterator[None]:
         raise HTTPException(status, str(error)) from None
 
 
-def predict(bundle: LiveBundle, image: Upload, boxes: list[Any] | None) -> tuple[list[Json], float]:
+def predict(bundle: LiveBundle, image: NamedBytes, boxes: list[Any] | None) -> tuple[list[Json], float]:
     """The image's answer, or one for each box, and the seconds that the model took."""
     model = bundle.current()
     if not model.labels:
@@ -35,31 +39,49 @@ def predict(bundle: LiveBundle, image: Upload, boxes: list[Any] | None) -> tuple
     with _callers_fault(400):
         if boxes is None:
             answers = [model.predict(image).as_json()]
-        elif isinstance(model, Classifier):
+        else:
             pairs = zip(boxes, model.predict(image, boxes=boxes), strict=True)
             answers = [{"box": box, **answer.as_json()} for box, answer in pairs]
-        else:
-            raise FewclipError("an inspector takes no boxes", "give it regions with `fewclip fit --region`")
     return [{"path": image.name, **answer} for answer in answers], time.perf_counter() - start
 
 
-def teach(bundle: LiveBundle, images: list[Upload], label: str | None) -> Json:
-    """All of the images or none. They are on the disk when this returns."""
-    with warnings.catch_warnings(record=True) as heard:  # safe, as only one thread ever teaches
+@contextmanager
+def _changing(bundle: LiveBundle, reply: Json) -> Iterator[Model]:
+    """The change is on the disk when this ends, and `reply` has gained the new version and any warnings."""
+    with warnings.catch_warnings(record=True) as heard:  # safe, as only one thread ever changes the bundle
         warnings.simplefilter("always", FewclipWarning)
         with bundle.edit() as model, _callers_fault(400):
-            if label is not None:
-                ids = model.add(images, label)
-            elif isinstance(model, Classifier):
-                raise FewclipError("the label is missing", "give it as in /examples?label=cat")
-            else:
-                ids = model.add(images)
-    return {"ids": ids, "warnings": [str(w.message) for w in heard if w.category is FewclipWarning]}
+            yield model
+    reply |= {
+        "version": model.version,
+        "warnings": [str(w.message) for w in heard if w.category is FewclipWarning],
+    }
 
 
-def list_examples(bundle: LiveBundle) -> list[Json]:
-    """As `fewclip info --examples --json` lists them."""
-    return [asdict(example) for example in bundle.current().examples]
+def teach(bundle: LiveBundle, images: list[NamedBytes], asked: Teaching) -> Json:
+    """All of the images or none."""
+    if asked.boxes is not None and (len(images) > 1 or asked.label is not None):
+        raise HTTPException(400, "boxes hold their own labels, and belong to one image; send each alone")
+    lesson = (images, asked.label) if asked.boxes is None else (images[0], parse_objects(asked.boxes))
+    reply: Json = {}
+    with _changing(bundle, reply) as model:
+        reply["ids"] = model.add(*lesson, **asked.model_dump(include={"region"}, exclude_none=True))
+    return reply
+
+
+def update(bundle: LiveBundle, state: NamedBytes) -> Json:
+    """As `fewclip update` with a state file."""
+    reply: Json = {}
+    with tempfile.TemporaryDirectory() as folder:
+        write_file(path := Path(folder, "state.safetensors"), state)
+        if zipfile.is_zipfile(path):
+            raise HTTPException(400, f"{state.name} is a zip file; send the state-*.safetensors file in it")
+        with _changing(bundle, reply) as model:
+            try:
+                reply["kept"] = model.update(path)
+            except FewclipError as error:
+                raise type(error)(str(error).replace(str(path), state.name)) from None
+    return reply
 
 
 def forget(bundle: LiveBundle, ids: list[str], label: str | None) -> Json:

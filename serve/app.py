@@ -1,30 +1,45 @@
 """The HTTP routes, behind one gate that checks and counts every request."""
 
+import ipaddress
 import time
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
 from functools import partial
 from importlib.metadata import version
-from typing import Any
+from secrets import compare_digest
+from typing import Annotated, Any
+from urllib.parse import urlsplit
 
-from fastapi import FastAPI, Request, Response
+import anyio
+from fastapi import FastAPI, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, RedirectResponse
 from fastapi_offline import FastAPIOffline
+from pydantic import ValidationError
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fewclip.runtime import FewclipError, LiveBundle
-from fewclip.serve import actions, guard, openapi, uploads
+from fewclip.serve import actions, uploads
 from fewclip.serve.lanes import Lane
 from fewclip.serve.metrics import Metrics
 
-Fail = Callable[[Request, Exception], Response]
-_FAILURES = (HTTPException, ClientDisconnect, FewclipError)
-_COUNTED = {"POST /predict", "POST /examples", "GET /examples", "DELETE /examples", "GET /info"}
+_FAILURES = (HTTPException, RequestValidationError, ValidationError, ClientDisconnect, FewclipError)
+_COUNTED = {
+    "POST /predict",
+    "POST /examples",
+    "GET /examples",
+    "DELETE /examples",
+    "POST /update",
+    "GET /info",
+}
 # No other page may frame the OpenAPI page, and borrow a click on its buttons.
 _HEADERS = [(b"x-frame-options", b"DENY"), (b"x-content-type-options", b"nosniff")]
+#: What tells nothing about the bundle. A health check and a browser's address bar send no token.
+_OPEN_PATHS, _DOCS_FILES = ("/", "/health", "/docs", "/openapi.json"), "/docs/files"
+_PAUSE = 2.0  # seconds without a byte, after which a refused caller is taken to have stopped sending
 
 
 @dataclass(frozen=True)
@@ -34,126 +49,166 @@ class Settings:
     host: str
     token: str | None
     max_body: int  # bytes
+    max_pixels: int  # in a request, and in those that a lane works on at once
     workers: int  # images that are answered at once
+
+
+def _names_this_machine(host: str, own_name: str) -> bool:
+    try:
+        name = urlsplit(f"//{host}").hostname or ""
+        return name in ("localhost", own_name.lower()) or ipaddress.ip_address(name).is_loopback
+    except ValueError:
+        return False
+
+
+def _check_request(path: str, headers: Headers, token: str | None, own_name: str) -> None:
+    """Raise 401 or 403 unless the request may go on. `own_name` is the address as it was given."""
+    host, origin = headers.get("host", own_name), headers.get("origin")
+    # A page can point its own name at 127.0.0.1, and is then its own origin. It cannot know a token.
+    if token is None and not _names_this_machine(host, own_name):
+        raise HTTPException(
+            403, f"the Host {host!r:.80} is not this machine; use 127.0.0.1, or serve with --token-file"
+        )
+    if origin is not None and origin.lower().partition("://")[2] != host.lower():
+        raise HTTPException(
+            403, f"the request comes from a web page at {origin!r:.80}; send it from a program instead"
+        )
+    if token is None or path in _OPEN_PATHS or path.startswith(f"{_DOCS_FILES}/"):
+        return
+    scheme, _, given = headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not compare_digest(given.strip().encode("latin-1"), token.encode()):
+        raise HTTPException(
+            401,
+            f"the token is {'wrong' if given else 'missing'}; send the header Authorization: Bearer TOKEN",
+            {"WWW-Authenticate": "Bearer"},
+        )
 
 
 def _refusal(error: HTTPException) -> Response:
     return JSONResponse({"error": error.detail}, error.status_code, error.headers)
 
 
+async def _drain(receive: Receive) -> None:
+    """Many clients read no answer until they have sent their whole body. Closing on them would hide it."""
+    with anyio.move_on_after(uploads.BODY_SECONDS):
+        message: Message = {"more_body": True}
+        while message.get("more_body"):
+            message = {}
+            with anyio.move_on_after(_PAUSE):
+                message = await receive()
+
+
 def _gated(app: ASGIApp, settings: Settings, metrics: Metrics) -> ASGIApp:
-    """A request that is refused here has had none of its body read."""
+    """A request that is refused here has none of its body kept."""
 
     async def gate(scope: Scope, receive: Receive, send: Send) -> None:
-        start, headers, route = (
-            time.perf_counter(),
-            Headers(scope=scope),
-            f"{scope['method']} {scope['path']}",
-        )
+        start, headers = time.perf_counter(), Headers(scope=scope)
+        route, is_refused, is_read = f"{scope['method']} {scope['path']}", False, False
+
+        async def receive_noted() -> Message:
+            nonlocal is_read
+            is_read = not (message := await receive()).get("more_body")
+            return message
 
         async def send_counted(message: Message) -> None:
+            nonlocal is_refused
             if message["type"] == "http.response.start":
-                seconds = time.perf_counter() - start
+                seconds, is_refused = time.perf_counter() - start, message["status"] >= 400
                 metrics.count_request(route if route in _COUNTED else "other", message["status"], seconds)
                 message = {**message, "headers": [*message["headers"], *_HEADERS]}
+            elif is_refused and not is_read and not message.get("more_body"):
+                await send({**message, "more_body": True})
+                await _drain(receive)
+                message = {**message, "body": b""}
             await send(message)
 
         try:
-            guard.check_request(scope["path"], headers, settings.token, settings.host)
+            _check_request(scope["path"], headers, settings.token, settings.host)
             uploads.check_length(int(headers.get("content-length", 0)), settings.max_body)
         except HTTPException as error:
             await _refusal(error)(scope, receive, send_counted)
         else:
-            await app(scope, receive, send_counted)
+            await app(scope, receive_noted, send_counted)
 
     return gate
 
 
-def _failure(say: Callable[[str], None], _: Request, error: Exception) -> Response:
+async def _failure(say: Callable[[str], None], _: Request, error: Exception) -> Response:
     """Each is answered as {"error": "the problem; the remedy"}."""
     if isinstance(error, HTTPException):
         return _refusal(error)
+    if isinstance(error, RequestValidationError | ValidationError):  # only a name can be wrong
+        name = error.errors()[0]["loc"][-1]
+        return _refusal(HTTPException(400, f"there is no parameter {name!r:.80}; /docs lists them"))
     if isinstance(error, ClientDisconnect):
         return _refusal(HTTPException(400, "the body is cut short; send it again"))
     say(f"error: {error}")
     return _refusal(HTTPException(500, str(error)))
 
 
-def _new_api(fail: Fail) -> FastAPI:
-    """Without routes."""
-    api: FastAPI = FastAPIOffline(
-        title="fewclip",
-        version=version("fewclip"),
-        redoc_url=None,
-        static_url=guard.DOCS_FILES,
-        telemetry={"auto_configure": False},  # no environment variable may send requests' details elsewhere
-        exception_handlers=dict.fromkeys(_FAILURES, fail),
-    )
-    return api
-
-
-def _with_short_cut(api: FastAPI, predict: Callable[[Request], Awaitable[Response]], fail: Fail) -> ASGIApp:
-    """`POST /predict` skips FastAPI's layers. It needs none, and they take half a millisecond."""
-
-    async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        if (scope["method"], scope["path"]) != ("POST", "/predict"):
-            await api(scope, receive, send)
-            return
-        request = Request({**scope, "app": api}, receive)  # with an app, a bad form raises HTTPException
-        try:
-            response = await predict(request)
-        except _FAILURES as error:
-            response = fail(request, error)
-        await response(scope, receive, send)
-
-    return app
+def _only(files: list[Any]) -> Any:
+    if len(files) > 1:
+        raise HTTPException(400, f"the form holds {len(files)} files; send one at a time")
+    return files[0]
 
 
 def build_app(bundle: LiveBundle, settings: Settings, say: Callable[[str], None]) -> ASGIApp:
     """Changes have a lane of their own, so that no answer waits for a disk or for another writer."""
-    answering = Lane("predict", settings.workers, settings.max_body)
-    changing = Lane("examples", 1, settings.max_body)
-    fail = partial(_failure, say)
-    api, metrics = _new_api(fail), Metrics(bundle, [answering, changing])
+    answering = Lane("predict", settings.workers, settings.max_body, settings.max_pixels)
+    changing = Lane("examples", 1, settings.max_body, settings.max_pixels)
+    metrics = Metrics(bundle, [answering, changing], say)
+    api: FastAPI = FastAPIOffline(
+        title="fewclip",
+        version=version("fewclip"),
+        redoc_url=None,
+        static_url=_DOCS_FILES,
+        telemetry={"auto_configure": False},  # no environment variable may send requests' details elsewhere
+        exception_handlers=dict.fromkeys(_FAILURES, partial(_failure, say)),
+        responses={"4XX": {"description": 'A refusal: `{"error": "the problem; the remedy"}`'}},
+    )
 
-    @api.post("/predict", openapi_extra=openapi.PREDICT)
-    async def predict(request: Request) -> Response:
-        """Answer one image, with the keys of `fewclip predict --json`. With boxes, the answer is a list."""
-        with answering.place() as make_room:
-            posted = await uploads.read_posted(request, ["boxes"], settings.max_body, make_room)
-            if len(posted.images) > 1:
-                raise HTTPException(400, f"the form holds {len(posted.images)} files; send one at a time")
-            boxes = uploads.parse_boxes(posted.parameters["boxes"]) if posted.parameters else None
-            answers, seconds = await answering.run(partial(actions.predict, bundle, posted.images[0], boxes))
-        for answer in answers:
-            metrics.count_answer(answer)
+    def answer(image: Any, boxes: list[Any] | None) -> Response:
+        answers, seconds = actions.predict(bundle, image, boxes)
+        metrics.count_answers(image, answers)
         timing = {"Server-Timing": f"predict;dur={1000 * seconds:.2f}"}
         return JSONResponse(answers[0] if boxes is None else answers, headers=timing)
 
-    @api.post("/examples", openapi_extra=openapi.TEACH)
-    async def teach(request: Request) -> Response:
+    @api.post("/predict", openapi_extra=uploads.body_of(several=False))
+    async def predict(request: Request, query: Annotated[uploads.Asking, Query()]) -> Response:
+        """Answer one image, with the keys of `fewclip predict --json`. With boxes, the answer is a list."""
+        with answering.place() as make_room:
+            images, query = await uploads.read_posted(request, query, settings.max_body, make_room)
+            boxes = None if query.boxes is None else uploads.parse_boxes(query.boxes)
+            return await answering.run(partial(answer, _only(images), boxes), images)
+
+    @api.post("/examples", openapi_extra=uploads.body_of(several=True))
+    async def teach(request: Request, query: Annotated[uploads.Teaching, Query()]) -> actions.Json:
         """Learn one or more photos. The answer gives their ids, and comes once they are saved."""
         with changing.place() as make_room:
-            posted = await uploads.read_posted(request, ["label"], settings.max_body, make_room)
-            work = partial(actions.teach, bundle, posted.images, posted.parameters.get("label"))
-            return JSONResponse(await changing.run(work))
+            images, query = await uploads.read_posted(request, query, settings.max_body, make_room)
+            return await changing.run(partial(actions.teach, bundle, images, query), images)
 
     @api.get("/examples")
-    def examples(request: Request) -> Response:
-        """List each example's id, label and source."""
-        uploads.check_names(request.query_params, [])
-        return JSONResponse(actions.list_examples(bundle))
+    def examples(_: Annotated[uploads.Parameters, Query()]) -> Response:
+        """List the examples, as `fewclip info --examples --json` does."""
+        return JSONResponse([asdict(example) for example in bundle.current().examples])
 
-    @api.delete("/examples", openapi_extra=openapi.FORGET)
-    async def forget(request: Request) -> Response:
+    @api.delete("/examples")
+    async def forget(query: Annotated[uploads.Forgetting, Query()]) -> actions.Json:
         """Remove examples by id, or a whole class. The answer gives the ids that went."""
-        uploads.check_names(request.query_params, ["id", "label"])
-        ids, labels = request.query_params.getlist("id"), request.query_params.getlist("label")
-        if len(labels) + bool(ids) != 1:
+        if len(query.label) + bool(query.id) != 1:
             raise HTTPException(400, "it is not clear what to remove; give either ?id= or one ?label=")
         with changing.place():
-            work = partial(actions.forget, bundle, ids, labels[0] if labels else None)
-            return JSONResponse(await changing.run(work))
+            return await changing.run(
+                partial(actions.forget, bundle, query.id, next(iter(query.label), None))
+            )
+
+    @api.post("/update", openapi_extra=uploads.body_of(several=False))
+    async def update(request: Request, query: Annotated[uploads.Parameters, Query()]) -> actions.Json:
+        """Become a newer bundle, from its state-*.safetensors file, and keep the changes made here."""
+        with changing.place() as make_room:
+            files, _ = await uploads.read_posted(request, query, settings.max_body, make_room)
+            return await changing.run(partial(actions.update, bundle, _only(files)))
 
     @api.get("/info")
     def info() -> dict[str, Any]:
@@ -174,6 +229,9 @@ def build_app(bundle: LiveBundle, settings: Settings, say: Callable[[str], None]
     async def home() -> Response:
         return RedirectResponse("docs")
 
-    if settings.token:
-        openapi.require_token(api.openapi())
-    return _gated(_with_short_cut(api, predict, fail), settings, metrics)
+    if settings.token:  # give the page its Authorize button
+        schemes = {"securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}}
+        api.openapi().update(
+            components=api.openapi().get("components", {}) | schemes, security=[{"token": []}]
+        )
+    return _gated(api, settings, metrics)

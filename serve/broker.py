@@ -4,7 +4,7 @@ import re
 import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from fewclip.runtime import FewclipError
 
@@ -29,6 +29,11 @@ class Broker:
     def availability(self) -> str:
         """The topic that holds "online" or "offline"."""
         return f"{self.topic}/availability"
+
+    def below(self, *levels: str) -> str:
+        """A topic under the answers'. What a topic's level cannot hold is percent-encoded."""
+        escaped = (re.sub(f"[/%]|{_NOT_IN_A_TOPIC.pattern}", lambda c: quote(c[0], ""), x) for x in levels)
+        return "/".join([self.topic, *escaped])
 
 
 def _tls_context(ca_file: Path | None) -> ssl.SSLContext:

@@ -1,44 +1,79 @@
-"""Keep the frames that `fewclip watch` did not know, or failed, to teach from later."""
+"""Keep the frames that `fewclip watch` did not know, or failed: to teach from, or as a record."""
 
-import tempfile
+import io
+import threading
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
 
-from fewclip.base.errors import FewclipError
-from fewclip.runtime.bundle import folder_store
+from PIL import Image
 
-#: Gives a frame's suffix and content, as a lossless file. It is called only if the frame is to be kept.
-AsFile = Callable[[], tuple[str, bytes]]
+from fewclip.runtime import FewclipError
+from fewclip.runtime.bundle.folder_store import write_file, writing
+from fewclip.serve.sources import Shot
+
+_NAMES = ("failed-*", "unknown-*")
 
 
 class SavedFrames:
-    """A folder of whole, lossless frames. The cap counts earlier runs' too, so restarts fill no disk."""
+    """A folder of whole, lossless frames, which several sources may share. Earlier runs' frames count too.
 
-    def __init__(self, folder: Path, prefix: str, cap: int, say: Callable[[str], None]) -> None:
-        self._folder, self._prefix, self._cap, self._say = folder, prefix, cap, say
-        self._stuck = False
-        with folder_store.writing(folder):
-            folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=folder).close()
+    With a `cap`, saving stops at so many files. With a `budget` in bytes, each frame gets its answer drawn on
+    it as well, in a folder beside the frames', and the oldest make room for the newest.
+    """
 
-    def _write(self, as_file: AsFile, number: int) -> Path:
-        with folder_store.writing(self._folder):
-            self._folder.mkdir(parents=True, exist_ok=True)  # it may have been moved away, to teach from
-            if sum(1 for _ in self._folder.glob(f"{self._prefix}-*")) >= self._cap:
-                raise FewclipError(f"{self._folder} holds its cap of {self._cap}", "move the frames out")
-            suffix, content = as_file()
-        name = f"{self._prefix}-{datetime.now(timezone.utc):%Y%m%dT%H%M%S.%fZ}-{number}{suffix}"
-        folder_store.write_file(self._folder / name, content)
-        return self._folder / name
+    def __init__(
+        self, folder: Path, say: Callable[[str], None], cap: int | None = None, budget: int | None = None
+    ) -> None:
+        self.folder, self._say, self._cap, self._budget = folder, say, cap, budget
+        self._frames, self._drawn = folder / "frames" if budget else folder, folder / "drawn"
+        self._lock, self._stuck, self._room = threading.Lock(), False, 0
+        self._write(self._frames / ".trial", b"")
+        (self._frames / ".trial").unlink()
 
-    def keep(self, as_file: AsFile, number: int) -> Path | None:
-        """The frame's new file. None if saving failed, which is said once."""
+    def _write(self, path: Path, content: bytes) -> str:
+        with writing(path.parent):
+            path.parent.mkdir(parents=True, exist_ok=True)  # it may have been moved away, to teach from
+        write_file(path, content)
+        return str(path)
+
+    def _make_room(self, budget: int, needed: int) -> None:
+        """A tenth of the budget is freed beyond what is needed, so that the folder is seldom listed."""
+        if needed > budget:
+            raise FewclipError("one frame is larger than the budget", "raise --keep-mb")
+        if needed > self._room:
+            sizes: dict[str, dict[Path, int]] = {}
+            for path in (p for folder in (self._frames, self._drawn) for n in _NAMES for p in folder.glob(n)):
+                with suppress(FileNotFoundError):
+                    sizes.setdefault(path.stem.partition("-")[2], {})[path] = path.stat().st_size
+            self._room = budget - sum(sum(files.values()) for files in sizes.values())
+            for time in sorted(sizes) if needed > self._room else ():
+                for path, size in sizes[time].items() if self._room < needed + budget // 10 else ():
+                    path.unlink(missing_ok=True)
+                    self._room += size
+        self._room -= needed
+
+    def _save(self, name: str, file: tuple[str, bytes], draw: Callable[[], Image.Image]) -> dict[str, str]:
+        files = {"saved": (self._frames / f"{name}{file[0]}", file[1])}
+        if self._budget:
+            draw().save(drawn := io.BytesIO(), "JPEG", quality=85)
+            files["drawn"] = self._drawn / f"{name}.jpg", drawn.getvalue()
+        with self._lock, writing(self.folder):
+            if self._budget:
+                self._make_room(self._budget, sum(len(content) for _, content in files.values()))
+            return {key: self._write(*file) for key, file in files.items()}
+
+    def keep(self, shot: Shot, prefix: str, draw: Callable[[], Image.Image]) -> dict[str, str]:
+        """The keys that the shot's line gains. There are none if saving failed, which is said once."""
+        name = f"{prefix}-{datetime.now(timezone.utc):%Y%m%dT%H%M%S.%fZ}-{shot.place['frame']}"
         try:
-            path = self._write(as_file, number)
+            if self._cap and sum(1 for _ in self._frames.glob(f"{prefix}-*")) >= self._cap:
+                raise FewclipError(f"{self.folder} holds its cap of {self._cap}", "move the frames out")
+            keys = self._save(name, shot.picture.as_file(), draw) if shot.picture else {}
         except FewclipError as error:
             if not self._stuck:
-                self._say(f"warning: not saving {self._prefix} frames: {error}")
-            path = None
-        self._stuck = path is None
-        return path
+                self._say(f"warning: not saving {prefix} frames: {error}")
+            keys = {}
+        self._stuck = not keys
+        return keys

@@ -1,128 +1,284 @@
-"""The loop of `fewclip watch`: answer the frames of a video or a camera's folder, a record each."""
+"""The loop of `fewclip watch`: answer one source's frames, parts or triggers, with a line each."""
 
 import os
-import re
 import threading
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from fewclip.base.errors import FewclipError
-from fewclip.runtime.images.image import ImageLike, source_name
-from fewclip.runtime.inspector.inspector import Inspector
-from fewclip.runtime.live_bundle import LiveBundle
-from fewclip.runtime.streams.arrivals import Arrival, CameraFolder
-from fewclip.serve.changes import LabelChanges, VerdictChanges
-from fewclip.serve.saved_frames import AsFile, SavedFrames
+import numpy as np
+import platformdirs
 
-if TYPE_CHECKING:
-    from fewclip.runtime.streams.video import Source
+from fewclip.runtime import FewclipError, LiveBundle, Model
+from fewclip.runtime.streams.camera_folder import CameraFolder
+from fewclip.runtime.streams.ledger import Ledger
+from fewclip.serve.changes import Changes, Record
+from fewclip.serve.drift import Drift, parts_of
+from fewclip.serve.saved_frames import SavedFrames
+from fewclip.serve.sources import Checks, FolderSource, Say, Shot, VideoSource, is_folder
 
-Record = dict[str, Any]
-Say = Callable[[str], None]
-OnAvailable = Callable[[bool], None]
-_Answers = Iterator[tuple[Record, AsFile | None]]
+_REUSES = 300  # frames after which a still scene is judged again, in case a change was too faint to be seen
+_PART = "part"  # the ledger's key for the last part's number; the others are photos' paths, as bytes
 
 
 @dataclass(frozen=True)
 class Settings:
-    """What `watch` prints and keeps."""
+    """What `watch` answers, prints and keeps."""
 
     window: int | None = None  # with one, only changes are printed
-    saved_folder: Path | None = None  # for unknown frames, or an inspector's failed ones
-    saved_cap: int = 100
-    new_only: bool = False  # whether to pass over the photos that a folder holds at the start
+    parts: bool = False
+    triggered: bool = False  # whether a video is answered only when a trigger asks
+    delay: float = 0  # seconds from a trigger to the earliest frame that may answer it
+    timeout: float = 5  # seconds from then, after which its answer is an error
+    passing: Sequence[str] = ()  # the labels that pass, which gives each answer a verdict
+    saved: Sequence[SavedFrames] = ()
+    checks: Checks = Checks()
+    new_only: bool = False  # whether to pass over the photos that a folder holds when it is first watched
+    start_over: bool = False
+    state: Path = field(default_factory=partial(platformdirs.user_state_path, "fewclip", False))
+    ca_file: Path | None = None
 
 
-def _find_source(text: str, bundle: LiveBundle, settings: Settings) -> "CameraFolder | Source":
-    """A short number is a camera's index and - is stdin, even beside a folder of that name."""
-    if not re.fullmatch("|-|[0-9]{1,4}", text) and os.path.isdir(text):  # noqa: PTH112 (it never raises)
-        ours = [path for path in (bundle.path, settings.saved_folder) if path]
-        if Path(text).resolve() in [path.resolve() for path in ours]:
-            raise FewclipError(f"fewclip itself writes images to {text}", "give the camera another folder")
-        return CameraFolder(Path(text), ours, settings.new_only)
-    if settings.new_only:
-        raise FewclipError("the source is not a folder, which --new-only needs", "check its path")
-    from fewclip.runtime.streams import video  # a folder needs no FFmpeg
+@dataclass(frozen=True, eq=False)
+class Trigger:
+    """A request for one answer. Its times are by `time.monotonic`."""
 
-    return video.find_source(text)
+    id: object
+    earliest: float
+    deadline: float
 
 
-def _read_file(path: Path) -> tuple[str, bytes]:
-    return path.suffix, path.read_bytes()
+class Outlet:
+    """Hears what a `Watch` does, on its thread. No method may hold it up."""
+
+    def on_beat(self, is_busy: bool | None) -> None:
+        """The loop is alive, which it says several times a second. A belt also says if a part is coming."""
+
+    def on_available(self, available: bool) -> None:
+        """The source has come or gone."""
+
+    def on_answer(self, record: Record, trigger: Trigger | None) -> None:
+        """A frame has been judged, and is yet to be smoothed and saved."""
+
+    def on_line(self, record: Record) -> None:
+        """A line is about to be printed."""
+
+    def on_drift(self, causes: list[str], message: str) -> None:
+        """An alarm has started, or ended."""
 
 
 class Watch:
     """Whatever can be refused before the first frame is refused by the constructor."""
 
-    def __init__(self, bundle: LiveBundle, source: str, settings: Settings, say: Say) -> None:
-        self._bundle, self._say = bundle, say
-        self._source = _find_source(source, bundle, settings)
-        model, window = bundle.current(), settings.window
-        self.inspects = isinstance(model, Inspector)
+    def __init__(self, bundle: LiveBundle, source: str, settings: Settings, say: Say, name: str = "") -> None:
+        self.name, self._bundle, self._settings = name, bundle, settings
+        self._say = (lambda message: say(f"{message} ({name})")) if name else say
+        self.outlets: list[Outlet] = []
+        self._triggers, self._drift = deque[Trigger](), Drift()
+        self._changes = Changes(settings.window) if settings.window else None
+        self._available: bool | None = None
+        self._last: tuple[Model, Any, int] | None = None  # the model, its answer, and the reuses left
+        self._ledger: Ledger | None = None
+        self._folder: CameraFolder | None = None
+        self._part = 0
+        self._check_model(bundle.current())
+        self.source = self._open_folder(Path(source)) if is_folder(source) else self._open_video(source)
+
+    def _check_model(self, model: Model) -> None:
         if not model.labels:
-            raise FewclipError(f"{bundle.path} has no classes", "give it photos with `fewclip add`")
-        self._saved: SavedFrames | None = None
-        if settings.saved_folder:
-            if not model.reject:
-                raise FewclipError(
-                    f"{bundle.path} never says unknown, so no frame would be saved",
-                    "give it a threshold with `fewclip fit BUNDLE -o BUNDLE --reject 0.05`",
-                )
-            prefix = "failed" if self.inspects else "unknown"
-            self._saved = SavedFrames(settings.saved_folder, prefix, settings.saved_cap, say)
-        self._changes: LabelChanges | VerdictChanges | None = None
-        if window:
-            separate = isinstance(self._source, CameraFolder)
-            self._changes = VerdictChanges(window, separate) if self.inspects else LabelChanges(window)
+            raise FewclipError(f"{self._bundle.path} has no classes", "give it photos with `fewclip add`")
+        keys = self.sample()
+        if self._settings.passing and "label" not in keys:
+            raise FewclipError(f"{self._bundle.path} answers with no label", "leave out --pass")
+        for label in set(self._settings.passing) - set(model.labels):
+            raise FewclipError(
+                f"there is no class {label!r}", f"give --pass one of {', '.join(model.labels[:9])}"
+            )
+        if self._settings.saved and "verdict" not in keys and not model.settings.get("reject"):
+            raise FewclipError(
+                f"{self._bundle.path} never says unknown or fail, so no frame would be saved",
+                "give it a threshold with `fewclip fit BUNDLE -o BUNDLE --reject 0.05`, or give --pass",
+            )
 
-    def _answer(self, image: ImageLike) -> Record | FewclipError:
-        """A bad image gives its error; a bad device raises."""
-        (result,) = self._bundle.current().predict_iter([image])
-        return result if isinstance(result, FewclipError) else result.as_json()
+    def _remembered(self, source: str) -> dict[Any, Any]:
+        """What earlier runs of this bundle on this source left in the ledger."""
+        self._ledger = Ledger(self._settings.state, f"{self._bundle.path.resolve()}\0{source}", "this source")
+        entries = self._ledger.read()
+        if self._settings.start_over:
+            self._ledger.write(dict.fromkeys(entries))
+            entries = {}
+        self._part = entries.get(_PART, 0)
+        return entries
 
-    def _keys(self, answer: Record | FewclipError) -> Record:
+    def _remember(self) -> None:
+        """Only once a line is out, so that a kill can repeat a photo and never lose one."""
+        news = self._folder.news if self._folder else {}
+        if self._ledger:
+            self._ledger.write({_PART: self._part} | {os.fsencode(name): news[name] for name in news})
+        news.clear()
+
+    def _open_folder(self, folder: Path) -> FolderSource:
+        ours = [self._bundle.path, self._settings.state, *(saved.folder for saved in self._settings.saved)]
+        if folder.resolve() in [path.resolve() for path in ours]:
+            raise FewclipError(f"fewclip itself writes to {folder}", "give the camera another folder")
+        entries = self._remembered(str(folder.resolve()))
+        self._folder = CameraFolder(
+            folder, ours, {os.fsdecode(key): entries[key] for key in entries if key != _PART}
+        )
+        if self._settings.new_only and not entries:
+            self._folder.pass_over_present()
+        self._remember()
+        return FolderSource(self._folder, self._bundle, self._settings.checks, self._say)
+
+    def _open_video(self, text: str) -> VideoSource:
+        settings = self._settings
+        if settings.new_only:
+            raise FewclipError("the source is not a folder, which --new-only needs", "check its path")
+        source = VideoSource(text, settings.ca_file, settings.parts, self._bundle, settings.checks, self._say)
+        if settings.triggered and not source.is_live:
+            raise FewclipError("a video file cannot wait for a trigger", "give a camera, or give --parts")
+        if source.is_live and (settings.parts or settings.triggered):
+            self._remembered(self.name or text)
+        return source
+
+    def sample(self) -> Record:
+        """An answer of the model, which shows the keys, regions and counts that its answers have."""
+        return self._keys(self._bundle.current().predict(np.zeros((64, 64, 3), np.uint8)))
+
+    def failure(self, error: FewclipError) -> Record:
+        """The keys that stand in an answer's place."""
+        return ({"verdict": "fail"} if self._settings.passing else {}) | self._bundle.current().failure(error)
+
+    def _keys(self, answer: Any) -> Record:
+        keys: Record = answer.as_json()
+        if passing := self._settings.passing:
+            passes = all(part.get("label") in passing and not part.get("unknown") for part in parts_of(keys))
+            keys["verdict"] = "pass" if passes else "fail"
+        return keys
+
+    def ask(self, caller_id: object) -> Trigger:
+        """From any thread. The next frame, photo or part that is taken gets a line with this id."""
+        earliest = time.monotonic() + self._settings.delay
+        self._triggers.append(trigger := Trigger(caller_id, earliest, earliest + self._settings.timeout))
+        return trigger
+
+    def _judge(self, shot: Shot, may_reuse: bool) -> Any:
+        """The answer, or the reason why there is none. A bad device raises."""
+        model = self._bundle.current()
+        self._drift.follow(model)
+        if shot.exposure:
+            self._drift.see(shot.exposure)
+        if shot.error or not shot.picture:
+            self._last = None
+            return shot.error
+        if may_reuse and not shot.has_changed and self._last and self._last[0] is model and self._last[2]:
+            self._last = model, self._last[1], self._last[2] - 1
+            return self._last[1]
+        (answer,) = model.predict_iter([shot.picture.image()])
+        self._last = model, answer, _REUSES
         if not isinstance(answer, FewclipError):
-            return answer
-        return {"verdict": "fail", "error": str(answer)} if self.inspects else {"error": str(answer)}
+            self._drift.hear(self._keys(answer))
+        return answer
 
-    def _from_video(self, source: "Source", stop: threading.Event, hear: OnAvailable) -> _Answers:
-        from fewclip.runtime.streams import video
+    def _lines(self, shot: Shot, trigger: Trigger | None) -> Iterator[Record]:
+        """The shot's line, unless it is no change."""
+        answer = self._judge(shot, may_reuse=not (trigger or shot.is_separate))
+        is_part = bool(trigger or (self._settings.parts and shot.is_separate))
+        self._part += is_part
+        record = ({"source": self.name} if self.name else {}) | (shot.place or {"time": time.time()})
+        record |= ({"id": trigger.id} if trigger else {}) | ({"part": self._part} if is_part else {})
+        record |= self.failure(answer) if isinstance(answer, FewclipError) else self._keys(answer)
+        for outlet in self.outlets:
+            outlet.on_answer(record, trigger)
+        line = self._changes.line_for(record, shot.is_separate) if self._changes else record
+        if line := record if trigger else line:
+            has_failed = record.get("verdict") == "fail"
+            if shot.picture and "error" not in record and (has_failed or answer.needs_attention):
+                draw = partial(lambda picture: answer.draw(picture.image()), shot.picture)
+                for saved in self._settings.saved:
+                    line |= saved.keep(shot, "failed" if has_failed else "unknown", draw)
+            for outlet in self.outlets:
+                outlet.on_line(line)
+            yield line
+        if is_part or shot.is_separate:
+            self._remember()
 
-        available = False
-        for frame in filter(None, video.frames(source, stop, self._say)):
-            if available == frame.lost:
-                hear(available := not frame.lost)
-            place = {"frame": frame.number, "time": frame.time}
-            if frame.error and self.inspects:  # a decoder paints over damage, and may paint over a defect
-                yield place | self._keys(frame.error), None
-            elif frame.decoded is not None:
-                yield place | self._keys(self._answer(frame.image())), frame.as_file
+    def _set_available(self, available: bool) -> None:
+        if available != self._available:
+            self._available = available
+            for outlet in self.outlets:
+                outlet.on_available(available)
 
-    def _from_folder(self, folder: CameraFolder, stop: threading.Event, hear: OnAvailable) -> _Answers:
-        number, available = 0, True
-        hear(available)
-        for item in folder.arrivals(self._answer, stop):
-            if isinstance(item, Arrival):
-                place = {"frame": number, "time": item.time, "path": source_name(item.path)}
-                as_file = None if isinstance(item.answer, FewclipError) else partial(_read_file, item.path)
-                yield place | self._keys(item.answer), as_file
-                number += 1
-            elif available != (item is None):
-                self._say("the folder is back" if item is None else f"warning: waiting: {item}")
-                hear(available := item is None)
+    def _is_wanted(self, shot: Shot) -> bool:
+        """Whether it gets a line that nobody asked for. Where frames get none, an outage gets one."""
+        if shot.is_separate or (shot.is_broken and self._available is not False):
+            return True
+        if self._settings.parts or self._settings.triggered:
+            return False
+        if shot.error and self._changes and not shot.is_broken:  # one damaged frame changes no label
+            return "verdict" in self.failure(shot.error)
+        return bool(shot.picture or shot.error)
 
-    def records(self, stop: threading.Event, on_available: OnAvailable = lambda _: None) -> Iterator[Record]:
-        """A record for each frame, or for each change. `on_available` hears the source come and go."""
-        if isinstance(self._source, CameraFolder):
-            answers = self._from_folder(self._source, stop, on_available)
-        else:
-            answers = self._from_video(self._source, stop, on_available)
-        for record, as_file in answers:
-            if self._changes and not self._changes.is_news(record):
-                continue
-            wanted = record.get("unknown") or record.get("verdict") == "fail"
-            saved = self._saved and as_file and wanted and self._saved.keep(as_file, record["frame"])
-            yield {**record, "saved": str(saved)} if saved else record
+    def _answer(self, shot: Shot) -> Iterator[Record]:
+        is_asked = (
+            (shot.picture or shot.is_separate) and self._triggers and self._triggers[0].earliest <= shot.after
+        )
+        is_wanted = is_asked or self._is_wanted(shot)
+        if shot.is_broken:
+            self._set_available(False)
+        if is_wanted:
+            yield from self._lines(shot, self._triggers.popleft() if is_asked else None)
+        if not shot.error:  # after its line, so that no subscriber takes an old state for the present one
+            self._set_available(True)
+        if message := self._drift.news():
+            self._say(message)
+            for outlet in self.outlets:
+                outlet.on_drift(sorted(self._drift.causes), message.removeprefix("warning: "))
+
+    def records(self, stop: threading.Event) -> Iterator[Record]:
+        """Each line, until the source ends or `stop` is set. Ask for the next only once this one is out."""
+        late = FewclipError(
+            f"nothing came within {self._settings.timeout:g} s of the trigger", "check the camera"
+        )
+        self._drift.follow(self._bundle.current())
+        try:
+            for shot in self.source.shots(stop, self._drift):
+                for outlet in self.outlets:
+                    outlet.on_beat(shot.is_busy if shot else None)
+                while self._triggers and time.monotonic() > self._triggers[0].deadline:
+                    yield from self._lines(Shot(error=late), self._triggers.popleft())
+                if shot:
+                    yield from self._answer(shot)
+            while self._triggers:
+                ended = FewclipError("watch has stopped", "ask again once it is online")
+                yield from self._lines(Shot(error=ended), self._triggers.popleft())
+        finally:
+            if self._ledger:
+                self._ledger.close()
+
+
+def run_all(watches: Sequence[Watch], stop: threading.Event, show: Callable[[Record], None]) -> None:
+    """Each on a thread of its own, until all have ended. One's failure stops the others, and is raised."""
+    showing, failures = threading.Lock(), list[BaseException]()
+
+    def run(watch: Watch) -> None:
+        try:
+            for record in watch.records(stop):
+                with showing:
+                    show(record)
+        except BaseException as error:
+            failures.append(error)
+            stop.set()
+
+    threads = [threading.Thread(target=run, args=[watch], name="fewclip-watch") for watch in watches[1:]]
+    for thread in threads:
+        thread.start()
+    run(watches[0])
+    for thread in threads:
+        thread.join()
+    if failures:
+        raise failures[0]

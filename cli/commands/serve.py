@@ -20,6 +20,9 @@ def serve(
         Path | None, options.path_option(name="FILE", meaning="Ask callers for the token in this file.")
     ] = None,
     max_body: Annotated[int, Option(metavar="MB", min=1, max=2000, help="The largest request.")] = 32,
+    max_pixels: Annotated[
+        int, Option(metavar="MP", min=1, help="The most megapixels in a request, and being decoded at once.")
+    ] = 64,
     device: Device = "auto",
     threads: Threads = None,
 ) -> None:
@@ -37,6 +40,6 @@ def serve(
         token = services.read_secret(token_file, "token") if token_file else None
         with server.listen(host, port, token) as listener:
             live = LiveBundle(bundle, device=device, threads=threads, say=terminal.note)
-            settings = Settings(host, token, max_body * 10**6, workers=threads or allowed_cpus())
+            settings = Settings(host, token, max_body * 10**6, max_pixels * 2**20, threads or allowed_cpus())
             terminal.show(f"Serving {bundle} at {server.url_of(listener)} (Ctrl+C stops it)")
             server.serve(live, listener, settings, stop, terminal.note)

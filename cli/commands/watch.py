@@ -1,8 +1,11 @@
 """`fewclip watch`."""
 
+import os
+import re
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
@@ -10,8 +13,21 @@ from fewclip.base.errors import needs
 from fewclip.cli import options, services, terminal
 from fewclip.cli.options import Bundle, Device, Threads
 
-_WINDOW, _UNKNOWN_CAP = 5, 100
+_WINDOW, _UNKNOWN_CAP, _KEPT_MB = 5, 100, 1000
 _SOURCE = "A camera index, a video file, a stream URL, a folder that a camera fills, or - for stdin."
+_SOURCE += " Give several as NAME=SOURCE."
+
+
+def _flag(flag: str, meaning: str) -> Any:
+    return Option(flag, help=meaning)
+
+
+def _number(name: str, meaning: str, least: float = 1) -> Any:
+    return Option(metavar=name, min=least, max=10**9, help=meaning)
+
+
+def _path(name: str, meaning: str) -> Any:
+    return options.path_option(name=name, meaning=meaning)
 
 
 def _check_needed(value: object, flag: str, needed: object, needed_flag: str) -> None:
@@ -19,65 +35,130 @@ def _check_needed(value: object, flag: str, needed: object, needed_flag: str) ->
         raise BadParameter(f"it works only with {needed_flag}", param_hint=flag)
 
 
+def _named(sources: list[str]) -> dict[str, str]:
+    """Each source by its name, which is empty for a lone one without. A path may hold an = itself."""
+    named = {}
+    for text in sources:
+        found = None if os.path.lexists(text) else re.fullmatch(r"(\w[\w .-]*)=(.+)", text, re.DOTALL)
+        named[found[1] if found else ""] = found[2] if found else text
+    if len(named) < len(sources) or (len(sources) > 1 and "" in named):
+        raise BadParameter(
+            "give each of several its own name, as in door=0 yard=rtsp://...", param_hint="SOURCE"
+        )
+    return named
+
+
 def watch(
     bundle: Bundle,
-    source: Annotated[str, Argument(metavar="SOURCE", help=_SOURCE)],
-    changes: Annotated[
-        bool, Option("--changes", help="Print only when the smoothed label changes, or a part fails.")
+    sources: Annotated[list[str], Argument(metavar="SOURCE...", help=_SOURCE)],
+    parts: Annotated[bool, _flag("--parts", "Print one line for each part that passes.")] = False,
+    triggered: Annotated[
+        bool, _flag("--triggered", "Answer a camera only when MQTT's trigger asks.")
     ] = False,
+    delay: Annotated[float, _number("SECONDS", "From a trigger to the first frame that may answer.", 0)] = 0,
+    timeout: Annotated[
+        float, _number("SECONDS", "From then until a trigger's answer is an error.", 0.01)
+    ] = 5,
+    passing: Annotated[
+        list[str] | None, Option("--pass", metavar="LABEL", help="A class that passes; all others fail.")
+    ] = None,
+    changes: Annotated[bool, _flag("--changes", "Print only when a smoothed answer changes.")] = False,
     smooth: Annotated[
-        int | None,
-        Option(metavar="N", min=1, help=f"A change needs most of the last N frames.  [default: {_WINDOW}]"),
+        int | None, _number("N", f"A change needs most of N frames.  [default: {_WINDOW}]")
+    ] = None,
+    keep: Annotated[
+        Path | None, _path("DIR", "Keep the newest failed or unknown frames, and draw them.")
+    ] = None,
+    keep_mb: Annotated[
+        int | None, _number("MB", f"The disk budget of --keep.  [default: {_KEPT_MB}]")
     ] = None,
     save_unknown: Annotated[
-        Path | None, options.path_option(name="DIR", meaning="Keep the frames printed as unknown, or failed.")
+        Path | None, _path("DIR", "Collect the first such frames, to teach from.")
     ] = None,
     max_unknown: Annotated[
-        int | None, Option(metavar="N", min=1, help=f"The most frames in DIR.  [default: {_UNKNOWN_CAP}]")
+        int | None, _number("N", f"The most to collect.  [default: {_UNKNOWN_CAP}]")
     ] = None,
-    new_only: Annotated[bool, Option("--new-only", help="Pass over what a folder holds already.")] = False,
+    allow_blank: Annotated[bool, _flag("--allow-blank", "Answer blank frames too.")] = False,
+    frozen: Annotated[float, _number("SECONDS", "A stream that repeats itself so long is frozen.", 0)] = 5,
+    new_only: Annotated[
+        bool, _flag("--new-only", "Pass over what a folder holds at its first watch.")
+    ] = False,
+    start_over: Annotated[
+        bool, _flag("--start-over", "Forget the photos and parts of earlier runs.")
+    ] = False,
+    state: Annotated[Path | None, _path("DIR", "Where to keep what a restart needs.")] = None,
+    ca_file: Annotated[Path | None, _path("FILE", "The authority of a camera's certificate.")] = None,
+    modbus: Annotated[str | None, Option(metavar="[HOST:]PORT", help="Serve a PLC over Modbus TCP.")] = None,
     mqtt: Annotated[
         str | None, Option(metavar="URL", help="Publish each line to mqtt[s]://[USER@]HOST[:PORT][/TOPIC].")
     ] = None,
-    mqtt_password_file: Annotated[
-        Path | None, options.path_option(name="FILE", meaning="The MQTT user's password.")
-    ] = None,
-    mqtt_ca_file: Annotated[
-        Path | None, options.path_option(name="FILE", meaning="The authority of the broker's certificate.")
-    ] = None,
+    mqtt_password_file: Annotated[Path | None, _path("FILE", "The MQTT user's password.")] = None,
+    mqtt_ca_file: Annotated[Path | None, _path("FILE", "The authority of the broker's certificate.")] = None,
     home_assistant: Annotated[
-        bool, Option("--home-assistant", help="Announce entities by Home Assistant's MQTT discovery.")
+        bool, _flag("--home-assistant", "Announce entities to Home Assistant.")
     ] = False,
     device: Device = "auto",
     threads: Threads = None,
 ) -> None:
-    """Answer a camera, a video, a stream or a folder, a JSON line a frame. A changed bundle is picked up."""
+    """Answer cameras, videos or folders: a JSON line a frame, or a part. A changed bundle is picked up."""
     _check_needed(smooth, "--smooth", changes, "--changes")
+    _check_needed(keep_mb, "--keep-mb", keep, "--keep")
     _check_needed(max_unknown, "--max-unknown", save_unknown, "--save-unknown")
     _check_needed(mqtt_password_file, "--mqtt-password-file", mqtt, "--mqtt")
     _check_needed(mqtt_ca_file, "--mqtt-ca-file", mqtt, "--mqtt")
     _check_needed(home_assistant, "--home-assistant", mqtt, "--mqtt")
+    _check_needed(
+        triggered or delay, "--triggered" if triggered else "--delay", mqtt or modbus, "--mqtt or --modbus"
+    )
+    if changes and (parts or triggered or modbus):
+        raise BadParameter(
+            "each part and each trigger gets its line, so leave it out", param_hint="--changes"
+        )
+    named = _named(sources)
     with services.stop_signal() as stop, ExitStack() as stack:
         from fewclip.runtime import LiveBundle
-        from fewclip.serve.watch import Settings, Watch
+        from fewclip.serve.saved_frames import SavedFrames
+        from fewclip.serve.sources import Checks
+        from fewclip.serve.watch import Settings, Watch, run_all
 
-        broker, publisher = None, None
-        if mqtt is not None:
-            with needs("serve"):
+        with needs("serve"):
+            if modbus is not None:
+                from fewclip.serve.modbus import Station, find_address, serving
+
+                address = find_address(modbus)
+            if mqtt is not None:
                 from fewclip.serve.broker import find_broker
-                from fewclip.serve.home_assistant import discovery
                 from fewclip.serve.mqtt import Publisher
 
-            password = services.read_secret(mqtt_password_file, "password") if mqtt_password_file else None
-            broker = find_broker(mqtt, bundle.absolute().name, password, mqtt_ca_file)
-        window = (smooth or _WINDOW) if changes else None
-        settings = Settings(window, save_unknown, max_unknown or _UNKNOWN_CAP, new_only)
-        live = LiveBundle(bundle, device=device, threads=threads, say=terminal.note)
-        watched = Watch(live, source, settings, terminal.note)
-        if broker:
-            announcements = discovery(broker, watched.inspects) if home_assistant else {}
-            publisher = stack.enter_context(Publisher(broker, announcements, changes, terminal.note))
-        for record in watched.records(stop, publisher.set_available if publisher else lambda _: None):
-            if publisher:
-                publisher.publish(record)
-            terminal.show_json(record)
+                password = (
+                    services.read_secret(mqtt_password_file, "password") if mqtt_password_file else None
+                )
+                broker = find_broker(mqtt, bundle.absolute().name, password, mqtt_ca_file)
+        live = LiveBundle(bundle, device=device, threads=threads, say=(say := terminal.note))
+        saved = [SavedFrames(save_unknown, say, cap=max_unknown or _UNKNOWN_CAP)] if save_unknown else []
+        saved += [SavedFrames(keep, say, budget=(keep_mb or _KEPT_MB) * 10**6)] if keep else []
+        settings = Settings(
+            window=(smooth or _WINDOW) if changes else None,
+            parts=parts,
+            triggered=triggered or (bool(modbus) and not parts),
+            delay=delay,
+            timeout=timeout,
+            passing=passing or (),
+            saved=saved,
+            checks=Checks(not allow_blank, frozen),
+            new_only=new_only,
+            start_over=start_over,
+            ca_file=ca_file,
+        )
+        settings = replace(settings, state=state or settings.state)
+        watches = [Watch(live, source, settings, say, name) for name, source in named.items()]
+        if modbus is not None:
+            stations = [Station(watched, live) for watched in watches]
+            stack.enter_context(serving(address, stations))
+            for watched, station in zip(watches, stations, strict=True):
+                watched.outlets.append(station)
+        for watched in watches if mqtt is not None else ():
+            own = replace(broker, topic=broker.below(watched.name)) if watched.name else broker
+            publisher = Publisher(own, watched, settings.state, changes, home_assistant, say)
+            watched.outlets.append(stack.enter_context(publisher))
+        run_all(watches, stop, terminal.show_json)

@@ -1,4 +1,4 @@
-"""One frame of a video, as a player shows it or with a deep camera's own samples."""
+"""One frame of a video, as a player shows it or with a deep camera's samples, and how frames differ."""
 
 import io
 import re
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import xxhash
 from PIL import Image
 
 from fewclip.base.arrays import Array
@@ -86,3 +87,48 @@ class Frame:
         if abs(to_down) > abs(across):
             pixels, across, down = pixels.swapaxes(0, 1), to_across, to_down
         return pixels[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1]
+
+
+class Stillness:
+    """Tells from a video's thumbnails whether its scene has changed, and whether its camera has frozen."""
+
+    #: The grey levels by which a cell must change, at the thumbnail's size and at each half of it. Noise
+    #: halves with each step, so a small, strong change and a wide, faint one both stand out from it.
+    _CHANGES = (24, 12, 6, 3)
+    _REMEMBERED = 1000  # pictures; a stuck encoder may go round a few of them, or a few hundred
+    _NO_KEY_FRAMES = 120  # seconds, after which a stream is taken to send none
+
+    def __init__(self) -> None:
+        self.scaler = VideoReformatter()
+        self._scene: list[Array] = []
+        self._seen: dict[int, None] = {}
+        self._new_at, self._key_frames = 0.0, 0
+
+    def has_changed(self, thumbnail: Image.Image) -> bool:
+        """Since the last thumbnail of which this was true, so that a slow change adds up."""
+        sizes = [thumbnail]
+        while len(sizes) < len(self._CHANGES):
+            sizes.append(sizes[-1].reduce(2))
+        scene = [np.asarray(size) for size in sizes]
+        if self._scene and scene[0].shape == self._scene[0].shape:
+            pairs = zip(scene, self._scene, self._CHANGES, strict=True)
+            if all((np.maximum(a, b) - np.minimum(a, b)).max() <= most for a, b, most in pairs):
+                return False
+        self._scene = scene
+        return True
+
+    def stuck_for(self, frame: Frame, thumbnail: Image.Image) -> float:
+        """The seconds since the last picture that had not come before, or 0 while it may be a still scene.
+
+        A sensor's noise makes each picture new. An encoder may leave that out, but not from a key frame.
+        """
+        if (key := xxhash.xxh3_64_intdigest(thumbnail.tobytes())) in self._seen:
+            self._key_frames += frame.decoded.key_frame
+            del self._seen[key]
+        else:
+            self._new_at, self._key_frames = frame.after, 0
+        self._seen[key] = None
+        if len(self._seen) > self._REMEMBERED:
+            del self._seen[next(iter(self._seen))]
+        seconds = frame.after - self._new_at
+        return seconds if self._key_frames or seconds > self._NO_KEY_FRAMES else 0

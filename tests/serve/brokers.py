@@ -12,7 +12,7 @@ import pytest
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
-from tests.serve.servers import PATIENCE, until
+from tests.serve.servers import PATIENCE, free_port, until
 
 MOSQUITTO = shutil.which("mosquitto", path=os.pathsep.join([os.environ["PATH"], "/usr/sbin"]))
 
@@ -32,8 +32,7 @@ class Mosquitto:
     def __init__(self, folder, login=None, tls=None, settings=()):
         if not MOSQUITTO:
             pytest.skip("Mosquitto is not installed; `make test` installs it")
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        self.port = free_port()
         self.login, self.tls, self._config = login, tls, folder / "mosquitto.conf"
         lines = [f"user {getpass.getuser()}", f"listener {self.port} 127.0.0.1", *settings]
         if login:

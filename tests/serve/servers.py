@@ -2,6 +2,7 @@
 
 import io
 import re
+import socket
 import subprocess
 import sys
 import threading
@@ -26,6 +27,11 @@ def until(condition):
     return value
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
 def encoded(image, kind="PNG"):
     image.save(content := io.BytesIO(), kind)
     return content.getvalue()
@@ -36,11 +42,11 @@ def client_of(url):
 
 
 @contextmanager
-def served(bundle, token=None, max_body=10**6, say=lambda _: None):
+def served(bundle, token=None, max_body=10**6, max_pixels=10**7, say=lambda _: None):
     """A client of a server that runs on a thread, which saves the seconds that a process takes to start."""
     live, stop = LiveBundle(bundle, device="cpu", threads=1, say=say), threading.Event()
     with server.listen("127.0.0.1", 0, token) as listener, client_of(server.url_of(listener)) as client:
-        settings = Settings("127.0.0.1", token, max_body, workers=2)
+        settings = Settings("127.0.0.1", token, max_body, max_pixels, workers=2)
         thread = threading.Thread(
             target=server.serve, args=(live, listener, settings, stop, say), daemon=True
         )

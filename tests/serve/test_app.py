@@ -5,19 +5,24 @@ import json
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
+from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
-from fewclip.runtime import Classifier, Inspector
+from benchmarks.detection_scenes import KINDS, scene
+from fewclip.runtime import Classifier, Detector, Inspector, open_image
 from fewclip.runtime.encoder.checked_graph import CheckedGraph
 from fewclip.runtime.encoder.engines import sessions
+from tests.cameras import frame_of, grid, write_frames
 from tests.cli.running import data, ok
 from tests.conftest import picture
 from tests.folders import contents
 from tests.good_parts import part
 from tests.serve.servers import encoded, served
 
+pytestmark = pytest.mark.filterwarnings("ignore::fewclip.runtime.FewclipWarning")
 RED, YELLOW = encoded(picture("red", 50)), [encoded(picture((230, 220, 30), seed)) for seed in range(12)]
 
 
@@ -101,7 +106,7 @@ def test_examples_are_taught_saved_listed_and_removed(client, bundle):
     assert "the smallest class has only 1" in one["warnings"][0]
     saved = data("info", bundle, "--examples")["examples"]
     sources = zip(one["ids"] + two["ids"], ["<body>", "1.png", "2.png"], strict=True)
-    assert saved[18:] == [{"id": key, "label": label, "source": source} for key, source in sources]
+    assert [(e["id"], e["label"], e["source"]) for e in saved[18:]] == [(k, label, s) for k, s in sources]
     assert client.get("/examples").json() == saved
     assert client.post("/predict", content=YELLOW[0]).json()["label"] == label
     assert client.get("/info").json() == data("info", bundle)
@@ -123,7 +128,10 @@ def test_a_refused_change_changes_nothing(client, bundle):
     assert "label is missing" in refusal(client.post("/examples", content=RED), 400)
     assert "empty" in refusal(client.post("/examples?label=", content=RED), 400)
     assert "UTF-8" in refusal(client.post("/examples?label=K%E4se", content=RED), 400)
-    assert "'boxes'" in refusal(client.post("/examples?label=red&boxes=[]", content=RED), 400)
+    assert "own labels" in refusal(client.post("/examples?label=red&boxes=[]", content=RED), 400)
+    assert "no regions" in refusal(client.post("/examples?label=red&region=a", content=RED), 400)
+    assert "'lable'" in refusal(client.post("/examples", data={"lable": "red"}, files={"f": RED}), 400)
+    refusal(client.post('/examples?boxes=[{"label":"red","box":[0,0,1,1]}]', content=RED), 400)
     assert "'00'" in refusal(client.delete("/examples", params={"id": [listed[0]["id"], "00"]}), 404)
     assert "no class" in refusal(client.delete("/examples?label=pink"), 404)
     for query in ("", "label=red&id=00", "label=red&label=blue", "ids=00"):
@@ -192,6 +200,66 @@ def test_the_metrics_count_what_happened(client):
     assert found["fewclip_request_seconds_count", "POST /predict"] == 2
     assert sum(count for key, count in found.items() if key[:2] == ("fewclip_answers_total", "red")) == 2
     assert (found["fewclip_examples",], found["fewclip_requests_held", "predict"]) == (18, 0)
+
+
+def test_a_blurred_lens_shows_in_the_metrics_and_is_said_once(bundle, shots):
+    sharp = open_image(shots / "red" / "0.png")
+    with served(bundle, say=(said := []).append) as client:
+
+        def is_blurred_after(image, times):
+            for _ in range(times):
+                client.post("/predict", content=encoded(image))
+            return 'fewclip_drift{cause="blurred"} 1.0' in client.get("/metrics").text
+
+        assert not is_blurred_after(sharp, 10)
+        assert is_blurred_after(Image.new("RGB", sharp.size, "grey"), 40)
+    assert len(said) == 1 and said[0].startswith("warning: drift: ")
+
+
+def test_a_region_is_taught_by_its_name(tiny, tmp_path):
+    Classifier(tiny, regions=grid(2, 1)).fit(write_frames(tmp_path / "set", 2, 1, range(3))).save(
+        tmp_path / "b"
+    )
+    (frame := frame_of(2, 1, 9)[0]).paste(picture("green", 0, (40, 40)), (40, 0))
+    with served(tmp_path / "b") as client:
+        taught = client.post("/examples?label=green&region=bay 1", content=encoded(frame)).json()
+        answer = client.post("/predict", content=encoded(frame)).json()
+        assert "bay 9" in refusal(client.post("/examples?label=red&region=bay 9", content=RED), 400)
+    assert (answer["regions"]["bay 1"]["label"], answer["counts"]["green"]) == ("green", 1)
+    assert answer["version"] == taught["version"]
+
+
+@pytest.mark.slow
+def test_a_detector_is_taught_boxes_as_its_answers_list_them(tiny, tmp_path):
+    first, boxes = scene(next(iter(KINDS)), 0, 4, size=(160, 120))
+    (detector := Detector(tiny)).add(first, boxes)
+    detector.save(tmp_path / "counter")
+    frame = encoded(first.transpose(Image.Transpose.FLIP_TOP_BOTTOM))
+    objects = [{"label": "new", "box": [0.25, 0.25, 0.125, 0.125], "confidence": 0.5}]
+    with served(tmp_path / "counter") as client:
+        assert "JSON list" in refusal(client.post("/examples?boxes=[[0,0,1,1]]", content=frame), 400)
+        refusal(client.post("/examples?label=nut", content=frame), 400)
+        (key,) = client.post("/examples", data={"boxes": json.dumps(objects)}, files={"f": frame}).json()[
+            "ids"
+        ]
+        assert "new" in client.post("/predict", content=frame).json()["counts"]
+    ((label, box),) = Detector.load(tmp_path / "counter").boxes(key)
+    assert (label, list(box)) == ("new", pytest.approx(objects[0]["box"]))
+
+
+def test_a_newer_state_is_taken_and_the_devices_own_examples_stay(client, bundle, tmp_path):
+    (older,) = (path.read_bytes() for path in bundle.glob("state-*"))
+    (newer := Classifier.load(bundle)).add(YELLOW[:3], "yellow")
+    newer.save(tmp_path / "newer")
+    own = client.post("/examples?label=red", content=RED).json()["ids"]
+    reply = client.post("/update", content=next((tmp_path / "newer").glob("state-*")).read_bytes()).json()
+    answer = client.post("/predict", content=YELLOW[0]).json()
+    assert (reply["kept"], answer["label"]) == (own, "yellow")
+    assert reply["version"] == answer["version"] == Classifier.load(bundle).version
+    assert "rollback" in refusal(client.post("/update", content=older), 400)
+    assert "mine.png" in refusal(client.post("/update", files={"state": ("mine.png", RED)}), 400)
+    zipped = Path(shutil.make_archive(tmp_path / "newer", "zip", tmp_path / "newer")).read_bytes()
+    assert client.post("/update", content=zipped).status_code in (400, 413)
 
 
 def test_an_inspector_is_served_alike(inspector, tmp_path):

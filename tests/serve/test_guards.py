@@ -1,11 +1,18 @@
 """Who is let in, and how much."""
 
+import asyncio
 import http.client
 import socket
+import struct
+import time
+import urllib.error
+import urllib.request
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 import pytest
+from PIL import Image
 
 from fewclip.runtime.bundle import folder_store
 from fewclip.serve import lanes, server, uploads
@@ -112,6 +119,43 @@ def test_an_oversized_body_gets_413_before_it_is_read(bundle):
         assert client.post("/predict", content=bytes(5 * 10**6)).status_code == 413
         assert client.post("/predict", content=iter([RED, b"x"])).status_code == 413
         assert client.post("/predict", content=RED).status_code == 200
+
+
+@pytest.mark.parametrize("chunked", [False, True])
+def test_a_client_that_sends_all_before_it_reads_sees_the_413(bundle, chunked):
+    """urllib asks to close the connection, and 30 MB are more than the sockets' buffers hold."""
+    with served(bundle) as client, pytest.raises(urllib.error.HTTPError) as refused:
+        body = iter([bytes(10**6)] * 30) if chunked else bytes(30 * 10**6)
+        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{client.base_url}/predict", body)
+    assert (refused.value.code, b"--max-body" in refused.value.read()) == (413, True)
+
+
+def test_pixels_are_refused_by_their_header_and_counted_over_a_request(bundle):
+    huge = bytearray(encoded(Image.new("1", (8, 8))))
+    huge[16:24] = struct.pack(">II", 15_800, 15_800)  # were it decoded, it would be cut short
+    huge[29:33] = struct.pack(">I", zlib.crc32(huge[12:29]))
+    with served(bundle, max_pixels=3 * 48 * 40) as client:
+        refused = client.post("/predict", content=bytes(huge))
+        assert (refused.status_code, "249,640,000 pixels" in refused.text) == (413, True)
+        for count, status in ((4, 413), (3, 200)):
+            assert client.post("/examples?label=red", files=[("f", RED)] * count).status_code == status
+
+
+def test_images_that_are_worked_on_at_once_share_the_pixels():
+    lane, working, most = lanes.Lane("predict", 4, 10**6, max_pixels=2 * 48 * 40), [], []
+
+    def work():
+        working.append(0)
+        time.sleep(0.02)
+        most.append(len(working))
+        working.pop()
+
+    async def six_requests():
+        await asyncio.gather(*(lane.run(work, [RED]) for _ in range(6)))
+
+    with ThreadPoolExecutor(1) as pool:  # a browser's test may have left a loop running on this thread
+        pool.submit(asyncio.run, six_requests()).result()
+    assert (len(most), max(most) <= 2) == (6, True)
 
 
 @pytest.mark.parametrize(("count", "length"), [(lanes.PLACES, 10), (4, 10**6)], ids=["requests", "bytes"])

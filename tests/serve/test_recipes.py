@@ -5,21 +5,25 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
+from PIL import Image
 
-from fewclip.runtime.images.image import open_image
+from fewclip.runtime import load, open_image
+from tests.belts import belt_frames, drawn_part
 from tests.cli.running import ok
 from tests.conftest import picture
 from tests.folders import contents
-from tests.good_parts import part
 from tests.serve.brokers import Mosquitto, Subscriber, retained
-from tests.serve.servers import running, served, until
+from tests.serve.servers import PATIENCE, free_port, running, served, until
+from tests.serve.test_modbus import Plc
 from tests.serve.test_mqtt import states
-from tests.videos import Camera
+from tests.videos import Camera, noisy, write_video
 
 DOCS = Path(__file__).parents[2] / "docs"
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::fewclip.runtime.FewclipWarning")]
@@ -35,45 +39,70 @@ def code(page, title, language):
     return "".join(re.findall(f"^```{language}\n(.*?)^```", section, re.MULTILINE | re.DOTALL))
 
 
-def commands(title, broker, camera_url=""):
-    text = code("recipes.md", title, "sh").replace("rtsp://door.example/stream", camera_url)
-    text = text.replace("-h broker.example", f"-h 127.0.0.1 -p {broker.port}")
-    text = text.replace("broker.example", broker.address)
+def commands(title, broker, camera_url="", language="sh", modbus_port=0):
+    text = code("recipes.md", title, language).replace("rtsp://camera.example/stream", camera_url)
+    text = text.replace("-h broker.example", f"-h 127.0.0.1 -p {broker.port}").replace(
+        "5020", str(modbus_port)
+    )
+    text = text.replace("broker.example", broker.address).replace("192.0.2.10", "127.0.0.1")
     assert ".example" not in text
-    return [shlex.split(line.removeprefix("fewclip ")) for line in text.splitlines()]
+    return [shlex.split(line.removeprefix("fewclip ")) for line in text.replace("\\\n", "").splitlines()]
 
 
-def test_a_line_inspection(tiny2, broker):
-    fit, watch, subscribe, add = commands("A line inspection over MQTT", broker)
-    shutil.copytree(tiny2, "dinov2")
-    for folder in ("good", "incoming"):
-        Path(folder).mkdir()
+def test_a_line_inspection(tiny, broker):
+    title, port, bare = "A line inspection", free_port(), Image.new("RGB", (96, 96), (190,) * 3)
+    fit, rehearse, poll, subscribe, add, rollback = commands(title, broker, modbus_port=port)
+    shutil.copytree(tiny, "dinov2")
+    Path("good").mkdir()
+    rng, bad = np.random.default_rng(0), drawn_part(0, "darkred")
     for seed in range(20):
-        part(seed).save(f"good/{seed}.png")
-    part(0).save("incoming/yesterday.png")
+        noisy(drawn_part(0), rng).save(f"good/{seed}.jpg", quality=95)
+    write_video("belt.mkv", [image for image, *_ in belt_frames([bad] * 2, [0.1] * 2, [0.5])])
     ok(*fit)
+    assert [line["verdict"] for line in ok(*rehearse).json_lines()] == ["fail"] * 2
 
-    def verdict_on(name, image):
-        image.save(f"incoming/{name}")
-        topic, message = gateway.stdout.readline().split(" ", 1)
-        assert (topic, json.loads(message)["path"]) == ("line/1", f"incoming/{name}")
-        return json.loads(message)["verdict"]
+    def verdict_on(image):
+        camera.image, sent = bare, camera.sent
+        until(lambda: camera.sent > sent + 100)
+        assert plc.write(1)
+        camera.image = image
+        line = json.loads(
+            next(line for line in database.stdout if line.startswith("line/1 ")).split(" ", 1)[1]
+        )
+        assert plc.bits() == {"trigger", "ready", "done", line["verdict"]}
+        assert f"[4]: \t{line['part']}\n" in subprocess.check_output(poll, text=True) and plc.write(0)
+        return line["verdict"]
 
-    subscribe += ["-W", "600"]  # a failing test ends
-    with (
-        running(*watch) as watcher,
-        subprocess.Popen(subscribe, stdout=subprocess.PIPE, text=True) as gateway,
-    ):
-        try:
-            assert "line/1/availability online\n" in gateway.stdout
-            assert verdict_on("1.png", part(0)) == "pass"
-            assert verdict_on("2.png", part(100, scratched=True)) == "fail"
-            ok(*add)
-            assert verdict_on("3.png", part(100, scratched=True)) == "pass"
-            watcher.kill()
-            assert gateway.stdout.readline() == "line/1/availability offline\n"
-        finally:
-            gateway.kill()
+    with Camera(bare) as camera:
+        unit = commands(title, broker, camera.url, "ini", port)
+        (watch,) = (line[1:] for line in unit if line and line[0].startswith("ExecStart="))
+        with (
+            running(*watch, "--timeout", PATIENCE) as watcher,
+            subprocess.Popen([*subscribe, "-W", "600"], stdout=subprocess.PIPE, text=True) as database,
+        ):
+            try:
+                assert "line/1/availability online\n" in database.stdout
+                plc = Plc(port)
+                assert verdict_on(bad) == "fail" and len(list(Path("rejects").glob("*/*"))) == 2
+                ok(*add)
+                taught = load("part").version
+                ok(*rollback)
+                assert verdict_on(bad) == "fail" and load("part").version != taught
+                watcher.kill()
+                assert "line/1/availability offline\n" in database.stdout
+            finally:
+                database.kill()
+
+
+def test_systemd_takes_the_unit():
+    if not shutil.which("systemd-analyze"):
+        pytest.skip("systemd is not installed")
+    unit = code("recipes.md", "A line inspection", "ini").replace("/opt/fewclip/bin/fewclip", sys.executable)
+    Path("fewclip.service").write_text(unit)
+    checked = subprocess.run(
+        ["systemd-analyze", "verify", "./fewclip.service"], capture_output=True, text=True
+    )
+    assert "fewclip.service" not in checked.stderr
 
 
 def test_a_door_camera(tiny, shots, tmp_path):
@@ -92,7 +121,12 @@ def test_a_door_camera(tiny, shots, tmp_path):
         fit, watch, add = commands(title, broker, camera.url)
         ok(*fit)
         with running(*watch):
-            until(lambda: home.texts("fewclip/front-door"))
+            home.wait("fewclip/front-door/availability", 1)
+            heard = [message.topic for message in home.messages if message.topic.startswith("fewclip/")]
+            assert (heard[0], trigger["not_from"]) == (
+                "fewclip/front-door",
+                "unavailable",
+            )  # state, then online
             found = retained(broker)
             configs = [
                 json.loads(text) for topic, text in found.items() if topic.startswith("homeassistant/")
@@ -109,7 +143,7 @@ def test_a_door_camera(tiny, shots, tmp_path):
             assert shows("Label", "empty")
             camera.image = open_image("door/parcel/0.png")
             assert shows("Label", trigger["to"])
-            camera.image = picture((900, 900, 900), 0)
+            camera.image = picture((330, 330, 330), 0)
             assert shows("Unknown", "ON")
             ok(*add)
             assert shows("Label", "cat") and shows("Unknown", "OFF")

@@ -59,7 +59,7 @@ def test_watch_prints_each_frame_or_each_change(bundle, shots, tmp_path):
 
 
 def test_watch_saves_unknown_frames_up_to_the_cap(bundle, tmp_path):
-    clip = write_video(tmp_path / "clip.mkv", [picture((900, 900, 900), 0)] * 4)
+    clip = write_video(tmp_path / "clip.mkv", [picture((330, 330, 330), 0)] * 4)
     done = fewclip("watch", bundle, clip, "--save-unknown", tmp_path / "unknown", "--max-unknown", 2)
     assert (done.returncode, done.stdout.count('"unknown": true')) == (0, 4)
     assert len(list((tmp_path / "unknown").iterdir())) == 2
@@ -77,11 +77,12 @@ def test_watch_outlives_a_lost_stream_and_a_changed_bundle(bundle, shots):
         Camera(open_image(shots / "red" / "0.png")) as camera,
         watching(bundle, f"http://me:s3cret@{camera.address}/?pwd=s3cret", "--changes") as process,
     ):
-        labels = (json.loads(line)["label"] for line in process.stdout)
+        labels = (json.loads(line).get("label") for line in process.stdout)
         assert next(labels) == "red"
         camera.hang_up()
         assert process.stderr.readline().startswith("warning: reconnecting")
         camera.image = open_image(shots / "blue" / "0.png")
+        assert next(labels) is None  # the line with the error
         assert next(labels) == "blue"
         assert fewclip("rename", bundle, "blue", "navy").returncode == 0
         assert next(labels) == "navy"

@@ -1,15 +1,18 @@
 import io
 import os
 import shutil
+import sys
 import threading
+from itertools import islice
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from fewclip.runtime import FewclipError
 from fewclip.runtime.images.image import open_image
-from fewclip.runtime.streams import arrivals
-from fewclip.runtime.streams.arrivals import Arrival, CameraFolder
+from fewclip.runtime.streams import camera_folder
+from fewclip.runtime.streams.camera_folder import Arrival, CameraFolder
 from tests.conftest import picture
 
 
@@ -18,23 +21,27 @@ def photo(kind="JPEG", seed=0):
     return content.getvalue()
 
 
-def decode(path):
+def decode(photo):
     try:
-        return open_image(path)
+        return open_image(photo.image())
     except FewclipError as error:
         return error
 
 
 class Camera:
-    """A watched folder, and a clock that moves only when told to."""
+    """A folder that is only polled, as a share is, and a clock that moves only when told to."""
 
     def __init__(self, folder, monkeypatch):
         self.folder, self.now = folder, 0.0
-        monkeypatch.setattr(arrivals, "POLL", 0)
-        monkeypatch.setattr(arrivals, "monotonic", lambda: self.now)
+        monkeypatch.setattr(camera_folder, "POLL", 0)
+        monkeypatch.setattr(camera_folder, "sys", SimpleNamespace(platform="darwin"))
+        monkeypatch.setattr(camera_folder, "monotonic", lambda: self.now)
 
     def start(self, ignored=(), new_only=False, answer=decode):
-        self.items = CameraFolder(self.folder, ignored, new_only).arrivals(answer, threading.Event())
+        watched = CameraFolder(self.folder, ignored, {})
+        if new_only:
+            watched.pass_over_present()
+        self.items = watched.arrivals(answer, threading.Event())
         next(self.items)
 
     def write(self, name, content, modified=None):
@@ -48,7 +55,7 @@ class Camera:
         for step in (0, 0, 0, seconds, 0, 0):
             self.now += step
             while isinstance(item := next(self.items), Arrival):
-                found.append((item.path.relative_to(self.folder).as_posix(), item.answer))
+                found.append((item.photo.path.relative_to(self.folder).as_posix(), item.decoded))
         assert len(dict(found)) == len(found)
         self.failure = item
         return dict(found)
@@ -111,20 +118,48 @@ def test_a_file_that_stays_cut_short_is_an_error_once(camera, padding):
     assert camera.wait(100) == {}
 
 
-def test_a_file_that_changes_while_it_is_read_gets_only_its_last_answer(camera):
-    def overwritten_meanwhile(path):
-        answer = decode(path)
-        camera.write("a.jpg", photo(seed=1), 5)
-        return answer
+def test_on_a_share_a_file_that_never_settles_is_answered_at_each_look(camera):
+    camera.start()
+    found = []
+    for seed in range(6):
+        camera.write("latest.bmp", photo("BMP", seed), seed + 1)
+        while isinstance(item := next(camera.items), Arrival):
+            found.append(item.photo.content)
+    assert found == [photo("BMP", seed) for seed in (1, 2, 3)]  # the rest wait for their turn
 
-    camera.write("a.jpg", photo())
-    camera.start(answer=overwritten_meanwhile)
-    found = camera.wait(0.1) | camera.wait(0.1)
-    assert np.array_equal(found["a.jpg"], open_image(photo(seed=1)))
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells of each closing")
+@pytest.mark.parametrize("way", ["in turn", "at once", "by renaming", "without room"])
+def test_each_version_of_a_file_is_answered_or_counted(way, tmp_path, monkeypatch):
+    """Nothing is answered while the 20 are written, as with a slow model."""
+    monkeypatch.setattr(camera_folder, "HELD", 10**4 if way == "without room" else 10**8)
+    versions, stop, read = [photo(seed=seed) for seed in range(20)], threading.Event(), threading.Semaphore(0)
+    capture = camera_folder._Versions.capture
+    monkeypatch.setattr(camera_folder._Versions, "capture", lambda *given: (capture(*given), read.release()))
+    items = CameraFolder(tmp_path, (), {}).arrivals(decode, stop)
+    next(items)
+    for content in versions:
+        (path := tmp_path / ("new.tmp" if way == "by renaming" else "latest.jpg")).write_bytes(content)
+        if way == "by renaming":
+            path.rename(tmp_path / "latest.jpg")
+        assert way == "at once" or read.acquire(timeout=60)
+    found = []
+    for item in islice(items, 1000):
+        found += [item.photo] if item else []
+        if found and found[-1].content == versions[-1]:
+            break
+    items.close()
+    order = [versions.index(photo.content) for photo in found]
+    assert order == sorted(set(order)) and len({photo.id for photo in found}) == len(found)
+    if way == "at once":  # one that was read half written is counted as the next
+        assert len(found) == 20 or sum(photo.missed for photo in found) in range(1, 21 - len(found))
+    else:
+        assert len(found) + sum(photo.missed for photo in found) == 20
+        assert (len(found) < 20) == (way == "without room")
 
 
 def test_a_name_that_is_used_again_counts_again_in_a_large_folder(camera, monkeypatch):
-    monkeypatch.setattr(arrivals, "_RECHECKED", 4)
+    monkeypatch.setattr(camera_folder, "_RECHECKED", 4)
     for name in "abcdefgh":
         camera.write(f"{name}.jpg", photo(), 1)
     camera.start(new_only=True)

@@ -1,0 +1,123 @@
+"""`watch --parts` from end to end, and the alarms for drift."""
+
+import threading
+import warnings
+from contextlib import closing
+from itertools import islice
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from fewclip.runtime import Classifier, Example
+from fewclip.serve.drift import Drift
+from fewclip.serve.watch import Outlet
+from tests.belts import belt_frames, drawn_part
+from tests.cli.running import ok, run
+from tests.serve.watchers import records_of, watch_of
+from tests.videos import Camera, write_video
+
+COLOURS = ["navy", "darkred", "darkred", "navy", "darkred"]
+
+
+@pytest.fixture
+def sorter(tiny, tmp_path):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        photos = [drawn_part(seed, colour) for seed in range(10, 16) for colour in COLOURS[:2]]
+        Classifier(tiny).fit(photos, COLOURS[:2] * 6).save(tmp_path / "sorter")
+    return tmp_path / "sorter"
+
+
+@pytest.fixture(scope="module")
+def frames():
+    parts = [drawn_part(seed, colour) for seed, colour in enumerate(COLOURS)]
+    return [image for image, *_ in belt_frames(parts, [0.1, 0.05, 0.2, 0.1, 0.1], [0.5, 0, 1, 0.2])]
+
+
+def test_each_part_gets_one_line_and_the_bare_belt_none(sorter, frames, tmp_path):
+    clip = write_video(tmp_path / "belt.mkv", frames)
+    done = ok("watch", sorter, clip, "--parts", "--pass", "navy", "--keep", tmp_path / "kept")
+    lines = done.json_lines()
+    assert ([(line["part"], line["label"]) for line in lines], done.err) == (list(enumerate(COLOURS, 1)), "")
+    for line in lines:
+        assert (line["verdict"] == "fail") == ("drawn" in line) == (line["label"] == "darkred")
+    assert np.array_equal(Image.open(lines[1]["saved"]), frames[lines[1]["frame"]])
+    assert "cannot wait" in run("watch", sorter, clip, "--triggered", "--modbus", 5020).err
+
+
+@pytest.mark.parametrize("at_the_start", [True, False])
+def test_a_covered_lens_gives_one_error_and_the_parts_go_on(sorter, frames, at_the_start, tmp_path):
+    covered = [Image.new("RGB", frames[0].size)] * 20
+    clip = write_video(tmp_path / "belt.mkv", [*frames[: 0 if at_the_start else 2], *covered, *frames])
+    error, *lines = ok("watch", sorter, clip, "--parts").json_lines()
+    assert ("is blank" in error["error"], "part" in error) == (True, False)
+    assert [line["label"] for line in lines] == COLOURS
+
+
+@pytest.mark.slow
+def test_a_live_belts_numbers_run_on_after_a_restart(sorter):
+    bare = Image.new("RGB", drawn_part(0).size, drawn_part(0).getpixel((0, 0)))
+    with Camera(bare) as camera:
+        for number, colour in enumerate(COLOURS[:2], 1):
+            camera.image, stop = bare, threading.Event()
+            put_down = Outlet()
+            put_down.on_available = lambda _, colour=colour: setattr(camera, "image", drawn_part(0, colour))
+            records = records_of(sorter, camera.url, stop=stop, outlet=put_down, parts=True)
+            line = next(records)
+            stop.set()
+            assert (line["part"], line["label"], list(records)) == (number, colour, [])
+
+
+def test_a_trigger_that_nothing_answers_gets_an_error_with_its_id(sorter, tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    drawn_part(0).save(folder / "before.png")
+    watch = watch_of(sorter, folder, triggered=True, timeout=0.3, passing=["navy"])
+    watch.ask("A-1")
+    with closing(watch.records(threading.Event())) as records:
+        lines = {line["id"] == "A-1": line for line in islice(records, 2)}
+    assert (lines[False]["verdict"], lines[True]["verdict"]) == ("pass", "fail")
+    assert "within 0.3 s" in lines[True]["error"]
+
+
+def drift_of(reject=0.05, known=True):
+    exposures = np.random.default_rng(0).normal((0.5, 0.1), (0.02, 0.008), (8, 2))
+    examples = [Example("", "", "", None, *(exposure if known else ())) for exposure in exposures]
+    (drift := Drift()).follow(SimpleNamespace(version="1", examples=examples, settings={"reject": reject}))
+    return drift
+
+
+def told(drift, count, exposure=(0.5, 0.1), unknown=0.05):
+    """What is said over so many frames, by frame."""
+    rng, said = np.random.default_rng(1), {}
+    for number in range(count):
+        drift.see(exposure * rng.normal(1, (0.04, 0.08)))
+        drift.hear({"unknown": rng.random() < unknown})
+        said[number] = drift.news()
+    return {number: message for number, message in said.items() if message}
+
+
+def test_a_steady_stream_raises_no_alarm():
+    assert told(drift_of(), 10_000, unknown=0.1) == {}
+
+
+@pytest.mark.parametrize(
+    ("cause", "change"),
+    [
+        ("dark", {"exposure": (0.25, 0.1)}),
+        ("bright", {"exposure": (0.8, 0.1)}),
+        ("blurred", {"exposure": (0.5, 0.04)}),
+        ("grainy", {"exposure": (0.5, 0.5)}),
+        ("rejects", {"unknown": 0.8}),
+    ],
+)
+def test_each_cause_is_told_once_within_50_frames_and_so_is_its_end(cause, change):
+    assert told(drift := drift_of(), 100) == {}
+    (frame,) = told(drift, 300, **change)
+    assert (frame < 50, drift.causes) == (True, {cause})
+    assert list(told(drift, 100).values()) == ["the drift has ended"]
+
+
+def test_examples_of_an_early_release_allow_any_light():
+    assert told(drift_of(known=False), 100, (0.1, 0.9)) == {}
