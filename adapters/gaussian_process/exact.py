@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fewclip.adapters.gaussian_process.kernel import Landmarks, groups_by_size
+from fewclip.adapters.gaussian_process.kernel import Landmarks, held_out_errors
 from fewclip.adapters.gaussian_process.metric import Metric
 from fewclip.adapters.gaussian_process.regression import (
     GUESS_NOISE,
@@ -61,14 +61,6 @@ class ExactRegression(Regression):
 
     @cached_property
     def _all_left_out(self) -> Evidence:
-        """Of each row without its group, from the blocks of the kernel's inverse."""
-        whitener, coefficients = self.fit.landmarks.whitener, self.fit.coefficients
-        variances = 1 / np.einsum("ij,ij->j", whitener, whitener)
-        errors = coefficients * variances[:, None]
-        for groups in groups_by_size(self.task.groups.repeat(self.task.rows_each)):
-            if groups.shape[1] > 1:
-                columns = np.ascontiguousarray(whitener.take(groups, axis=1).transpose(1, 2, 0))
-                covariances = np.linalg.inv(columns @ columns.transpose(0, 2, 1))
-                errors[groups] = covariances @ coefficients[groups]
-                variances[groups] = np.diagonal(covariances, axis1=1, axis2=2)
+        groups = self.task.groups.repeat(self.task.rows_each)
+        errors, variances = held_out_errors(self.fit.landmarks.whitener, self.fit.coefficients, groups)
         return Evidence(one_hot(self._targets, self.task.classes) - errors, variances)

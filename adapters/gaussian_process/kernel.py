@@ -47,6 +47,19 @@ def groups_by_size(groups: Array) -> Iterator[Array]:
         yield order[sizes[numbers[order]] == size].reshape(-1, size)
 
 
+def held_out_errors(whitener: Array, coefficients: Array, groups: Array) -> tuple[Array, Array]:
+    """Each row's (m, k) errors and (m,) variance without its group, from the blocks of the kernel's inverse."""
+    variances = 1 / np.einsum("ij,ij->j", whitener, whitener)
+    errors = coefficients * variances[:, None]
+    for rows in groups_by_size(groups):
+        if rows.shape[1] > 1:
+            columns = np.ascontiguousarray(whitener.take(rows, axis=1).transpose(1, 2, 0))
+            covariances = np.linalg.inv(columns @ columns.transpose(0, 2, 1))
+            errors[rows] = covariances @ coefficients[rows]
+            variances[rows] = np.diagonal(covariances, axis1=1, axis2=2)
+    return errors, variances
+
+
 @dataclass(frozen=True, eq=False)
 class Landmarks:
     """The m points that every query is compared with."""

@@ -87,9 +87,10 @@ class Task:
         )
 
     def equals(self, other: "Task") -> bool:
-        """Whether both have the same examples, with the same labels and origins."""
+        """Whether both have the same examples, with the same labels and names."""
         return (
-            (self.classes, self.origins is None) == (other.classes, other.origins is None)
+            (self.origins is None) == (other.origins is None)
+            and np.array_equal(self.text, other.text)
             and np.array_equal(self.targets, other.targets)
             and self.extends(other)
         )
@@ -229,6 +230,11 @@ def name_accuracy(task: Task) -> float:
     own = softmax(task.vectors[sample] @ text_weights(task).T)[np.arange(len(sample)), task.targets[sample]]
     weights = task.weights_within(sample)
     return float((weights @ own + 1) / (weights.sum() + 2))
+
+
+def name_skill(task: Task) -> float:
+    """That accuracy on a scale from 0, for a guess, to 1."""
+    return max(0.0, name_accuracy(task) - 1 / task.classes) / max(1 - 1 / task.classes, 0.5)
 
 
 def side_by_side(vectors: Array, pooled: tuple[Array, ...], chosen: Array | slice) -> Array:

@@ -16,7 +16,7 @@ from fewclip.adapters.gaussian_process.task import (
 )
 from fewclip.adapters.heads.adapter import Adapter
 from fewclip.adapters.heads.head import Builder, Head
-from fewclip.adapters.sphere import softmax
+from fewclip.adapters.sphere import log_softmax, softmax
 from fewclip.adapters.trust.novelty import Novelty
 from fewclip.base.arrays import Array
 
@@ -24,6 +24,11 @@ from fewclip.base.arrays import Array
 NAMES, CENTRING, BALANCING = 1.15, 0.3, 1.5
 # The votes' weight against the names, and its power of the number of photos.
 PHOTOS_IF_NAMES_RIGHT, PHOTOS_IF_NAMES_WRONG, GROWTH = 5.0, 18.0, 0.2
+DOUBT = 0.3  # the deviation of the logarithm of either part's factor, before any example is held out
+_FACTORS, _WEIGHED = (
+    np.linspace(-1.2, 1.2, 7, dtype=np.float32),
+    256,
+)  # the logarithms tried, and on how many examples
 # A class without photos gains this vote for each unit of novelty, and draws level at `STRANGER_EDGE`.
 STRANGER_VOTE, STRANGER_EDGE = 0.1, 0.65
 # The scores' factor before any example is held out, and the power of the shots that it falls with.
@@ -64,6 +69,8 @@ class Auto(Head):
         weight = np.interp(name_accuracy(task), (0, 1), (PHOTOS_IF_NAMES_WRONG, PHOTOS_IF_NAMES_RIGHT))
         self.shots = min(float(np.exp(np.log(task.distinct[task.counts > 0]).mean())), 64)
         self.weight = float(weight * self.shots**GROWTH)
+        if task.named.any() and len(probes := regression.probes[:_WEIGHED]):
+            self.weight *= self._correction(probes)
         # The estimates and the novelty never use the guesses, through which an example could vote for itself.
         self.voter = regression.voter
         if len(task.unlabelled) and len((guesses := self._guesses())[1]):
@@ -71,6 +78,20 @@ class Auto(Head):
 
     def prior(self, spread: float) -> tuple[float, float]:
         return SHARPNESS * spread / self.shots**SHARPNESS_FADE, 0.3
+
+    def _correction(self, probes: Array) -> float:
+        """Of the votes' weight, by how they and the names fare on these examples when held out.
+
+        Votes that have learned a background fail on another scene, and so lose weight.
+        """
+        taught, sharpness = self.task.counts > 0, self.prior(1)[0]
+        own = np.arange(len(probes)), (np.cumsum(taught) - 1)[self.task.targets[probes]]
+        names, photos = ((sharpness * x[:, taught]).astype(np.float32) for x in self._held_out_parts(probes))
+        a, b = (grid.ravel() for grid in np.meshgrid(_FACTORS, _FACTORS))
+        fits = [
+            log_softmax(np.exp(x) * names + np.exp(y) * photos)[own].sum() for x, y in zip(a, b, strict=True)
+        ]
+        return float(np.exp(softmax(np.array(fits) - (a**2 + b**2) / (2 * DOUBT**2)) @ (b - a)))
 
     def _guesses(self) -> tuple[Array, Array]:
         """Self-training: the surer half of the unlabelled images that each taught class wins."""
@@ -106,9 +127,12 @@ class Auto(Head):
         scores: Array = np.add(*self._parts_given(queries, known))
         return scores
 
-    def held_out(self, indices: Array) -> Array:
+    def _held_out_parts(self, indices: Array) -> tuple[Array, Array]:
         known = self.regression.held_out(indices)
-        scores: Array = np.add(*self._parts(self.task.vectors[indices], known.votes, known))
+        return self._parts(self.task.vectors[indices], known.votes, known)
+
+    def held_out(self, indices: Array) -> Array:
+        scores: Array = np.add(*self._held_out_parts(indices))
         return scores
 
     def frozen(self, graph: Builder) -> str:
