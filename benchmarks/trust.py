@@ -1,5 +1,7 @@
 """How far confidence, "unknown" and the leave-one-out estimate can be trusted, and whether teaching helps."""
 
+from dataclasses import replace
+
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
@@ -63,7 +65,7 @@ def confidence(encoder, sets, adapters):
         ("Calibration error, 16 photos", np.mean(errors["auto, 16"]), "at most", 0.023),
         ("Novelty AUROC, 4 photos", np.nanmean(areas[4]), "at least", 0.9),
         ("Novelty AUROC, 16 photos", np.nanmean(areas[16]), "at least", 0.94),
-        ("Leave-one-out against test accuracy, points", np.mean(gaps), "at most", 4),
+        ("Leave-one-out against test accuracy, points", np.mean(gaps), "at most", 3),
     ]
 
 
@@ -148,6 +150,28 @@ def many_examples(sets):
     return [(f"Points lost past {EXACT_UP_TO:,} examples, at worst", lost, "at most", 1)]
 
 
+def camera_trap(data, towers=("siglip", "resnet18")):
+    """Taught on all its early photos, and asked about the later ones."""
+    rows, checks = [], []
+    for tower in towers:
+        (trap,) = load_sets(data / "cameras", ["trap"], f"{tower}-int8")[1]
+        task = replace(trap.task_of(trap.train_features, trap.train_targets), origins=trap.origins)
+        model = Model(task)
+        estimate = 100 * np.mean(model.held_out(task.testable).argmax(axis=1) == task.targets[task.testable])
+        later, unknown = (
+            trap.accuracy(model.scores(trap.test_features)),
+            teaching.turned_away(model, trap.test_features),
+        )
+        rows.append([tower, estimate, later, unknown])
+        checks += [
+            (f"Trap, {tower}: the estimate less the accuracy", estimate - later, "at most", 5),
+            (f"Trap, {tower}: the estimate less the accuracy", estimate - later, "at least", -10),
+            (f"Trap, {tower}: members turned away, %", unknown, "at most", 10),
+        ]
+    print_table(["Camera trap, %", "Estimate", "Later photos", "Turned away"], rows)
+    return [*checks, (f"Trap, {towers[0]}: accuracy", rows[0][2], "at least", 80)]
+
+
 def main():
     options = parser(__doc__)
     options.add_argument("--adapters", nargs="*", default=["zero-shot", "mater", "mater-text", "defo"])
@@ -159,6 +183,7 @@ def main():
     checks = confidence(encoder, sets, ["auto", *arguments.adapters])
     checks += first_photos([*sets, *broad], strangers, arguments.draws)
     checks += uneven_and_wrong(sets, strangers, arguments.draws)
+    checks += camera_trap(arguments.data) if (arguments.data / "cameras" / "trap").is_dir() else []
     print_targets([*checks, *many_examples(sets)])
 
 

@@ -48,7 +48,7 @@ def groups_by_size(groups: Array) -> Iterator[Array]:
 
 
 def held_out_errors(whitener: Array, coefficients: Array, groups: Array) -> tuple[Array, Array]:
-    """Each row's (m, k) errors and (m,) variance without its group, from the blocks of the kernel's inverse."""
+    """Each row's (m, k) errors and (m,) variance without its group, from blocks of the kernel's inverse."""
     variances = 1 / np.einsum("ij,ij->j", whitener, whitener)
     errors = coefficients * variances[:, None]
     for rows in groups_by_size(groups):

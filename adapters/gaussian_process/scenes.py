@@ -124,14 +124,16 @@ def find_groups(origins: Origins, scenes: Array, bursts: Array, targets: Array, 
     groups, count = scenes.copy(), len(scenes)
     if len(cut := order[scenes[order] < 0]):
         groups[cut] = count + _stretches(origins, cut, origins.frames[cut])
+    first_free = count + _STRETCHES
     for c in np.unique(targets[groups != bursts]):
         members = order[targets[order] == c]
         names, sizes = np.unique(groups[members], return_counts=True)
         if len(np.unique(bursts[members])) == 1:
-            groups[members] = 2 * count + _STRETCHES * (c + 1)
+            groups[members] = first_free + bursts[members]
         elif sizes.max() > MOST_HELD * len(members):
-            most = members[groups[members] == names[sizes.argmax()]]
-            groups[most] = 2 * count + _STRETCHES * (c + 1) + _stretches(origins, most, bursts[most])
+            # The classes of a scene share their stretches, so that all lose as many photos at a time.
+            most = members[groups[members] == (name := names[sizes.argmax()])]
+            groups[most] = first_free + count + _STRETCHES * name + _stretches(origins, most, bursts[most])
     return groups
 
 

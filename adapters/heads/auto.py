@@ -33,6 +33,7 @@ _FACTORS, _WEIGHED = (
 STRANGER_VOTE, STRANGER_EDGE = 0.1, 0.65
 # The scores' factor before any example is held out, and the power of the shots that it falls with.
 SHARPNESS, SHARPNESS_FADE = 0.85, 0.13
+_MANY_GROUPS = 500  # among so many, one that is held out hardly changes its class's share
 _GUESSES, _ALL_GUESSES, _UNLABELLED = 32, 1024, 4096  # at most: for a class, in all, and images looked at
 
 
@@ -58,6 +59,20 @@ def _fit_names(task: Task) -> tuple[Array, Array]:
     bias = -NAMES * factor * lean
     bias[taught] -= BALANCING * (popularity - popularity.mean())
     return NAMES * factor * text, bias
+
+
+def _handicaps(task: Task, indices: Array) -> Array | float:
+    """(q, k): the votes that each class loses just by its share of the examples, when these are held out.
+
+    Among few groups, that alone would put the held-out class behind, and the estimate too low.
+    """
+    _, numbers, sizes = np.unique(task.groups, return_inverse=True, return_counts=True)
+    if not 1 < len(sizes) < _MANY_GROUPS:
+        return 0.0
+    shares = np.zeros((len(sizes), task.classes), np.float32)
+    np.add.at(shares, (numbers, task.targets), 1 / sizes[numbers])
+    lost: Array = (shares[numbers[indices]] - shares.mean(axis=0)) / (len(sizes) - 1)
+    return lost
 
 
 class Auto(Head):
@@ -129,7 +144,7 @@ class Auto(Head):
 
     def _held_out_parts(self, indices: Array) -> tuple[Array, Array]:
         known = self.regression.held_out(indices)
-        return self._parts(self.task.vectors[indices], known.votes, known)
+        return self._parts(self.task.vectors[indices], known.votes + _handicaps(self.task, indices), known)
 
     def held_out(self, indices: Array) -> Array:
         scores: Array = np.add(*self._held_out_parts(indices))

@@ -62,3 +62,23 @@ def test_answers_in_one_pass_are_the_heads_and_the_noveltys_own(case):
     probabilities, novelties = map(np.array, zip(*model.answers(queries), strict=True))
     assert probabilities == pytest.approx(model.probabilities(model.head.scores(queries)), abs=1e-4)
     assert novelties == pytest.approx(model.novelty.score(queries), abs=1e-3)
+
+
+def pooled_share(task):
+    points = Model(task).whitened(task.features(slice(None)))
+    return (points[:, task.dim :] ** 2).sum() / (points**2).sum()
+
+
+def test_the_pooled_share_falls_where_the_names_are_right_or_the_groups_mislead():
+    right, wrong = World(noise=1, name_noise=0.1), World(noise=1, name_noise=50)
+    assert (
+        pooled_share(right.wide_task_of(*right.rows(1)))
+        < 0.45
+        < 0.8
+        < pooled_share(wrong.wide_task_of(*wrong.rows(1)))
+    )
+    world = World(noise=1)
+    task = replace(world.wide_task_of(*world.rows(16)), text=0 * world.text)
+    bad_groups = replace(task, pooled=tuple(world.rng.permutation(group) for group in task.pooled))
+    bad_vectors = replace(task, vectors=world.rng.permutation(task.vectors))
+    assert pooled_share(bad_groups) < 0.3 < 0.7 < pooled_share(bad_vectors)
