@@ -10,7 +10,7 @@ from benchmarks.baselines import BASELINES, logistic_regression
 from benchmarks.datasets import BUILD, SEEDS, SHOTS, load_sets, parser
 from benchmarks.printing import print_table, print_targets
 
-TARGETS = {1: 84, 4: 92.5, 16: 96}
+TARGETS = {1: 85, 4: 93, 16: 96}
 
 
 def grid(sets, scores, seeds=SEEDS, shots=SHOTS):
