@@ -1,18 +1,21 @@
 """A classifier on real cameras: a car park's bays, a camera trap's later photos, and a wide frame's edges.
 
-python -m benchmarks.cameras [--towers resnet18 siglip] [--parts parking time frozen trap edges]
+python -m benchmarks.cameras [--towers resnet18 siglip] [--parts parking time frozen trap edges sets]
 """
 
 import statistics
 import tempfile
 import time
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from benchmarks.datasets import encoder_folder, parser
+from benchmarks.datasets import SEEDS, cached, encoder_folder, load_set, parser, set_folders
 from benchmarks.printing import cpu_description, print_table
+from fewclip.adapters.model import Model
 from fewclip.export import freeze
 from fewclip.runtime import Classifier, Encoder, labelled_images, open_image
 from fewclip.runtime.datasets.folders import draw_shots
@@ -118,7 +121,25 @@ def edges(data, encoder):
     }
 
 
-PARTS = {"parking": parking, "time": timing, "frozen": frozen, "trap": trap, "edges": edges}
+def six_sets(data, encoder):
+    """What seeing the whole frame costs on tidy photos: the mean over the sets and over 1, 4 and 16 shots."""
+    centre, whole = [], []
+    for folder in set_folders(data):
+        own = load_set(encoder, folder)
+        train, test = (
+            cached(
+                ("whole", encoder.towers.manifest.model, folder.name, part),
+                partial(encoder.encode_features, labelled_images(folder / part)[0]),
+            )
+            for part in ("train", "test")
+        )
+        for found, each in ((centre, own), (whole, replace(own, train_features=train, test_features=test))):
+            tasks = (each.task(shots, seed) for shots in (1, 4, 16) for seed in range(SEEDS))
+            found += [each.accuracy(Model(task).scores(each.test_features)) for task in tasks]
+    return {"Checkpoint's view, %": np.mean(centre), "Whole frame, %": np.mean(whole)}
+
+
+PARTS = {"parking": parking, "time": timing, "frozen": frozen, "trap": trap, "edges": edges, "sets": six_sets}
 
 
 def main():

@@ -46,7 +46,8 @@ def new_example(
     label: str, source: str, exposure: tuple[float, float] | None = None, region: str | None = None
 ) -> Example:
     """With a new id and the time. `exposure` is its frame's light and sharpness."""
-    return Example(secrets.token_hex(8), label, source, now(), *exposure or (None, None), region=region)
+    light, sharpness = exposure or (None, None)
+    return Example(secrets.token_hex(8), label, source, now(), light, sharpness, region)
 
 
 def check_limits(classes: int, examples: int) -> None:

@@ -30,7 +30,7 @@ from fewclip.runtime.views.regions import Box
 def signatures_in(thumbnails: Sequence[bytes]) -> Array:
     """(n, CELLS): the patterns by which photos of one scene are told."""
     greys = (Image.open(BytesIO(thumbnail)).convert("F") for thumbnail in thumbnails)
-    return signatures_of(np.stack([grey.resize((SIDE, SIDE), Image.Resampling.BOX) for grey in greys]))
+    return signatures_of(np.array([grey.resize((SIDE, SIDE), Image.Resampling.BOX) for grey in greys]))
 
 
 def _capture_time(path: Path) -> float:
@@ -120,7 +120,7 @@ def _checked(vectors: Any, whole: Towers, cut: int | None) -> tuple[Array, Array
 
 def are_centred(vectors: Any, whole: Towers) -> bool:
     """Whether these are as narrow as `encode_image`'s rows, which are of the checkpoint's centre crop."""
-    return _as_rows(vectors, whole.width).shape[-1] == whole.dim
+    return bool(_as_rows(vectors, whole.width).shape[-1] == whole.dim)
 
 
 def warn_if_read_otherwise(vectors: Any, whole: Towers, state: State) -> None:

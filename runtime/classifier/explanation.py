@@ -71,7 +71,7 @@ class Explanation(Result):
             (c.label, share(c.probability), f"{c.names:+.2f}", f"{c.photos:+.2f}") for c in self.contributions
         ]
         near = [
-            (n.example.label, f"{n.similarity:.3f}", n.example.id, n.example.source) for n in self.neighbours
+            (n.example.label, f"{n.similarity:.3f}", n.example.id, n.example.place) for n in self.neighbours
         ]
         queries = [
             (
@@ -132,7 +132,7 @@ def explain(fitted: Fitted, row: Array, picture: Image.Image | None = None) -> E
     parts, vector = model.parts(row[None]), row[: fitted.towers.dim].copy()
     neighbours = _nearest(fitted.state, vector, len(fitted.state.examples))
     nearest = next((near for near in neighbours if near.example.label == prediction.label), None)
-    thumbnail = nearest and fitted.state.thumbnail(nearest.example.id)
+    thumbnail = fitted.state.thumbnail(nearest.example.id) if nearest else None
     factor = float(model.calibration.factors(np.add(*parts, dtype=np.float64))[0, 0])
     # A softmax ignores what all classes share, so each part is shown about its mean.
     names, photos = (factor * (part[0] - part.mean()) for part in parts)

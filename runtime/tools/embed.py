@@ -44,7 +44,7 @@ def write_vectors(
             failed(item)
         else:
             rows[len(read) :][: len(places)] = item.vectors[:, : rows.shape[1]]
-            read += [f"{image}{place}" for place in places]
+            read += [str(image) + place for place in places]
         tick(1)
     if not read:
         raise FewclipError("no image could be read", f"mend them; {output} was not written")

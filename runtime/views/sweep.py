@@ -60,13 +60,13 @@ def _spans(
 ) -> list[tuple[float, Array]]:
     """Along one axis: where each tile starts, and the share of each box's middle in its `count` patches."""
     low = (starts + lengths * (1 - _MIDDLE) / 2)[:, None]
-    high, spans = low + _MIDDLE * lengths[:, None], []
+    high, spans = low + np.maximum(_MIDDLE * lengths[:, None], 1e-9), []
     for cell in range(math.floor((low.min() - origin) / side), math.floor((high.max() - origin) / side) + 1):
         first = origin + cell * side
         start = min(max(first, 0.0), 1 - side)  # a cell may overhang the frame, and its tile may not
         edges = np.clip(start + side * np.arange(count + 1) / count, first, first + side)
         shared = np.maximum(np.minimum(edges[1:], high) - np.maximum(edges[:-1], low), 0)
-        spans.append((start, (shared / np.maximum(high - low, 1e-12)).astype(np.float32)))
+        spans.append((start, (shared / (high - low)).astype(np.float32)))
     return spans
 
 
