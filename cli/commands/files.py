@@ -1,5 +1,7 @@
 """`fewclip export`, `freeze` and `embed`: write an encoder, one ONNX file, or images' vectors."""
 
+import atexit
+import gc
 import re
 from pathlib import Path
 from typing import Annotated
@@ -25,6 +27,8 @@ def export(
     """Turn a CLIP, SigLIP, DINOv2 or timm checkpoint into an encoder folder."""
     from fewclip.export import export
 
+    # `main` skips Python's last collection, and a nanobind library may then list its objects as leaks.
+    atexit.unregister(gc.freeze)
     export(model, output=output, precision=precision, fast=fast, force=force, say=terminal.note)
     terminal.note(f"saved {output}")
 
