@@ -7,13 +7,13 @@ from fewclip.adapters.sphere import softmax
 from fewclip.base.arrays import Array
 
 _CUTS = np.linspace(0.2, 0.8, 61)
-_USUAL_CUT, _PULL = 0.5, 10
-_SLOPE, _SHARPNESS = 10.0, 7.0
+_USUAL_CUT, _PULL = 0.5, 150  # so one held-out object moves the cut by about a tenth
+_SLOPE, _SHARPNESS = 10.0, 7.0  # before anything has been held out
 
 
 def _cut(presence: Array, right: Array, total: int) -> float:
     """The cut at which the fewest objects are missed, made up or miscounted."""
-    kept = 1 / (1 + np.exp((_CUTS[:, None] - presence) / 0.03))
+    kept = (1 + np.tanh((presence - _CUTS[:, None]) / 0.06)) / 2  # softly, which centres it in a gap
     missed, made_up = total - kept @ right, kept @ ~right
     costs = missed + made_up + abs(missed - made_up) + _PULL * (_CUTS - _USUAL_CUT) ** 2
     return float(_CUTS[costs.argmin()])
@@ -34,6 +34,7 @@ def _logistic(presence: Array, right: Array) -> Array:
 
 
 def _sharpness(scores: Array, classes: Array) -> float:
+    """The likeliest factor on the class scores, by whether the winner is right."""
     logs = np.linspace(-1.5, 2, 36)
     confidences = np.stack([softmax(_SHARPNESS * np.exp(log) * scores).max(axis=1) for log in logs])
     chances = np.where(scores.argmax(axis=1) == classes, confidences, 1 - confidences)

@@ -12,7 +12,7 @@ from fewclip.base.arrays import Array
 
 FOLDS = 4
 INSIDE = 0.5  # `Rows.away` at the edge of a box
-_LEAST_SIDE = 2.5  # patches. A smaller box counts as this large, as the grid cannot tell finer
+_LEAST_SIDE = 3.0  # patches. A smaller box counts as this large, as the grid cannot tell finer
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +77,7 @@ class Course:
         classes = np.append(lesson.classes, 0)[nearest]
         return Rows(np.full(len(places), index), places, folds, boxes[nearest], classes, away)
 
-    def around_centres(self, count: int, patches: float = 0, sides: float = 0) -> Rows:
+    def _around_centres(self, count: int, patches: float, sides: float) -> Rows:
         """About `count` places, scattered by so many patches and sides. A rare class gets more of them."""
         sizes = np.bincount(np.concatenate([lesson.classes for lesson in self.lessons]))
         shares, parts = count / np.sqrt(sizes).sum() / np.sqrt(np.maximum(sizes, 1)), []
@@ -91,9 +91,11 @@ class Course:
     def at_centres(self) -> Rows:
         return joined(*(self._rows(i, centres(lesson.boxes)) for i, lesson in enumerate(self.lessons)))
 
-    def anywhere(self, count: int) -> Rows:
+    def sample(self, count: int) -> Rows:
+        """About `count` places of each sort: by the centres, around them, and anywhere."""
         each, shapes = -(-count // len(self.lessons)), [lesson.grid.shape[1::-1] for lesson in self.lessons]
-        return joined(*(self._rows(i, self.rng.random((each, 2)) * shape) for i, shape in enumerate(shapes)))
+        anywhere = [self._rows(i, self.rng.random((each, 2)) * shape) for i, shape in enumerate(shapes)]
+        return joined(self._around_centres(count, 0.5, 0.05), self._around_centres(count, 0, 0.4), *anywhere)
 
     def at_peaks(self, weights: Array, biases: Array) -> Rows:
         """Of each fold's heat, under the weights that were fitted without it."""

@@ -6,7 +6,7 @@ from fewclip.adapters.objects.lessons import FOLDS
 from fewclip.adapters.sphere import squared_distances
 from fewclip.base.arrays import Array
 
-_LINEAR_RIDGE, _KERNEL_RIDGE = 0.01, 0.03
+_LINEAR_RIDGE, _KERNEL_RIDGE = 0.1, 0.03
 
 
 def _whitener(matrix: Array) -> Array:

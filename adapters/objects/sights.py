@@ -24,10 +24,9 @@ class Sight(NamedTuple):
     window: tuple[float, ...]  # x, y, width and height in fractions of the frame. A negative width mirrors
 
     @classmethod
-    def of(cls, patches: Array, mirrored: bool = False) -> "Sight":
-        """From the unit vectors of a whole frame, or of its mirror image."""
-        grid = np.clip(np.rint(patches * STEPS), -127, 127).astype(np.int8)
-        return cls(grid, (1, 0, -1, 1) if mirrored else (0, 0, 1, 1))
+    def of(cls, patches: Array, window: tuple[float, ...] = (0, 0, 1, 1)) -> "Sight":
+        """From unit vectors."""
+        return cls(np.clip(np.rint(patches * STEPS), -127, 127).astype(np.int8), window)
 
     def placed(self, boxes: Boxes) -> Array:
         """(n, 4): the frame's boxes, in this grid's patches."""

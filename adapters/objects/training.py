@@ -14,17 +14,16 @@ from fewclip.adapters.sphere import squared_distances, squared_lengths
 from fewclip.base.arrays import Array
 
 _NARROW = 128  # numbers that describe a patch
-_REACH = 0.4  # the mean squared distance between two descriptions, which is the kernel's scale
-_SAMPLE = 1300  # places of each sort, for the heat: at the centres, around them, and anywhere
+_REACH = 0.6  # the mean squared distance between two descriptions, which is the kernel's scale
+_FOR_HEAT, _FOR_KERNEL = 1300, 400  # random places of each sort that `Course.sample` gives
 _BUMP = 0.15  # the deviation of the heat around a centre, in the box's sides
 _SUPPORT = 1200  # places that the kernel regression keeps. They bound the time to teach, and to answer
 _CENTRE = 0.35  # of a box's sides. A place this near to the centre should give the object
-_BALANCE = 0.25  # a class's scores are raised by this power of its rarity
-_ALIKE, _HOT = 0.9, 0.5
-_NEAR, _AROUND, _ANY = 400, 200, 100
+_BALANCE = 0.4  # a class's scores are raised by this power of its rarity
+#: A place without a box is doubted if it has this share of the middling object's heat, and lies as near to
+#: an object as this share of the objects do.
+_HOT, _ALIKE = 0.6, 0.9
 _SURE = 0.7  # the presence from which an object without a box is reported
-_LOOK = 0.5
-_GAP = 0.5
 
 
 def _axes(patches: Array) -> Array:
@@ -44,9 +43,7 @@ def _narrowed(patches: Array, axes: Array) -> Array:
 
 def _fit_heat(course: Course) -> tuple[Array, Array, Array]:
     """The axes and the mean that describe a place, and `linear_weights` for its heat."""
-    around = course.around_centres(_SAMPLE, 0.5, 0.05), course.around_centres(_SAMPLE, sides=0.4)
-    rows = joined(*around, course.anywhere(_SAMPLE))
-    patches = course.patches(rows)
+    patches = course.patches(rows := course.sample(_FOR_HEAT))
     described = _narrowed(patches, axes := _axes(patches[:, 0]))
     described -= (mean := described.mean(axis=0))
     scale = np.float32(np.sqrt(_REACH / 2 / max(squared_lengths(described).mean(), 1e-6)))
@@ -57,8 +54,7 @@ def _fit_heat(course: Course) -> tuple[Array, Array, Array]:
 def _candidates(course: Course, peaks: Rows) -> tuple[Rows, Array, Array]:
     """The places for the kernel regression, each once, and which are peaks and which centres."""
     middles = course.at_centres()
-    others = course.around_centres(_NEAR, 0.5, 0.05), course.around_centres(_AROUND, sides=0.4)
-    rows = joined(peaks, middles, *others, course.anywhere(_ANY))
+    rows = joined(peaks, middles, course.sample(_FOR_KERNEL))
     keys = (rows.lessons * 2**20 + rows.places[:, 1]) * 2**20 + rows.places[:, 0]
     unique, first = np.unique(keys, return_index=True)
     is_centre = np.isin(unique, keys[len(peaks.away) :][: len(middles.away)])
@@ -68,12 +64,15 @@ def _candidates(course: Course, peaks: Rows) -> tuple[Rows, Array, Array]:
 def _seem_unboxed(course: Course, rows: Rows, described: Array, heat: Array, is_centre: Array) -> Array:
     """The places outside the boxes that are hot, and as like an object as the objects are like each other.
 
-    It asks nothing of the other places without a box, so it holds when many objects were left out.
+    It asks nothing of the other places without a box, so it holds when many objects were left out. An object
+    that the frame's edge cuts is often left out on purpose.
     """
     objects = np.flatnonzero(is_centre)
     objects = objects[:: len(objects) // 500 + 1]
     checked = np.array([lesson.is_checked for lesson in course.lessons])[rows.lessons]
-    doubted: Array = (rows.away > INSIDE) & (heat > _HOT * np.median(heat[objects])) & ~checked
+    sides = np.array([lesson.grid.shape[1::-1] for lesson in course.lessons])[rows.lessons]
+    is_inner = ((rows.places > 0) & (rows.places < sides - 1)).all(axis=1)
+    doubted: Array = (rows.away > INSIDE) & (heat > _HOT * np.median(heat[objects])) & is_inner & ~checked
     asked = np.concatenate([objects, np.flatnonzero(doubted)])
     distances = squared_distances(described[asked], described[objects])
     nearest = np.where(rows.folds[asked, None] == rows.folds[objects], np.inf, distances).min(axis=1)
@@ -110,11 +109,10 @@ def _hardest(described: Array, targets: Array, order: Array) -> Array:
 
 def _fit_outputs(support: Array, targets: Array, rows: Rows) -> tuple[Array, Array]:
     """`kernel_weights` for all outputs, and their usual values. Only the presence learns from outside."""
-    inside, matrix = rows.away < _LOOK, kernel(support, support)
+    inside, matrix = rows.away < _CENTRE + 0.05, kernel(support, support)
     usual, weights = np.zeros_like(targets[0]), np.zeros((FOLDS + 1, *targets.shape), np.float32)
     usual[SIZE] = targets[inside, SIZE].mean(axis=0)
-    told = (rows.away < _CENTRE) | (rows.away > _GAP)
-    for own, outputs in ((told, slice(1)), (inside, slice(1, None))):
+    for own, outputs in ((np.ones_like(inside), slice(1)), (inside, slice(1, None))):
         wanted = (targets - usual)[own, outputs]
         weights[:, own, outputs] = kernel_weights(matrix[np.ix_(own, own)], wanted, rows.folds[own])
     return weights, usual

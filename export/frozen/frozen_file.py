@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 from fewclip.base.errors import FewclipError
 from fewclip.base.limits import MAX_PIXELS
 from fewclip.export.frozen.classifier_graph import frozen_classifier
+from fewclip.export.frozen.detector_graph import frozen_detector
 from fewclip.export.frozen.frame_graph import Size
 from fewclip.export.frozen.inspector_graph import frozen_inspector
 from fewclip.runtime.bundle import folder_store
@@ -42,6 +43,7 @@ def _check_frame(frame: Sequence[int | str] | None) -> Size | None:
 _GRAPHS: dict[str, Callable[[Any, Size | None], onnx.ModelProto]] = {
     "classifier": frozen_classifier,
     "inspector": lambda fitted, _: frozen_inspector(fitted),
+    "detector": frozen_detector,
 }
 
 

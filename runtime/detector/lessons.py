@@ -44,6 +44,7 @@ _USUAL, _SMALLEST, _FRAME = 3.2, 1.6, 12
 _SAMPLE = 8  # frames that choose it
 _MIRRORED = 8192  # patches. A larger frame has objects enough without its mirror image
 _THUMBNAIL = 384  # large enough to judge boxes by
+_SPILL = 0.05  # of the frame. A box that reaches further out is a slip, such as corners in place of sizes
 _PAIRS = "[('nut', (x, y, width, height)), ...] in fractions of the frame, or [] for an empty one"
 _WANTED = "a detector needs a box around each object: give frames labelled as COCO, YOLO or Pascal VOC"
 
@@ -63,9 +64,8 @@ def check_pairs(boxes: Any) -> Boxes:
     for pair in pairs:
         if not (isinstance(pair, tuple | list) and len(pair) == 2):
             raise FewclipError(f"{pair!r:.80} is not a label and a box", f"give {_PAIRS}")
-    return tuple(
-        zip([clean_label(label) for label, _ in pairs], check_boxes(b for _, b in pairs), strict=True)
-    )
+    boxes = check_boxes((box for _, box in pairs), _SPILL)
+    return tuple(zip([clean_label(label) for label, _ in pairs], boxes, strict=True))
 
 
 def _upright(image: ImageLike, boxes: Sequence[LabelledBox]) -> Sequence[LabelledBox]:
@@ -142,7 +142,12 @@ def taught(towers: Towers, state: State, lessons: Sequence[Lesson], progress: Pr
         picture, pixels = read(towers, first, lesson.image)
         sights = [Sight.of(patch_grid(towers, pixels, rules))]
         if math.prod(sights[0].grid.shape[:2]) <= _MIRRORED:
-            sights.append(Sight.of(patch_grid(towers, pixels[:, ::-1], rules), mirrored=True))
+            # Moved by half a patch too, so that each object is also seen as it lies between patches.
+            half, (height, width, _) = rules.stride // 2, pixels.shape
+            moved = np.pad(pixels[half:, -half - 1 :: -1], ((0, half), (0, half), (0, 0)), "edge")
+            sights.append(
+                Sight.of(patch_grid(towers, moved, rules), (1 - half / width, half / height, -1, 1))
+            )
         frame = TaughtFrame(lesson.boxes, tuple(sights), xxhash.xxh3_128_hexdigest(pixels), not lesson.boxes)
         example = new_example(frame.label, source_name(lesson.image), light_and_sharpness(picture))
         return example, frame, preprocess.thumbnail(picture, _THUMBNAIL)

@@ -50,8 +50,8 @@ def check_crop(crop: Sequence[float] | None) -> Box | None:
     return None if crop is None else check_box(crop, "crop")
 
 
-def check_boxes(boxes: Iterable[Sequence[float]]) -> tuple[Box, ...]:
-    """A detector's boxes. They often spill over the frame a little, and are clipped to it."""
+def check_boxes(boxes: Iterable[Sequence[float]], most: float = _SPILL) -> tuple[Box, ...]:
+    """A detector's boxes. They may spill over the frame by `most` of it, and are clipped to it."""
     remedy = "give a list of (x, y, width, height) in fractions of the frame, as in [(0.25, 0.25, 0.5, 0.5)]"
     if isinstance(boxes, str | bytes) or not isinstance(boxes, Iterable):
         raise FewclipError(f"the boxes are {boxes!r:.80}", remedy)
@@ -63,7 +63,7 @@ def check_boxes(boxes: Iterable[Sequence[float]]) -> tuple[Box, ...]:
             raise FewclipError(f"the box {box!r:.80} is not four numbers", remedy) from None
         left, top, right, bottom = max(x, 0), max(y, 0), min(x + width, 1), min(y + height, 1)
         spills = (-x, -y, x + width - 1, y + height - 1)
-        if not (left < right and top < bottom and all(spill <= _SPILL for spill in spills)):
+        if not (left < right and top < bottom and all(spill <= most for spill in spills)):
             raise FewclipError(f"the box {(x, y, width, height)} is empty or lies outside the frame", remedy)
         clipped.append((left, top, right - left, bottom - top))
     if len(clipped) > MAX_BOXES:
