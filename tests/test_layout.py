@@ -38,7 +38,7 @@ ALLOWED = {
     "cli": FOLDERS,
 }
 SOURCES = sorted(path for folder in FOLDERS for path in (ROOT / folder).rglob("*.py"))
-NAMED_TUPLE = {"_replace", "_asdict"}  # public, though they start with an underscore
+NAMED_TUPLE = {"_replace", "_asdict", "_fields"}  # public, though they start with an underscore
 
 
 def nodes(path):
