@@ -34,10 +34,13 @@ def auroc(labelled, shots):
     return np.mean(values)
 
 
+def held_out_accuracy(model):
+    tested = model.task.testable
+    return 100 * np.mean(model.held_out(tested).argmax(axis=1) == model.task.targets[tested])
+
+
 def estimate_gap(model, labelled):
-    task = model.task
-    estimate = np.mean(model.held_out(task.testable).argmax(axis=1) == task.targets[task.testable])
-    return abs(100 * estimate - labelled.accuracy(model.scores(labelled.test_features)))
+    return abs(held_out_accuracy(model) - labelled.accuracy(model.scores(labelled.test_features)))
 
 
 def print_by_set(title, sets, rows, digits=1):
@@ -150,17 +153,18 @@ def many_examples(sets):
     return [(f"Points lost past {EXACT_UP_TO:,} examples, at worst", lost, "at most", 1)]
 
 
+def on_later_photos(labelled):
+    """In %, from all the training photos: the estimate, the test accuracy and the members turned away."""
+    task = labelled.task_of(labelled.train_features, labelled.train_targets)
+    model, rows = Model(replace(task, origins=labelled.origins)), labelled.test_features
+    return held_out_accuracy(model), labelled.accuracy(model.scores(rows)), teaching.turned_away(model, rows)
+
+
 def camera_trap(data, towers=("siglip", "resnet18")):
-    """Taught on all its early photos, and asked about the later ones."""
     rows, checks = [], []
     for tower in towers:
-        (trap,) = load_sets(data / "cameras", ["trap"], f"{tower}-int8")[1]
-        task = replace(trap.task_of(trap.train_features, trap.train_targets), origins=trap.origins)
-        model = Model(task)
-        estimate = 100 * np.mean(model.held_out(task.testable).argmax(axis=1) == task.targets[task.testable])
-        later, unknown = (
-            trap.accuracy(model.scores(trap.test_features)),
-            teaching.turned_away(model, trap.test_features),
+        estimate, later, unknown = on_later_photos(
+            load_sets(data / "cameras", ["trap"], f"{tower}-int8")[1][0]
         )
         rows.append([tower, estimate, later, unknown])
         checks += [

@@ -41,9 +41,8 @@ class Novelty:
         self.usual = self.usual_name = self.name_weight = 0.0
         #: The lead of another prompt past which names add to the photos' novelty, if all classes have one.
         self.lead: float | None = None
-        none = np.zeros(0)
-        held = (self._fit(regression), task.groups[regression.probes]) if regression else (none, none)
-        self.members = Members(*held, task.distinct)
+        novelties = self._fit(regression) if regression else np.zeros(0)
+        self.members = Members(novelties, task.groups[regression.probes if regression else []], task.distinct)
         #: The threshold at the usual rate. The names' own threshold is put there too.
         self.edge = self.members.threshold(USUAL_RATE)
 

@@ -67,6 +67,8 @@ def _choices_of(
             "these photos give no estimate of accuracy",
             f"give two classes or more, and about {ENOUGH_PHOTOS} distinct photos of each",
         )
+    if advice := classifier.evaluate().scene_advice:
+        warn(advice)
     photo = open_image(images[0], taught.state.levels)
     choices: list[Choice] = []
     # A shallow cut may take a whole class of fine texture for one burst, so the whole tower counts them.

@@ -8,6 +8,8 @@ from PIL import Image, ImageDraw
 from sklearn.cluster import AgglomerativeClustering
 from sklearn.metrics import adjusted_rand_score
 
+from benchmarks.datasets import load_sets, origins_of, set_folders
+from benchmarks.trust import on_later_photos
 from fewclip.adapters.estimates import estimate
 from fewclip.adapters.gaussian_process import scenes, sparse
 from fewclip.adapters.gaussian_process.kernel import NOISE, gaussian
@@ -15,6 +17,7 @@ from fewclip.adapters.gaussian_process.scenes import CELLS, SIDE, Origins, signa
 from fewclip.adapters.model import Model
 from fewclip.adapters.sphere import normalise
 from fewclip.adapters.suspects import doubts_of_examples, rank_suspects
+from fewclip.runtime import labelled_images
 from tests.adapters.tasks import World, accuracy
 
 
@@ -123,3 +126,17 @@ def test_no_class_is_held_out_whole(adapter, frames):
     task = replace(World(3).task([1, 2, 9]), origins=origins(np.zeros(12, int), frames))
     assert [len(set(task.groups[members])) for members in task.members] == [1, 2, 4]
     assert np.isfinite(Model(task, adapter).held_out(task.testable)).all()
+
+
+@pytest.mark.real
+def test_a_camera_traps_estimate_holds_on_its_later_photos(data):
+    estimated, later, unknown = on_later_photos(load_sets(data / "cameras", ["trap"], "resnet18-int8")[1][0])
+    assert -10 < estimated - later < 8 and later > 62 and unknown < 10
+
+
+@pytest.mark.slow
+def test_tidy_photos_make_no_scenes(data):
+    for folder in set_folders(data):
+        paths = labelled_images(folder / "train")[0][:150]
+        each = np.arange(len(paths))
+        assert len(set(scenes.find_scenes(origins_of(paths), each, each))) == len(paths), folder.name
