@@ -51,7 +51,7 @@ def declared_late(loaded):
     for s in sets:
         whole, last = s.task(SHOTS, 0), len(s.labels) - 1
         kept = whole.targets < last
-        task = replace(whole, vectors=whole.vectors[kept], targets=whole.targets[kept], pooled=())
+        task = whole.subset(kept).narrowed()
         earlier = replace(task, text=task.text[:last])
         queries = trained(encoder, replace(s, labels=s.labels[:last]), earlier, "defo", 0, GROW)
         before = head_of(earlier, "defo", None, queries).scores(s.test)

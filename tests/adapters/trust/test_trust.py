@@ -88,7 +88,7 @@ def test_jittered_copies_of_real_photos_flatter_neither_the_estimate_nor_the_thr
     drawn, rng = eurosat.draw(3, 0), np.random.default_rng(0)
     frames = [jittered(open_image(eurosat.train_paths[i]), rng) for i in drawn for _ in range(4)]
     plain = eurosat.task(3, 0)
-    task = replace(plain, vectors=encoder.encode_image(frames), targets=plain.targets.repeat(4))
+    task = replace(plain, vectors=encoder.encode_image(frames), targets=plain.targets.repeat(4), origins=None)
     model = Model(task.narrowed())
     estimate = np.mean(model.head.held_out(task.testable).argmax(axis=1) == task.targets[task.testable])
     assert estimate < 0.9
