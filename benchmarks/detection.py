@@ -132,16 +132,30 @@ def rival(data, core_seconds):
     print_table(["Frames", "Steps", "F1, any class", "F1"], rows)
 
 
+def picture(encoder, file):
+    """Two answers, each of a detector that was taught two other frames."""
+    sheet, size = Image.new("RGB", (1612, 600), "white"), (800, 600)
+    kit = {"nut": 6, "washer": 6, "bolt": 3}
+    for left, kind, count, radius, expect in ((0, "pills", 150, 20, None), (812, "parts", 14, 38, kit)):
+        taught = [scene(kind, seed, min(50, 2 * count), radius, size) for seed in (1, 2)]
+        frame, _ = scene(kind, 3, count, radius, size)
+        sheet.paste(fitted(encoder, taught, expect=expect).predict(frame).draw(frame), (left, 0))
+    sheet.quantize(96, Image.Quantize.FASTOCTREE).save(file, optimize=True)
+
+
 def main():
     arguments = parser(__doc__)
     arguments.add_argument("--tower", default="resnet18-int8")
     arguments.add_argument("--parts", nargs="+", default=["accuracy", "budget", "rival"])
     arguments.add_argument("--threads", type=int)
     arguments.add_argument("--rival-seconds", type=int, default=55)
+    arguments.add_argument("--picture", type=Path, help="also draw the one in the docs")
     given = arguments.parse_args()
     warnings.simplefilter("ignore", FewclipWarning)
     encoder = Encoder(encoder_folder(given.tower), "cpu", given.threads)
     print(f"{cpu_description()}; {given.tower}\n")
+    if given.picture:
+        picture(encoder, given.picture)
     if "accuracy" in given.parts:
         accuracy(encoder, given.data, given.sets)
     if "budget" in given.parts:

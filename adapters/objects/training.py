@@ -19,6 +19,7 @@ _FOR_HEAT, _FOR_KERNEL = 1300, 400  # random places of each sort that `Course.sa
 _BUMP = 0.15  # the deviation of the heat around a centre, in the box's sides
 _SUPPORT = 1200  # places that the kernel regression keeps. They bound the time to teach, and to answer
 _CENTRE = 0.35  # of a box's sides. A place this near to the centre should give the object
+_NEAR = 0.4  # and one this near, its box and its class
 _BALANCE = 0.4  # a class's scores are raised by this power of its rarity
 #: A place without a box is doubted if it has this share of the middling object's heat, and lies as near to
 #: an object as this share of the objects do.
@@ -107,14 +108,26 @@ def _hardest(described: Array, targets: Array, order: Array) -> Array:
     return np.concatenate([first, rest[np.argsort(-errors, kind="stable")[: _SUPPORT - len(first)]]])
 
 
-def _fit_outputs(support: Array, targets: Array, rows: Rows) -> tuple[Array, Array]:
+def _fit_outputs(support: Array, targets: Array, rows: Rows, is_copy: Array) -> tuple[Array, Array]:
     """`kernel_weights` for all outputs, and their usual values. Only the presence learns from outside."""
-    inside, matrix = rows.away < _CENTRE + 0.05, kernel(support, support)
-    usual, weights = np.zeros_like(targets[0]), np.zeros((FOLDS + 1, *targets.shape), np.float32)
+    inside, matrix, usual = rows.away < _NEAR, kernel(support, support), np.zeros_like(targets[0])
     usual[SIZE] = targets[inside, SIZE].mean(axis=0)
-    for own, outputs in ((np.ones_like(inside), slice(1)), (inside, slice(1, None))):
-        wanted = (targets - usual)[own, outputs]
-        weights[:, own, outputs] = kernel_weights(matrix[np.ix_(own, own)], wanted, rows.folds[own])
+
+    def fit(own: Array, outputs: slice) -> Array:
+        wanted = (targets - usual)[:, outputs]
+        weights = np.zeros((FOLDS + 1, *wanted.shape), np.float32)
+        weights[:, own] = kernel_weights(matrix[np.ix_(own, own)], wanted[own], rows.folds[own])
+        return weights
+
+    def mistakes(weights: Array) -> int:
+        scores = (matrix @ weights)[rows.folds, np.arange(len(matrix))]
+        return int((scores.argmax(axis=1) != rows.classes)[inside & ~is_copy].sum())
+
+    weights = np.concatenate([fit(np.ones_like(inside), slice(1)), fit(inside, slice(1, None))], axis=2)
+    # In a mirror a left-hand part is a right-hand one. If that confuses the classes, they go without copies.
+    plain = fit(inside & ~is_copy, CLASSES)
+    if mistakes(plain) < 0.7 * mistakes(weights[..., CLASSES]) - 3:
+        weights[..., CLASSES] = plain
     return weights, usual
 
 
@@ -140,10 +153,10 @@ def train(lessons: Sequence[Lesson], class_count: int) -> tuple[Finder, dict[int
     heat = np.einsum("ij,ij->i", described, linear[rows.folds, :-1]) + linear[rows.folds, -1]
     unboxed = _seem_unboxed(course, rows, described, heat, is_centre)
     chosen = _hardest(described, targets, course.rng.permutation(np.flatnonzero(~unboxed)))
-    support = described[chosen]
-    weights, usual = _fit_outputs(support, targets[chosen], rows.at(chosen))
+    support, is_copy = described[chosen], np.array([lesson.is_copy for lesson in lessons])[rows.lessons]
+    weights, usual = _fit_outputs(support, targets[chosen], rows.at(chosen), is_copy[chosen])
 
-    asked = np.flatnonzero(is_peak & ~np.array([lesson.is_copy for lesson in lessons])[rows.lessons])
+    asked = np.flatnonzero(is_peak & ~is_copy)
     held_out = (kernel(described[asked], support) @ weights)[rows.folds[asked], np.arange(len(asked))] + usual
     answered, classes = _judged(lessons, rows.at(asked), held_out)
     asked, held_out = asked[answered], held_out[answered]

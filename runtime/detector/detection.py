@@ -12,7 +12,7 @@ from fewclip.runtime.images.image import ImageLike, open_image
 from fewclip.runtime.views.regions import GREEN, GREY, RED, WHOLE_FRAME, Box, Mark, class_colour, draw_boxes
 
 Boxes = tuple[tuple[str, Box], ...]  # a frame's labelled boxes
-_NAMED = 30  # objects, past which a picture gives the classes by colour alone
+_NAMED = 30  # objects, past which a picture names only one of each colour
 
 
 class DetectedObject(NamedTuple):
@@ -113,9 +113,10 @@ class Detection(Answer):
         picture = open_image(image, self.range, (longest, longest))
         picture.thumbnail((longest, longest))
         colours = {label: class_colour(index) for index, label in enumerate(self.counts)}
-        few = len(self.objects) <= _NAMED
+        surest = {found.label: found for found in self.objects[::-1]}.values()
+        named = self.objects if len(self.objects) <= _NAMED else surest
         marks = [Mark(region.box, name, GREY) for name, region in self.regions.items()]
-        marks += [Mark(found.box, found.label * few, colours[found.label]) for found in self.objects[::-1]]
+        marks += [Mark(o.box, o.label * (o in named), colours[o.label]) for o in self.objects[::-1]]
         cells = self.as_text()[: None if not self.regions else -len(self.regions)]
         title = "\n".join([": ".join(cells[:2]), *cells[2:]])
         colour = {"pass": GREEN, "fail": RED}.get(self.outcome, GREY)

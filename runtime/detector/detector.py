@@ -14,7 +14,6 @@ from fewclip.runtime.detector.report import DetectionReport
 from fewclip.runtime.detector.state import KIND, State, check_settings
 from fewclip.runtime.encoder.encoder import Encoder, PathLike, as_encoder
 from fewclip.runtime.encoder.patch_grid import each_frame
-from fewclip.runtime.examples import check_ids
 from fewclip.runtime.images.image import Images, each_image
 from fewclip.runtime.model import Model
 from fewclip.runtime.progress import Progress
@@ -60,9 +59,7 @@ class Detector(Model[State, Fitted, Detection]):
 
     def boxes(self, example_id: str) -> list[tuple[str, Box]]:
         """A taught frame's labels and boxes."""
-        state = self._state
-        check_ids(state.examples, [example_id])
-        return list(state.frame(example_id).boxes)
+        return list(self._state.pair(example_id)[1].boxes)
 
     def describe(self) -> dict[str, Any]:
         """`classes` has each label's number of boxes."""
@@ -116,9 +113,7 @@ class Detector(Model[State, Fitted, Detection]):
     def correct(self, example_id: str, boxes: Iterable[Any]) -> str:
         """Give a taught frame other boxes, without its photo. Returns the frame's new id."""
         checked = lessons.check_pairs(boxes)
-        return self._change(
-            "correct", lambda old: old.corrected(check_ids(old.examples, [example_id]).pop(), checked)
-        )[0]
+        return self._change("correct", lambda old: old.corrected(example_id, checked))[0]
 
     def failure(self, error: FewclipError) -> dict[str, Any]:
         return ({"verdict": "fail"} if self._state.settings.expect else {}) | super().failure(error)

@@ -65,7 +65,7 @@ def check_pairs(boxes: Any) -> Boxes:
         if not (isinstance(pair, tuple | list) and len(pair) == 2):
             raise FewclipError(f"{pair!r:.80} is not a label and a box", f"give {_PAIRS}")
     boxes = check_boxes((box for _, box in pairs), _SPILL)
-    return tuple(zip([clean_label(label) for label, _ in pairs], boxes, strict=True))
+    return tuple(dict.fromkeys(zip([clean_label(label) for label, _ in pairs], boxes, strict=True)))
 
 
 def _upright(image: ImageLike, boxes: Sequence[LabelledBox]) -> Sequence[LabelledBox]:
@@ -148,7 +148,7 @@ def taught(towers: Towers, state: State, lessons: Sequence[Lesson], progress: Pr
             sights.append(
                 Sight.of(patch_grid(towers, moved, rules), (1 - half / width, half / height, -1, 1))
             )
-        frame = TaughtFrame(lesson.boxes, tuple(sights), xxhash.xxh3_128_hexdigest(pixels), not lesson.boxes)
+        frame = TaughtFrame(lesson.boxes, tuple(sights), xxhash.xxh3_128_hexdigest(pixels))
         example = new_example(frame.label, source_name(lesson.image), light_and_sharpness(picture))
         return example, frame, preprocess.thumbnail(picture, _THUMBNAIL)
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 from fewclip.adapters.objects.finder import Finder
@@ -17,7 +18,7 @@ from fewclip.runtime.datasets.labels import clean_label
 from fewclip.runtime.detector.detection import Boxes
 from fewclip.runtime.encoder.patch_grid import check_size, patch_rules
 from fewclip.runtime.encoder.towers import Towers
-from fewclip.runtime.examples import Example
+from fewclip.runtime.examples import Example, check_ids
 from fewclip.runtime.images.depth import Levels, check_levels
 from fewclip.runtime.taught import Taught
 from fewclip.runtime.views.regions import Box, Regions, check_regions
@@ -69,7 +70,7 @@ class TaughtFrame:
     boxes: Boxes
     sights: tuple[Sight, ...]  # the frame, and then any copies
     digest: str  # of its pixels
-    is_checked: bool  # its boxes have been corrected, so whatever has none is no object
+    is_checked: bool = False  # a box was taken away, or all were confirmed, so what has none is no object
 
     @property
     def label(self) -> str:
@@ -96,20 +97,21 @@ class State(Taught):
         """The boxes of each class."""
         return Counter(label for frame in self.frames for label, _ in frame.boxes)
 
-    def frame(self, key: str) -> TaughtFrame:
-        return self.frames[[example.id for example in self.examples].index(key)]
+    def pair(self, key: str) -> tuple[Example, TaughtFrame]:
+        """Raises if there is no such id."""
+        check_ids(self.examples, [key])
+        return next(pair for pair in zip(self.examples, self.frames, strict=True) if pair[0].id == key)
 
     def keeping(self, kept: Array) -> "State":
         frames = tuple(self.frames[i] for i in kept)
         size = self.size if frames else self.settings.size
         return replace(super().keeping(kept), frames=frames, size=size, finder=None, unboxed={})
 
-    def adding(self, example: Example, frame: TaughtFrame, thumbnail: bytes | None) -> "State":
+    def adding(self, example: Example, frame: TaughtFrame, thumbnail: bytes | Path | None) -> "State":
         """With one more frame, last. It takes the place of an earlier one of the same pixels."""
-        earlier = {
-            e.id for e, own in zip(self.examples, self.frames, strict=True) if own.digest == frame.digest
-        }
-        if earlier:
+        pairs = zip(self.examples, self.frames, strict=True)
+        earlier = {e.id: own for e, own in pairs if own.digest == frame.digest}
+        if any(own.is_checked or len(own.boxes) > len(frame.boxes) for own in earlier.values()):
             frame = replace(frame, is_checked=True)
         state = self.without(earlier)
         return replace(
@@ -122,9 +124,9 @@ class State(Taught):
         )
 
     def corrected(self, key: str, boxes: Boxes) -> "State":
-        """With other boxes in a frame."""
-        example = next(example for example in self.examples if example.id == key)
-        frame = replace(self.frame(key), boxes=boxes)
+        """With other boxes in a frame. The same ones confirm that it has no other objects."""
+        example, frame = self.pair(key)
+        frame = replace(frame, boxes=boxes, is_checked=boxes == frame.boxes)
         return self.adding(replace(example, id=secrets.token_hex(8)), frame, self.thumbnail(key))
 
     def within_budget(self) -> "State":
@@ -146,7 +148,7 @@ class State(Taught):
         """Its objects become background, and a frame that has no others goes."""
         state, ids = self, self.ids_of(label)
         for key in (example.id for example in self.examples if example.id in ids):
-            others = tuple(pair for pair in self.frame(key).boxes if pair[0] != label)
+            others = tuple(pair for pair in self.pair(key)[1].boxes if pair[0] != label)
             state = state.corrected(key, others) if others else state.without({key})
         return state._expecting({name: n for name, n in self.settings.expect.items() if name != label})
 
@@ -202,14 +204,10 @@ class State(Taught):
                 f"their frames were read at different sizes ({self.size} and {other.size})",
                 "fit one again from its frames, with the other's --size",
             )
-        return replace(
-            self,
-            examples=(*self.examples, *other.examples),
-            thumbnails={**self.thumbnails, **other.thumbnails},
-            frames=(*self.frames, *other.frames),
-            size=self.size or other.size,
-            finder=None,
-        ).within_budget()
+        state = replace(self, size=self.size or other.size)
+        for example, frame in zip(other.examples, other.frames, strict=True):
+            state = state.adding(example, frame, other.thumbnails.get(example.id))
+        return state.within_budget()
 
     def stored(self, towers: Towers) -> Stored:
         frames = [

@@ -7,9 +7,10 @@ from fewclip.adapters.objects import sights
 from fewclip.adapters.objects.boxes import distinct, matches
 from fewclip.adapters.objects.calibration import calibrate
 from fewclip.adapters.objects.finder import quiet_product
-from fewclip.adapters.objects.lessons import FOLDS
+from fewclip.adapters.objects.lessons import FOLDS, Lesson
 from fewclip.adapters.objects.ridge import kernel, kernel_weights
 from fewclip.adapters.objects.sights import Sight, thinned
+from fewclip.adapters.objects.training import train
 
 
 def test_the_weights_without_a_fold_are_those_of_a_fit_without_it():
@@ -63,3 +64,24 @@ def test_past_the_budget_copies_go_first_and_old_frames_keep_the_part_with_their
         kept[0].grid.size < grid.size / 5 and kept[0].grid[round(y + height / 2), int(x + width / 2), 0] == 99
     )
     assert kept[0].in_frame(kept[0].placed([box]))[0] == pytest.approx(box)
+
+
+def test_copies_that_swap_two_classes_as_a_mirror_does_teach_no_names():
+    rng = np.random.default_rng(0)
+    looks, places = (
+        rng.normal(size=(2, 16)) + rng.normal(size=16),
+        np.indices((4, 4)).reshape(2, -1).T * 4 + 2,
+    )
+    boxes = np.column_stack([places - 1, np.full((16, 2), 3)])
+
+    def grid(classes):
+        patches = rng.normal(0, 0.1, (17, 17, 16)).astype(np.float32)
+        patches[places[:, 1], places[:, 0]] += looks[classes]
+        return patches
+
+    *taught, asked = rng.integers(0, 2, (4, 16))
+    lessons = [
+        Lesson(grid(c ^ copy), boxes, c, i, bool(copy)) for i, c in enumerate(taught) for copy in (0, 1)
+    ]
+    found = train(lessons, 2)[0].find(grid(asked))
+    assert found.classes[np.lexsort(found.boxes.round().T[1::-1])].tolist() == asked.tolist()

@@ -81,6 +81,8 @@ def test_a_new_class_a_correction_and_a_removed_class_apply_at_once(detector):
     office = copy.copy(detector)
     detector.remove(label="bolt")
     assert detector.predict(asked).counts == {"nut": 1} and len(detector.examples) == 5
+    other = copy.copy(office)
+    assert len(other.merge(detector)) == 4 and len(other.examples) == 5 and other.labels == ["nut"]
     office.add(*tray(8, ("nut",)))
     detector.update(office)
     assert detector.labels == ["nut"] and len(detector.examples) == 6
@@ -92,6 +94,8 @@ def test_objects_without_a_box_teach_little_and_their_frames_are_named(detector)
         (key,) = detector.add(frame, boxes[:1])
     assert list(detector.unboxed) == [key] and detector.predict(frame).counts["nut"] >= 7
     assert [doubtful.id for doubtful in detector.evaluate(FRAME, BOXES).unboxed] == [key]
+    key = detector.correct(key, detector.boxes(key))
+    assert detector.unboxed == {} and detector.predict(frame).counts["nut"] < 7
 
 
 def test_it_may_start_from_an_empty_frame_and_from_one_box(tiny):
