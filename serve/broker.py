@@ -36,7 +36,8 @@ class Broker:
         return "/".join([self.topic, *escaped])
 
 
-def _tls_context(ca_file: Path | None) -> ssl.SSLContext:
+def tls_context(ca_file: Path | None) -> ssl.SSLContext:
+    """It trusts this authority, or else the system's."""
     try:
         return ssl.create_default_context(cafile=ca_file)
     except OSError as error:
@@ -71,5 +72,5 @@ def find_broker(url: str, name: str, password: str | None = None, ca_file: Path 
     if ca_file and parts.scheme == "mqtt":
         raise FewclipError("there is a certificate, but mqtt:// is not encrypted", "write mqtts://")
     user = unquote(parts.username) if parts.username else None
-    tls = _tls_context(ca_file) if parts.scheme == "mqtts" else None
+    tls = tls_context(ca_file) if parts.scheme == "mqtts" else None
     return Broker(host, port or _PORTS[parts.scheme], topic, user, password, tls)

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Mapping
 from functools import cache, partial
+from itertools import compress, islice
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,7 @@ class Drift:
         if model.version != self._version:
             known = {e.id: (e.light, e.sharpness) for e in model.examples if e.light is not None}
             self._ids, self._examples = list(known), np.array([*known.values()], float).reshape(-1, 2)
+            self.range = model.settings["range"]  # at which the examples were read, and so must a frame be
             self._is_plain = cache(partial(_is_plain, model))
             self._least, self._most = self._examples.min(0, initial=9), self._examples.max(0, initial=0)
             self._recent: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_FRAMES))
@@ -68,7 +70,7 @@ class Drift:
         """Whether a blank frame is like a blank example, such as a plain surface or a dark room."""
         (light, sharpness), (lights, sharpnesses) = exposure, self._examples.T
         alike = (np.abs(lights - light) < 0.05) & (sharpnesses < 1.5 * sharpness + 0.002)
-        return any(self._is_plain(self._ids[i]) for i in np.flatnonzero(alike)[:20])
+        return any(map(self._is_plain, islice(compress(self._ids, alike), 20)))
 
     def _note(self, cause: str, value: float, alarm: float, calm: float) -> None:
         (recent := self._recent[cause]).append(value)

@@ -18,6 +18,7 @@ from fewclip.serve.watch import Outlet, Trigger, Watch
 
 BITS = ("trigger", "ready", "busy", "done", "pass", "fail", "error", "heartbeat")
 REGISTERS = ("trigger", "bits", "heartbeat", "part high", "part low", "class", "score", "count")
+HOLD = 0.2  # seconds for which a belt's result stands, though the next part is in view already
 _BIT_FUNCTIONS = (1, 2, 5, 15)
 _LATE = {"error": "too late"}
 _SILENCE = 5.0  # seconds without a beat, after which the watcher is not ready
@@ -31,16 +32,16 @@ class Station(Outlet):
 
     def __init__(self, watch: Watch, bundle: LiveBundle) -> None:
         self._watch, self._bundle, self._lock = watch, bundle, threading.Lock()
-        self._level, self._beat = 0, 0.0
+        self._level, self._beat, self._answered = 0, 0.0, 0.0
         self._asked: Trigger | None = None
         self._result: Record = {}
         self._class, self._available, self._is_busy = 0, False, False
 
     def on_beat(self, is_busy: bool | None) -> None:
         with self._lock:
-            if is_busy and not self._is_busy and not self._asked:
-                self._result = {}
             self._beat, self._is_busy = time.monotonic(), self._is_busy if is_busy is None else is_busy
+            if self._is_busy and not self._asked and self._beat >= self._answered + HOLD:
+                self._result = {}
 
     def on_available(self, available: bool) -> None:
         with self._lock:
@@ -52,13 +53,16 @@ class Station(Outlet):
         labels = self._bundle.current().labels
         with self._lock:
             if trigger is self._asked and "part" in record and not (trigger and self._result):
-                self._result = _LATE if trigger and time.monotonic() > trigger.deadline else record
+                self._answered = time.monotonic()
+                self._result = _LATE if trigger and self._answered > trigger.deadline else record
                 self._class = labels.index(name) + 1 if name in labels else 0
 
     def write_trigger(self, level: int) -> None:
         """Any change clears the result. A level above 0 asks, and is the id of its answer."""
         with self._lock:
             if level != self._level:
+                if self._asked:
+                    self._asked.is_withdrawn = True
                 self._level, self._result = level, {}
                 self._asked = self._watch.ask(level) if level else None
 
@@ -144,7 +148,7 @@ def serving(address: tuple[str, int], stations: Sequence[Station]) -> Iterator[N
     try:
         yield
     finally:
-        asyncio.run_coroutine_threadsafe(server.shutdown(), loop).result()
+        asyncio.run_coroutine_threadsafe(server.shutdown(), loop).result()  # type: ignore[no-untyped-call]
         loop.call_soon_threadsafe(loop.stop)
         thread.join()
         loop.close()

@@ -33,7 +33,7 @@ _HUNG_UP, _TOO_NEW = "it hung up", "Unsupported protocol version"
 _Message = Sequence[Any]  # the topic, the text, and whether it is retained
 
 
-def _caller_id(payload: bytes) -> object:
+def _caller_id(payload: bytes | bytearray) -> object:
     """The text itself, or the `id` of a JSON object."""
     text = payload.decode(errors="replace").strip()
     with suppress(ValueError, KeyError, TypeError, RecursionError):
@@ -69,7 +69,7 @@ class Publisher(Outlet):
             state, f"{broker.host}:{broker.port}/{broker.topic}", f"the topic {broker.topic}"
         )
         self._changed = threading.Condition()  # guards the state below; paho is never called under it
-        waiting = self._ledger.keys()
+        waiting: list[int] = self._ledger.keys()
         self._first, self._next = (waiting[0], waiting[-1] + 1) if waiting else (0, 0)  # the ledger's keys
         self._acknowledged: dict[int, ReasonCode] = {}
         self._connected = self._lost = self._closed = self._dropping = False
@@ -154,13 +154,18 @@ class Publisher(Outlet):
         return self
 
     def __exit__(self, *_: object) -> None:
+        def is_done() -> bool:
+            return self._first == self._next or self._broker.topic in self._denied
+
         if self._retain and self._watch.source.is_live:
             self.on_available(False)
             self.on_line(self._last_word)
         with self._changed:
-            self._changed.wait_for(
-                lambda: self._first == self._next or self._broker.topic in self._denied, PATIENCE
-            )
+            first = -1
+            while first < (first := self._first) and not is_done():
+                self._changed.wait_for(is_done, PATIENCE)
+                if self._watch.source.is_live:  # only a file's end waits for as long as lines go out
+                    break
             self.on_available(False)  # a broker sends no last will after a clean goodbye
             self._changed.wait_for(lambda: self._told is False or not self._connected, PATIENCE)
             self._closed = True

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
-from fewclip.runtime import FewclipError, LiveBundle, open_image
+from fewclip.runtime import FewclipError, open_image
 from fewclip.runtime.images.image import source_name
 from fewclip.runtime.streams.belt import Belt
 from fewclip.runtime.streams.camera_folder import Arrival, CameraFolder, Photo
@@ -39,7 +39,7 @@ class Shot:
     is_broken: bool = False  # the error is the camera's, and not this picture's alone
     is_separate: bool = False  # it shows a part of its own, and must get a line
     has_changed: bool = True  # since the last picture that had
-    is_busy: bool = False  # a part is on its way
+    is_busy: bool | None = None  # whether a part is on its way, if a belt has just told
 
 
 @dataclass(frozen=True)
@@ -66,16 +66,16 @@ class FolderSource:
 
     is_live = True
 
-    def __init__(self, folder: CameraFolder, bundle: LiveBundle, checks: Checks, say: Say) -> None:
-        self._folder, self._bundle, self._checks, self._say = folder, bundle, checks, say
+    def __init__(self, folder: CameraFolder, drift: Drift, checks: Checks, say: Say) -> None:
+        self._folder, self._drift, self._checks, self._say = folder, drift, checks, say
 
     def _decode(self, photo: Photo) -> Image.Image | FewclipError:
         try:
-            return open_image(photo.image(), self._bundle.current().settings["range"], LEAST_SIZE)
+            return open_image(photo.image(), self._drift.range, LEAST_SIZE)
         except FewclipError as error:
             return error
 
-    def _shot(self, arrival: Arrival[Image.Image], number: int, drift: Drift) -> Shot:
+    def _shot(self, arrival: Arrival[Image.Image], number: int) -> Shot:
         photo, small, name = arrival.photo, arrival.decoded, source_name(arrival.photo.path)
         place = {"frame": number, "time": photo.stamp.modified, "path": name, "id": photo.id}
         if photo.missed:
@@ -84,15 +84,15 @@ class FolderSource:
         if isinstance(small, FewclipError):
             return Shot(place, None, small, photo.after, is_separate=True)
         exposure = light_and_sharpness(small)
-        error = _blank_error(name, small, exposure, drift) if self._checks.blank else None
+        error = _blank_error(name, small, exposure, self._drift) if self._checks.blank else None
         return Shot(place, photo, error, photo.after, exposure, is_broken=bool(error), is_separate=True)
 
-    def shots(self, stop: threading.Event, drift: Drift) -> Iterator[Shot | None]:
+    def shots(self, stop: threading.Event) -> Iterator[Shot | None]:
         """None comes while nothing happens. After a blank photo, only a good one shows a working camera."""
         number, is_there = 0, None
         for item in self._folder.arrivals(self._decode, stop):
             if isinstance(item, Arrival):
-                yield self._shot(item, number, drift)
+                yield self._shot(item, number)
                 number += 1
             elif is_there == (item is None):
                 yield None
@@ -107,22 +107,16 @@ class VideoSource:
     """Each frame or, with `parts`, one frame of each part that passes."""
 
     def __init__(
-        self, text: str, ca_file: Path | None, parts: bool, bundle: LiveBundle, checks: Checks, say: Say
+        self, text: str, ca_file: Path | None, parts: bool, drift: Drift, checks: Checks, say: Say
     ) -> None:
         from fewclip.runtime.streams import video  # a folder needs no FFmpeg
 
-        self._source, self._bundle, self._checks, self._say = (
-            video.find_source(text, ca_file),
-            bundle,
-            checks,
-            say,
-        )
+        self._source = video.find_source(text, ca_file)
+        self._drift, self._checks, self._say = drift, checks, say
         self._belt = Belt[Shot]() if parts else None
         self.is_live = self._source.live
 
-    def _checked(
-        self, stop: threading.Event, drift: Drift
-    ) -> Iterator[tuple[Shot | None, Image.Image | None]]:
+    def _checked(self, stop: threading.Event) -> Iterator[tuple[Shot | None, Image.Image | None]]:
         """Each frame's shot, with its thumbnail if it is fit to be judged."""
         from fewclip.runtime.streams import video, video_frame
 
@@ -132,12 +126,12 @@ class VideoSource:
         for frame in video.frames(self._source, stop, self._say):
             place = {"frame": frame.number, "time": frame.time} if frame else {}
             if frame is None or frame.error:  # a decoder paints over damage, and may paint over a defect
-                yield frame and Shot(place, None, frame.error, is_broken=frame.lost), None
+                yield Shot(place, None, frame.error, is_broken=frame.lost) if frame else None, None
                 continue
-            small = frame.thumbnail(stillness.scaler, self._bundle.current().settings["range"])
+            small = frame.thumbnail(stillness.scaler, self._drift.range)
             if has_changed := stillness.has_changed(small):
                 exposure = light_and_sharpness(small)
-                blank = _blank_error(f"the picture of {name}", small, exposure, drift)
+                blank = _blank_error(f"the picture of {name}", small, exposure, self._drift)
                 if blank and (not self._checks.blank or (self._belt and self._belt.could_be_empty(small))):
                     blank = None
             stuck = stillness.stuck_for(frame, small) if self._checks.frozen else 0
@@ -148,8 +142,8 @@ class VideoSource:
             shot = Shot(place, frame, error, after, exposure, is_broken=bool(error), has_changed=has_changed)
             yield shot, None if error else small
 
-    def _parts(self, belt: Belt[Shot], stop: threading.Event, drift: Drift) -> Iterator[Shot | None]:
-        for shot, small in self._checked(stop, drift):
+    def _parts(self, belt: Belt[Shot], stop: threading.Event) -> Iterator[Shot | None]:
+        for shot, small in self._checked(stop):
             if shot and small:
                 yield from belt.see(replace(shot, is_separate=True), small)
                 yield Shot(is_busy=belt.is_busy)
@@ -181,9 +175,9 @@ class VideoSource:
         if failures:
             raise failures[0]
 
-    def shots(self, stop: threading.Event, drift: Drift) -> Iterator[Shot | None]:
+    def shots(self, stop: threading.Event) -> Iterator[Shot | None]:
         """None comes while nothing happens."""
         if self._belt is None:
-            return (shot for shot, _ in self._checked(stop, drift))
-        parts = self._parts(self._belt, stop, drift)
+            return (shot for shot, _ in self._checked(stop))
+        parts = self._parts(self._belt, stop)
         return self._ahead(parts) if self.is_live else parts

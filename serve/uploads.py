@@ -45,7 +45,7 @@ class _Object(BaseModel):
 
 
 P = TypeVar("P", bound=Parameters)
-_BOXES = TypeAdapter(Annotated[list[list[float]], Field(max_length=MAX_BOXES)])  # type: ignore[var-annotated]
+_BOXES = TypeAdapter[Any](Annotated[list[list[float]], Field(max_length=MAX_BOXES)])
 _OBJECTS = TypeAdapter(list[_Object])
 
 

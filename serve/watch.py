@@ -43,13 +43,14 @@ class Settings:
     ca_file: Path | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Trigger:
     """A request for one answer. Its times are by `time.monotonic`."""
 
     id: object
     earliest: float
     deadline: float
+    is_withdrawn: bool = False  # then it must not take the part that the next trigger asks for
 
 
 class Outlet:
@@ -132,13 +133,13 @@ class Watch:
         if self._settings.new_only and not entries:
             self._folder.pass_over_present()
         self._remember()
-        return FolderSource(self._folder, self._bundle, self._settings.checks, self._say)
+        return FolderSource(self._folder, self._drift, self._settings.checks, self._say)
 
     def _open_video(self, text: str) -> VideoSource:
         settings = self._settings
         if settings.new_only:
             raise FewclipError("the source is not a folder, which --new-only needs", "check its path")
-        source = VideoSource(text, settings.ca_file, settings.parts, self._bundle, settings.checks, self._say)
+        source = VideoSource(text, settings.ca_file, settings.parts, self._drift, settings.checks, self._say)
         if settings.triggered and not source.is_live:
             raise FewclipError("a video file cannot wait for a trigger", "give a camera, or give --parts")
         if source.is_live and (settings.parts or settings.triggered):
@@ -224,6 +225,8 @@ class Watch:
         return bool(shot.picture or shot.error)
 
     def _answer(self, shot: Shot) -> Iterator[Record]:
+        while shot.is_separate and self._triggers and self._triggers[0].is_withdrawn:
+            self._triggers.popleft()
         is_asked = (
             (shot.picture or shot.is_separate) and self._triggers and self._triggers[0].earliest <= shot.after
         )
@@ -246,7 +249,7 @@ class Watch:
         )
         self._drift.follow(self._bundle.current())
         try:
-            for shot in self.source.shots(stop, self._drift):
+            for shot in self.source.shots(stop):
                 for outlet in self.outlets:
                     outlet.on_beat(shot.is_busy if shot else None)
                 while self._triggers and time.monotonic() > self._triggers[0].deadline:

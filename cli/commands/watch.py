@@ -117,6 +117,7 @@ def watch(
     named = _named(sources)
     with services.stop_signal() as stop, ExitStack() as stack:
         from fewclip.runtime import LiveBundle
+        from fewclip.serve.broker import find_broker, tls_context
         from fewclip.serve.saved_frames import SavedFrames
         from fewclip.serve.sources import Checks
         from fewclip.serve.watch import Settings, Watch, run_all
@@ -127,13 +128,14 @@ def watch(
 
                 address = find_address(modbus)
             if mqtt is not None:
-                from fewclip.serve.broker import find_broker
                 from fewclip.serve.mqtt import Publisher
 
                 password = (
                     services.read_secret(mqtt_password_file, "password") if mqtt_password_file else None
                 )
                 broker = find_broker(mqtt, bundle.absolute().name, password, mqtt_ca_file)
+        if ca_file:
+            tls_context(ca_file)  # FFmpeg would not say that it cannot read it
         live = LiveBundle(bundle, device=device, threads=threads, say=(say := terminal.note))
         saved = [SavedFrames(save_unknown, say, cap=max_unknown or _UNKNOWN_CAP)] if save_unknown else []
         saved += [SavedFrames(keep, say, budget=(keep_mb or _KEPT_MB) * 10**6)] if keep else []

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image
 
 from fewclip.base.arrays import Array
@@ -39,7 +40,7 @@ class _Part(Generic[T]):
     unseen: int = 0
 
 
-def _spans(filled: Array) -> list[tuple[int, int]]:
+def _spans(filled: ArrayLike) -> list[tuple[int, int]]:
     places = np.flatnonzero(filled)
     runs = np.split(places, np.flatnonzero(np.diff(places) > _GAP) + 1)
     return [(run[0], run[-1] + 1) for run in runs if run.size]
@@ -66,6 +67,12 @@ def _difference(first: Array, second: Array) -> Array:
     """Of two (3, rows, columns) pictures, in the colour that differs most."""
     largest: Array = np.abs(first - second).max(0)
     return largest
+
+
+def _limit(belt: Array) -> Array:
+    """The difference from each cell at which something stands out."""
+    limit: Array = np.maximum(_LEAST_CONTRAST, _CONTRAST * belt.max(0))
+    return limit
 
 
 def _inside(box: Array) -> tuple[slice, slice]:
@@ -96,8 +103,7 @@ class Belt(Generic[T]):
         cells = self._cells(picture)
         if cells.shape != self._belt.shape:
             return bool(_LEAST_CONTRAST < cells.mean() < 255 - _LEAST_CONTRAST / 3)
-        bare = np.median(self._belt.reshape(3, -1), 1)
-        return bool(np.abs(cells.mean((1, 2)) - bare).max() < max(_LEAST_CONTRAST, _CONTRAST * bare.max()))
+        return bool((_difference(cells, self._belt) > _limit(self._belt)).mean() < 0.05)
 
     def _standing_out(self, cells: Array) -> tuple[Array, Array]:
         """What stands out from the belt, and what does so clearly. The belt follows the light meanwhile."""
@@ -106,7 +112,7 @@ class Belt(Generic[T]):
         belt, bare = self._belt, np.ones(cells.shape[1:], bool)
         for part in self._parts:
             bare[_inside(part.box)] = False
-        limit = np.maximum(_LEAST_CONTRAST, _CONTRAST * belt.max(0))
+        limit = _limit(belt)
         alike = bare & (_difference(cells, belt) < limit / 2)
         if bare.mean() > 0.5 and alike.sum() < 0.1 * bare.sum():  # a lamp was switched
             alike = bare
@@ -118,7 +124,7 @@ class Belt(Generic[T]):
         if self._healing:  # a part in the first frame was taken for belt, until it bares the real one
             usual = np.median(belt.reshape(3, -1), 1)[:, None, None]
             now, before = _difference(cells, usual), _difference(belt, usual)
-            bared = (now < before - limit / 2) & (now < max(_LEAST_CONTRAST, _CONTRAST * usual.max()))
+            bared = (now < before - limit / 2) & (now < _limit(usual))
             belt[:, bared] = cells[:, bared]
         difference = _difference(cells, belt)
         mask = difference > np.maximum(limit, self._weave)

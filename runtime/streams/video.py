@@ -241,7 +241,8 @@ class _Receiver(threading.Thread):
         for frame in decoded:
             if self.closed.is_set():
                 return
-            self._offer(replace(frame, number=self._number, time=time.time(), after=self.heard))
+            after = self.heard if frame.number else time.monotonic()
+            self._offer(replace(frame, number=self._number, time=time.time(), after=after))
             if frame.decoded is not None:
                 if self._lost:
                     self._say(f"{self._source.name} is back")

@@ -12,6 +12,7 @@ from fewclip.serve.broker import find_broker
 from tests.test_layout import FOLDERS
 
 ROOT = Path(__file__).parents[2]
+BUILD_FILES = ("pyproject.toml", "setup.py", "MANIFEST.in", "README.md", "LICENSE")
 DOCKERFILE = (ROOT / "Dockerfile").read_text()
 SERVICES = yaml.safe_load((ROOT / "compose.yaml").read_text())["services"]
 
@@ -23,7 +24,7 @@ def parsed(name, *arguments):
 def test_the_build_is_given_the_package_and_nothing_else():
     lines = (ROOT / ".dockerignore").read_text().splitlines()
     kept = {line[1:] for line in lines if line.startswith("!")}
-    assert "*" in lines and kept == {*FOLDERS, "pyproject.toml", "setup.py", "README.md", "LICENSE"}
+    assert "*" in lines and kept == {*FOLDERS, "kernels", *BUILD_FILES}
     extras = re.search(r"/source\[(.*)\]", DOCKERFILE)[1].split(",")
     assert all(f"\n{extra} = [" in (ROOT / "pyproject.toml").read_text() for extra in extras)
 

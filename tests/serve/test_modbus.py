@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from fewclip.runtime import LiveBundle
+from fewclip.serve import modbus
 from fewclip.serve.modbus import BITS, REGISTERS, Station, find_address, serving
 from fewclip.serve.watch import Trigger
 from tests.cli.running import run
@@ -73,6 +74,7 @@ def bits_of(station):
 def test_pass_never_comes_from_an_earlier_trigger_a_late_answer_or_an_error(station):
     station.write_trigger(1), station.write_trigger(1), station.write_trigger(0), station.write_trigger(1)
     given_up, present = station.asked
+    assert (given_up.is_withdrawn, present.is_withdrawn) == (True, False)
     station.on_answer(PASSED, given_up), station.on_answer(PASSED, None)
     assert bits_of(station) == {"busy"}
     station.on_answer(PASSED, present)
@@ -89,8 +91,12 @@ def test_pass_never_comes_from_an_earlier_trigger_a_late_answer_or_an_error(stat
         assert bits_of(station) == {"done", "fail", "error"}
 
 
-def test_a_belts_result_stands_until_the_next_part_or_an_outage(station):
-    station.on_answer(PASSED, None), station.on_beat(False)
+def test_a_belts_result_stands_until_the_next_part_or_an_outage(station, monkeypatch):
+    monkeypatch.setattr(modbus, "HOLD", 1000)
+    station.on_answer(PASSED, None), station.on_beat(True)
+    assert bits_of(station) == {"done", "pass"}
+    monkeypatch.setattr(modbus, "HOLD", 0)
+    station.on_beat(False)
     assert bits_of(station) == {"done", "pass"}
     station.on_beat(True)
     assert bits_of(station) == {"busy"}

@@ -84,7 +84,9 @@ def test_a_trigger_that_nothing_answers_gets_an_error_with_its_id(sorter, tmp_pa
 def drift_of(reject=0.05, known=True):
     exposures = np.random.default_rng(0).normal((0.5, 0.1), (0.02, 0.008), (8, 2))
     examples = [Example("", "", "", None, *(exposure if known else ())) for exposure in exposures]
-    (drift := Drift()).follow(SimpleNamespace(version="1", examples=examples, settings={"reject": reject}))
+    (drift := Drift()).follow(
+        SimpleNamespace(version="1", examples=examples, settings={"reject": reject, "range": None})
+    )
     return drift
 
 

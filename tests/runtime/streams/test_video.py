@@ -7,6 +7,7 @@ import threading
 import time
 import wave
 from contextlib import closing, suppress
+from dataclasses import replace
 from fractions import Fraction
 from types import SimpleNamespace
 
@@ -17,10 +18,10 @@ from PIL import Image, ImageOps
 
 from fewclip.runtime import FewclipError
 from fewclip.runtime.streams import video, video_frame
-from fewclip.runtime.streams.video_frame import Frame
+from fewclip.runtime.streams.video_frame import Frame, Stillness
 from tests.conftest import picture
 from tests.serve.brokers import write_certificate
-from tests.videos import Camera, rtsp_camera, write_video
+from tests.videos import Camera, noisy, rtsp_camera, write_video
 
 pytestmark = pytest.mark.slow
 
@@ -251,6 +252,18 @@ def test_a_raw_stream_starts_on_its_first_frames(name, codec, layout, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as server:
         threading.Thread(target=camera, daemon=True).start()
         assert is_blue(first_frame(f"tcp://127.0.0.1:{server.getsockname()[1]}"))
+
+
+@pytest.mark.parametrize(("is_frozen", "light"), [(True, 1), (False, 1), (False, 0.1)])
+def test_h264_of_a_frozen_sensor_is_told_from_a_still_or_dark_scene(is_frozen, light, tmp_path):
+    """30 seconds at ten frames a second, with a key frame every two."""
+    rng, scene = np.random.default_rng(0), picture("red", 0, (160, 120)).point(lambda value: value * light)
+    images = [noisy(scene, rng)] * 300 if is_frozen else [noisy(scene, rng) for _ in range(300)]
+    options = {"preset": "ultrafast", "tune": "zerolatency", "g": "20", "crf": "30"}
+    path = write_video(tmp_path / "a.mkv", images, "libx264", "yuv420p", lambda s: s.options.update(options))
+    stillness, live = Stillness(), (replace(frame, after=frame.time) for frame in frames(path))
+    stuck = [stillness.stuck_for(frame, frame.thumbnail(stillness.scaler, None)) for frame in live]
+    assert min(stuck[150:]) > 5 if is_frozen else max(stuck) < 5
 
 
 def test_a_title_that_is_not_utf_8_does_no_harm(tmp_path):
