@@ -21,10 +21,13 @@ NAMES = 0.16  # for each logit of the best name, if the names are right on the e
 SHARED = 0.6  # of the mean name's logit, which rises for anything of the classes' kind
 # A prompt for something else must lead a name by this many logits to disown an image. Less catches more
 # strangers, and turns away more of a subject that has no everyday name.
-LEAD = 4.2
+LEAD = 7.1
+# That lead gains these shares of how far the best prompt, and the best name, stand above their fellows. A
+# stranger fits one prompt clearly, a hazy member fits all a little, and among many names one fits by chance.
+CLEAR_PROMPT, CLEAR_NAME = 0.3, 0.1
 _FEATURELESS_LEAD = 5.0  # more again for "blank", "noise" and "blurry", which suit any texture
 _LEAST_LEAD, _PAST_EXAMPLES = 3.0, 2.0  # with examples: at least the first, and the second past all of theirs
-MARGIN, DISOWNED = 0.25, 0.6  # novelty for each logit of that lead: by name alone, and beside photos
+MARGIN, DISOWNED = 0.2, 0.6  # novelty for each logit of that lead: by name alone, and beside photos
 
 
 class Novelty:
@@ -36,6 +39,8 @@ class Novelty:
         self.others = task.logit_scale * task.background
         self.handicaps = np.zeros(len(self.others), np.float32)
         self.handicaps[-FEATURELESS:] = _FEATURELESS_LEAD
+        #: The mean prompt for a thing.
+        self.typical = self.others[:-FEATURELESS].sum(axis=0) / max(len(self.others) - FEATURELESS, 1)
         #: The classes that are known by name alone.
         self.by_name = task.named & (task.counts == 0) & (len(self.others) > 0)
         self.usual = self.usual_name = self.name_weight = 0.0
@@ -69,6 +74,15 @@ class Novelty:
         leads: Array = (vectors @ self.others.T - self.handicaps).max(axis=1) - logits.max(axis=1)
         return leads
 
+    def _leads_by_name(self, vectors: Array, logits: Array) -> Array:
+        """(q,): the same where no photo helps, with what a clear prompt and a clear name add."""
+        leads, best = self._leads(vectors, logits), logits.max(axis=1)
+        clear = CLEAR_PROMPT * (leads + best - vectors @ self.typical) + CLEAR_NAME * (
+            best - logits.mean(axis=1)
+        )
+        total: Array = leads + clear
+        return total
+
     def by_photos(self, evidence: Evidence) -> Array:
         novelty: Array = (
             log_distances(evidence.variance) - self.vote * evidence.votes.max(axis=1) - self.usual
@@ -85,7 +99,9 @@ class Novelty:
                 seen += DISOWNED * np.maximum(self._leads(vectors, logits) - self.lead, 0)
             candidates.append(seen)
         if self.by_name.any():
-            candidates.append(self.edge + MARGIN * (self._leads(vectors, logits[:, self.by_name]) - LEAD))
+            candidates.append(
+                self.edge + MARGIN * (self._leads_by_name(vectors, logits[:, self.by_name]) - LEAD)
+            )
         novelty: Array = np.min(candidates or [np.zeros(len(rows))], axis=0)
         return novelty
 

@@ -92,19 +92,23 @@ class HeadGraph(Graph):
         fit, candidates = self.fitted.novelty, []
         logits = self.linear(fit.text)
 
-        def lead_past(lead: float, among: Array | None = None) -> str:
-            others = self.reduce("Max", self.linear(fit.others, -fit.handicaps - lead))
-            return self.op("Sub", others, self.reduce("Max", logits, among))
+        def best_other() -> str:
+            return self.reduce("Max", self.linear(fit.others, -fit.handicaps))
 
         if fit.regression is not None:
             shared = self.op("Mul", self.reduce("Mean", logits), novelty.SHARED)
             support = self.op("Sub", self.reduce("Max", logits), self.op("Add", shared, fit.usual_name))
             seen = self.op("Sub", self.strangeness, self.op("Mul", support, fit.name_weight))
             if fit.lead is not None:
-                disowned = self.op("Mul", self.op("Relu", lead_past(fit.lead)), novelty.DISOWNED)
+                past = self.op("Sub", best_other(), self.op("Add", self.reduce("Max", logits), fit.lead))
+                disowned = self.op("Mul", self.op("Relu", past), novelty.DISOWNED)
                 seen = self.op("Add", seen, disowned)
             candidates.append(seen)
         if fit.by_name.any():
-            margin = self.op("Mul", lead_past(novelty.LEAD, fit.by_name), novelty.MARGIN)
+            names = (self.reduce(kind, logits, fit.by_name) for kind in ("Max", "Mean"))
+            terms = self.op("Concat", best_other(), self.linear(fit.typical[None]), *names, axis=1)
+            prompt, name = novelty.CLEAR_PROMPT, novelty.CLEAR_NAME
+            lead = self.op("MatMul", terms, np.array([[1 + prompt], [-prompt], [name - 1], [-name]]))
+            margin = self.op("Mul", self.op("Sub", lead, novelty.LEAD), novelty.MARGIN)
             candidates.append(self.op("Add", margin, fit.edge))
         return self.op("Min", *candidates or [self.linear(np.zeros_like(fit.text[:1]))])
