@@ -57,7 +57,8 @@ def test_pooled_features_are_the_mean_and_spread_of_timm_s_stages(checkpoint, ex
         maps = model.forward_intermediates(pixels, indices=[1, 2, 3], intermediates_only=True)
     theirs = torch.cat([part for m in maps for part in (m.mean((2, 3)), m.std((2, 3), correction=0))], dim=1)
     assert encoder.depths == [1, 2, 3, 4]
-    np.testing.assert_allclose(encoder.encode_features(PHOTOS)[:, encoder.dim :], theirs, atol=1e-4)
+    ours = encoder.encode_features(PHOTOS, centre_crop=True)
+    np.testing.assert_allclose(ours[:, encoder.dim :], theirs, atol=1e-4)
 
 
 def test_a_tower_without_text_learns_from_photos_and_refuses_names(exported, shots, other_photos):
