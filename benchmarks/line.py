@@ -7,6 +7,7 @@ import random
 import socket
 import struct
 import subprocess
+import sys
 import tempfile
 import time
 import warnings
@@ -185,7 +186,7 @@ def _run_into(pipe, arguments):
 def forked(*arguments):
     """The command's process and its output. A fork saves the second that each start spends on imports."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["fewclip.cli", "fewclip.serve.mqtt", "tests.videos", "onnxruntime"])
+    context.set_forkserver_preload(["fewclip.serve.mqtt", *(name for name in sys.modules if name[0] != "_")])
     reader, writer = context.Pipe(duplex=False)
     (process := context.Process(target=_run_into, args=(writer, list(map(str, arguments))))).start()
     writer.close()
@@ -228,20 +229,21 @@ def kills(options, scratch):
             scratch / "state",
         )
         for number in range(options.kills):
-            write(6)
+            write(3)
             with forked(*command) as (watch, output):
                 lines = [output.readline()]
-                write(2)
-                time.sleep(rng.uniform(0, 0.03))
+                write(1)
+                time.sleep(rng.uniform(0, 0.05))
                 if number % 10 == 5:
                     broker.kill(), broker.start()
                 watch.kill()
                 runs.append([json.loads(line) for line in [*lines, *output]])
         write(1)
         with forked(*command) as (watch, output):
-            until(lambda: written[-1] in {line["path"] for line in plc.json("t")})
-            watch.terminate()
-            runs.append(list(map(json.loads, output)))
+            runs.append([json.loads(output.readline())])
+            while runs[-1][-1]["path"] != written[-1]:
+                runs[-1].append(json.loads(output.readline()))
+            until(lambda: any(written[-1].encode() in message.payload for message in plc.messages[-3:]))
     printed, heard = [line for run in runs for line in run], plc.json("t")
     repeats = {key for key, count in Counter(line["id"] for line in printed).items() if count > 1}
     print(f"{len(written)} photos; {len(printed)} lines printed, and {len(heard)} heard over MQTT")
