@@ -62,7 +62,11 @@ def belt(options, scratch):
     rng = np.random.default_rng(0)
     order = np.resize(rng.permutation(len(photos)), options.parts)
     verdicts = {index: inspector.predict(photos[index]).verdict for index in set(order)}
-    frames = belt_frames([photos[i] for i in order], *rng.uniform((0.03, 0), (0.15, 1), (options.parts, 2)).T)
+    frames = belt_frames(
+        [photos[i] for i in order],
+        *rng.uniform((0.03, 0), (0.15, 1), (options.parts, 2)).T,
+        size=options.width,
+    )
     nearest = []
     with (scratch / "belt.mjpeg").open("wb") as video:
         for frame, index, _ in frames:
@@ -293,7 +297,7 @@ def main():
     measures = {measure.__name__: measure for measure in (belt, trigger, idle, drift, kills, long_run)}
     options = parser(__doc__)
     options.add_argument("--only", nargs="+", choices=measures, default=list(measures))
-    for name, default in (("parts", 200), ("kills", 200), ("frames", 100_000)):
+    for name, default in (("parts", 200), ("width", SIDE), ("kills", 200), ("frames", 100_000)):
         options.add_argument(f"--{name}", type=int, default=default)
     arguments, rows = options.parse_args(), []
     warnings.simplefilter("ignore")

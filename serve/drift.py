@@ -45,8 +45,17 @@ def _is_plain(model: Model, example_id: str) -> bool:
     return thumbnail is None or is_blank(open_image(thumbnail))
 
 
+def _shape_of(model: Model) -> float | None:
+    """The width over the height of the examples' frames, if it is one and no box is tied to the frame."""
+    if any(model.settings.get(name) for name in ("regions", "crop", "ignore")):
+        return None
+    thumbnails = filter(None, (model.thumbnail(example.id) for example in model.examples[:8]))
+    shapes = [picture.width / picture.height for picture in map(open_image, thumbnails)]
+    return shapes[0] if shapes and max(shapes) < 1.05 * min(shapes) else None
+
+
 class Drift:
-    """`causes` holds the keys of `CAUSES` that stand now."""
+    """What a model's examples were like. `causes` holds the keys of `CAUSES` that stand now."""
 
     def __init__(self) -> None:
         self.causes: set[str] = set()
@@ -58,6 +67,7 @@ class Drift:
             known = {e.id: (e.light, e.sharpness) for e in model.examples if e.light is not None}
             self._ids, self._examples = list(known), np.array([*known.values()], float).reshape(-1, 2)
             self.range = model.settings["range"]  # at which the examples were read, and so must a frame be
+            self.shape = _shape_of(model)
             self._is_plain = cache(partial(_is_plain, model))
             self._least, self._most = self._examples.min(0, initial=9), self._examples.max(0, initial=0)
             self._recent: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_FRAMES))

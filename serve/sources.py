@@ -7,8 +7,9 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import starmap
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from PIL import Image
 
@@ -18,6 +19,7 @@ from fewclip.runtime.streams.belt import Belt
 from fewclip.runtime.streams.camera_folder import Arrival, CameraFolder, Photo
 from fewclip.runtime.views.exposure import light_and_sharpness
 from fewclip.runtime.views.pose import is_blank
+from fewclip.runtime.views.regions import Box, cut
 from fewclip.serve.drift import LEAST_SIZE, Drift, Exposure
 
 if TYPE_CHECKING:
@@ -40,6 +42,9 @@ class Shot:
     is_separate: bool = False  # it shows a part of its own, and must get a line
     has_changed: bool = True  # since the last picture that had
     is_busy: bool | None = None  # whether a part is on its way, if a belt has just told
+
+
+_Seen = tuple[Shot, Image.Image]  # with its thumbnail
 
 
 @dataclass(frozen=True)
@@ -113,7 +118,7 @@ class VideoSource:
 
         self._source = video.find_source(text, ca_file)
         self._drift, self._checks, self._say = drift, checks, say
-        self._belt = Belt[Shot]() if parts else None
+        self._belt = Belt[_Seen]() if parts else None
         self.is_live = self._source.live
 
     def _checked(self, stop: threading.Event) -> Iterator[tuple[Shot | None, Image.Image | None]]:
@@ -142,16 +147,31 @@ class VideoSource:
             shot = Shot(place, frame, error, after, exposure, is_broken=bool(error), has_changed=has_changed)
             yield shot, None if error else small
 
-    def _parts(self, belt: Belt[Shot], stop: threading.Event) -> Iterator[Shot | None]:
+    def _framed(self, seen: _Seen, box: Box) -> Shot:
+        """A frame of another shape than the examples is cut to theirs around the part, if that holds it."""
+        (shot, small), (x, y, width, height) = seen, box
+        ratio = self._drift.shape * small.height / small.width if self._drift.shape else 1
+        across, down = round(min(1, ratio), 3), round(min(1, 1 / ratio), 3)
+        if across * down > 0.9 or width > across or height > down:
+            return replace(shot, is_separate=True)
+        left = round(min(max(0, x + (width - across) / 2), 1 - across), 3)
+        window = left, round(min(max(0, y + (height - down) / 2), 1 - down), 3), across, down
+        picture, exposure = (
+            replace(cast("Frame", shot.picture), window=window),
+            light_and_sharpness(cut(small, window)),
+        )
+        return Shot(shot.place | {"window": window}, picture, None, shot.after, exposure, is_separate=True)
+
+    def _parts(self, belt: Belt[_Seen], stop: threading.Event) -> Iterator[Shot | None]:
         for shot, small in self._checked(stop):
             if shot and small:
-                yield from belt.see(replace(shot, is_separate=True), small)
+                yield from starmap(self._framed, belt.see((shot, small), small))
                 yield Shot(is_busy=belt.is_busy)
                 continue
             if shot and shot.is_broken:
-                yield from belt.end()
+                yield from starmap(self._framed, belt.end())
             yield shot
-        yield from belt.end()
+        yield from starmap(self._framed, belt.end())
 
     def _ahead(self, shots: Iterator[Shot | None]) -> Iterator[Shot | None]:
         """A live belt is followed on a thread of its own, so that no frame is lost while a part is judged."""

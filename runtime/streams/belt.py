@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from fewclip.base.arrays import Array
+from fewclip.runtime.views.regions import Box
 
 T = TypeVar("T")
 _CELLS = 96  # along the frame's longer side
@@ -31,7 +32,7 @@ class _Part(Generic[T]):
     box: Array  # left, top, right and bottom, in cells
     start: Array  # where it came into view
     step: Array = field(default_factory=lambda: np.zeros(4))  # the box's move in a frame
-    best: T | None = None
+    best: tuple[T, Box] | None = None
     merit: float = -np.inf
     was_whole: bool = False
     done: bool = False
@@ -80,7 +81,7 @@ def _inside(box: Array) -> tuple[slice, slice]:
 
 
 class Belt(Generic[T]):
-    """`see` takes each frame in turn, and gives back those that are to be judged: one for each part."""
+    """`see` takes each frame in turn, and gives back the one to judge for each part, with the part's box."""
 
     def __init__(self) -> None:
         self._belt = self._last = np.zeros((3, 0, 0), np.float32)
@@ -177,7 +178,8 @@ class Belt(Generic[T]):
         merit = sharpness / 2 - 3 * np.hypot(*self._place(part.box)) - 10 * is_cut + 0.2 * alone
         part.was_whole |= not is_cut
         if merit > part.merit:
-            part.best, part.merit = frame, merit
+            x, y, x_end, y_end = (part.box / np.tile(self._belt.shape[:0:-1], 2)).tolist()
+            part.best, part.merit = (frame, (x, y, x_end - x, y_end - y)), merit
 
     def _is_due(self, part: _Part[T], is_nearest: bool) -> bool:
         place = self._place(part.box)
@@ -194,7 +196,7 @@ class Belt(Generic[T]):
         is_dirt = is_small and np.allclose(self._place(part.box), part.start, atol=0.01)
         return part.stuck > (_STUCK_DIRT if is_dirt else _STUCK)
 
-    def see(self, frame: T, picture: Image.Image) -> list[T]:
+    def see(self, frame: T, picture: Image.Image) -> list[tuple[T, Box]]:
         """`picture` is the frame at a small size."""
         cells = self._cells(picture)
         mask, clear = self._standing_out(cells)
@@ -214,7 +216,7 @@ class Belt(Generic[T]):
         self._parts = [part for part in self._parts if part.unseen <= _LOST and not self._is_scenery(part)]
         return due
 
-    def end(self) -> list[T]:
+    def end(self) -> list[tuple[T, Box]]:
         """The frames of the parts that were seen whole and are not judged yet, as no more frames follow."""
         due = [part.best for part in self._parts if part.best is not None and part.was_whole]
         for part in self._parts:

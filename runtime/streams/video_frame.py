@@ -14,6 +14,7 @@ from fewclip.base.errors import FewclipError, needs
 from fewclip.runtime.images.depth import Deep, Levels
 from fewclip.runtime.images.hdr import is_hdr, to_screen
 from fewclip.runtime.images.image import open_image
+from fewclip.runtime.views.regions import WHOLE_FRAME, Box, edges
 
 with needs("video"):
     from av.sidedata.sidedata import SideDataContainer
@@ -29,12 +30,13 @@ class Frame:
     error: FewclipError | None = None  # with a picture: the decoder patched it up
     lost: bool = False  # the error is that a live source has gone
     after: float = 0  # when the frame before it came, by `time.monotonic`; this one was taken no sooner
+    window: Box = WHOLE_FRAME  # the part of it that is shown
 
     def pixels(self) -> Array:
         """What a player shows, as uint8 (height, width, 3)."""
         frame, hdr = self.decoded, is_hdr(self.decoded.color_trc)
         pixels = frame.to_ndarray(format="rgb48le" if hdr else "rgb24", width=self._width)
-        return self._upright(to_screen(pixels, frame.color_primaries, frame.color_trc) if hdr else pixels)
+        return self._shown(to_screen(pixels, frame.color_primaries, frame.color_trc) if hdr else pixels)
 
     def image(self) -> Array | Deep:
         """What to classify: `pixels`, or the samples of a deep grey or RGB frame, for the bundle's range."""
@@ -45,20 +47,20 @@ class Frame:
             return self.pixels()
         if re.search("f16|f32", layout.name):
             floats = self.decoded.to_ndarray(format="grayf32le" if grey else "gbrpf32le", width=self._width)
-            return Deep(self._upright(floats), 1)
+            return Deep(self._shown(floats), 1)
         wide = self.decoded.to_ndarray(format="gray16le" if grey else "rgb48le", width=self._width)
         bits = min(bits, 16)
-        return Deep(self._upright(wide >> (16 - bits)), 2**bits - 1)  # FFmpeg has shifted them up
+        return Deep(self._shown(wide >> (16 - bits)), 2**bits - 1)  # FFmpeg has shifted them up
 
     def thumbnail(self, scaler: VideoReformatter, levels: Levels | None) -> Image.Image:
-        """At a half or a quarter of the size, and perhaps not upright. It costs far less than `image`."""
+        """At a half or a quarter of the size. It costs far less than `image`."""
         frame = self.decoded
         factor = 1 if frame.width < 320 else 2 if frame.width <= 960 else 4
         if frame.format.components[0].bits > 8 or frame.format.is_bayer:
             return open_image(self.image(), levels).reduce(factor)
-        size = frame.width // factor, max(1, frame.height // factor)
+        size = max(1, self._width // factor), max(1, frame.height // factor)
         small = scaler.reformat(frame, *size, "rgb24", interpolation="AREA", threads=1)
-        return Image.fromarray(small.to_ndarray())
+        return Image.fromarray(self._shown(small.to_ndarray()))
 
     def as_file(self) -> tuple[str, bytes]:
         """A file's suffix and content, which is read as the same samples."""
@@ -74,6 +76,11 @@ class Frame:
     @property
     def _width(self) -> int:
         return round(int(self.decoded.width) * self.pixel_aspect)
+
+    def _shown(self, pixels: Array) -> Array:
+        pixels = self._upright(pixels)
+        left, top, right, bottom = edges(self.window, pixels.shape[1], pixels.shape[0])
+        return pixels[top:bottom, left:right]
 
     def _upright(self, pixels: Array) -> Array:
         # `frame.side_data` makes a reference cycle, in which hundreds of frames wait for the collector.

@@ -47,6 +47,16 @@ def test_each_part_gets_one_line_and_the_bare_belt_none(sorter, frames, tmp_path
     assert "cannot wait" in run("watch", sorter, clip, "--triggered", "--modbus", 5020).err
 
 
+def test_a_frame_wider_than_the_examples_is_cut_to_their_shape_around_the_part(sorter, tmp_path):
+    parts = [drawn_part(seed, colour) for seed, colour in enumerate(COLOURS)]
+    wide = [image for image, *_ in belt_frames(parts, [0.1] * 5, [0] * 5, size=192)]
+    flags = ["--parts", "--pass", "navy", "--keep", tmp_path / "kept"]
+    lines = ok("watch", sorter, write_video(tmp_path / "belt.mkv", wide), *flags).json_lines()
+    assert [(line["label"], line["window"][1:]) for line in lines] == [(c, [0, 0.5, 1]) for c in COLOURS]
+    kept, taught = (np.asarray(image, int) for image in (Image.open(lines[1]["saved"]), parts[1]))
+    assert np.abs(kept - taught).mean() < 8
+
+
 @pytest.mark.parametrize("at_the_start", [True, False])
 def test_a_covered_lens_gives_one_error_and_the_parts_go_on(sorter, frames, at_the_start, tmp_path):
     covered = [Image.new("RGB", frames[0].size)] * 20
@@ -85,7 +95,9 @@ def drift_of(reject=0.05, known=True):
     exposures = np.random.default_rng(0).normal((0.5, 0.1), (0.02, 0.008), (8, 2))
     examples = [Example("", "", "", None, *(exposure if known else ())) for exposure in exposures]
     (drift := Drift()).follow(
-        SimpleNamespace(version="1", examples=examples, settings={"reject": reject, "range": None})
+        SimpleNamespace(
+            version="1", examples=examples, settings={"reject": reject, "range": None, "crop": (0, 0, 1, 1)}
+        )
     )
     return drift
 

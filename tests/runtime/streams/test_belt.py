@@ -13,7 +13,8 @@ PARTS = [drawn_part(seed) for seed in range(4)]
 def chosen(frames):
     """The tag of each frame that is judged."""
     belt = Belt()
-    return [tag for image, *tag in frames for tag in belt.see(tag, image)] + belt.end()
+    found = [part for image, *tag in frames for part in belt.see(tag, image)] + belt.end()
+    return [tag for tag, _ in found]
 
 
 def passing(speed=0.08, gap=0.3, **scene):
