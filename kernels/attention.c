@@ -65,11 +65,16 @@ INLINE void write_words(float *words, const float *row, Size count, Size padded,
 
 INLINE float step_for_length(float squared_length) { return fmaxf(sqrtf(squared_length), 1e-15f) / LONGEST; }
 
+INLINE void fetch_token(const Array *array, Size token, Size head) {
+    if (token < array->shape[1]) fetch(row_at(array, 0, token, head), 4 * array->shape[3]);
+}
+
 INLINE void pack_keys(const Step *step, Size head, const Room *room, bool pairs) {
     const Size keys = step->y.shape[1], depth = step->y.shape[3], words = words_for(room->depth, pairs);
     const float *bias = (float *)step->bias.data;
     float longest = 0;
     for (Size key = 0; pairs && key < keys; key++) {
+        fetch_token(&step->y, key + ROWS, head);
         float length = fold_row(row_at(&step->y, 0, key, head), depth, SUM_OF_SQUARES, 0);
         longest = length > longest ? length : longest;
     }
@@ -80,6 +85,7 @@ INLINE void pack_keys(const Step *step, Size head, const Room *room, bool pairs)
         write_words(room->queries, row_at(&step->y, 0, least(key, keys - 1), head), depth, room->depth, gain,
                     pairs);
         UNROLLED for (Size i = 0; i < words; i++) memcpy(column + i * COLUMNS, room->queries + i, 4);
+        fetch_token(&step->values, key, head);
         room->bias[key] = key >= keys ? -1e30f : bias ? bias[key] * LOG2_E : 0;
     }
 }
@@ -123,8 +129,8 @@ INLINE void pack_values(const Step *step, Size head, const Room *room, bool pair
 INLINE float weigh(float *scores, Size count, float peak, bool pairs) {
     Floats totals[2] = {splat(0), splat(0)};
     for (Size i = 0; i < count; i += 2 * LANES) {
-        Floats low = power_of_two(load(scores + i) - peak, pairs) * (pairs ? (float)HEAVIEST : 1);
-        Floats high = power_of_two(load(scores + i + LANES) - peak, pairs) * (pairs ? (float)HEAVIEST : 1);
+        Floats low = power_of_two(load(scores + i) - peak, pairs ? HEAVIEST : 1, pairs);
+        Floats high = power_of_two(load(scores + i + LANES) - peak, pairs ? HEAVIEST : 1, pairs);
         totals[0] += low;
         totals[1] += high;
         if (pairs) {
@@ -139,8 +145,8 @@ INLINE float weigh(float *scores, Size count, float peak, bool pairs) {
 
 __attribute__((noinline)) static void multiply(int rows, bool pairs, const float *const inputs[ROWS],
                                                const float *panel, Size depth, Floats sums[ROWS][VECTORS]) {
-#define PAIRS(constant) word_tile(constant, true, inputs, panel, depth, sums)
-#define FLOATS(constant) word_tile(constant, false, inputs, panel, depth, sums)
+#define PAIRS(constant) pair_tile(constant, inputs, panel, depth, sums)
+#define FLOATS(constant) float_tile(constant, inputs, panel, depth, sums)
     HAS_PAIR_PRODUCTS &&pairs ? WITH_CONSTANT_ROWS(rows, PAIRS) : WITH_CONSTANT_ROWS(rows, FLOATS);
 }
 
@@ -153,6 +159,8 @@ INLINE void score(const Step *step, Size head, Size first, int rows, const Room 
     for (int r = 0; r < ROWS; r++) inputs[r] = room->queries + least(r, rows - 1) * room->depth;
     for (int r = 0; r < rows; r++) {
         const float *query = row_at(&step->x, 0, first + r, head);
+        fetch_token(&step->x, first + r + ROWS, head);
+        fetch_token(&step->out, first + r, head);
         const float unit = pairs ? step_for_length(fold_row(query, depth, SUM_OF_SQUARES, 0)) : 1;
         write_words(room->queries + r * room->depth, query, depth, room->depth, 1 / unit, pairs);
         gains[r] = splat(unit * *room->key_step * step->factor * LOG2_E);

@@ -31,11 +31,8 @@ static void widen_panels(const Array *weights, Size image, Size column, Size cou
     const Size width = least(count * COLUMNS, weights->shape[3] - column);
     for (Size k = 0; k < depth; k++) {
         const char *row = (char *)row_at(weights, 0, image, k) + column * across;
-        if (k + ROWS_AHEAD < depth) {
-            const char *later = row + ROWS_AHEAD * weights->strides[2];
-            for (Size i = 0; across == size && i < width * size; i += CACHE_LINE)
-                __builtin_prefetch(later + i);
-        }
+        if (k + ROWS_AHEAD < depth && across == size)
+            fetch(row + ROWS_AHEAD * weights->strides[2], width * size);
         for (Size i = 0; i < count * COLUMNS; i += LANES) {
             float *to = panels + (i / COLUMNS * depth + k) * COLUMNS + i % COLUMNS;
             if (across == size && i + LANES <= width) {
@@ -54,7 +51,7 @@ static void widen_panels(const Array *weights, Size image, Size column, Size cou
 
 __attribute__((noinline)) static void multiply(int rows, const float *const inputs[ROWS], const float *panel,
                                                Size depth, Floats sums[ROWS][VECTORS]) {
-#define TILE(constant) word_tile(constant, false, inputs, panel, depth, sums)
+#define TILE(constant) float_tile(constant, inputs, panel, depth, sums)
     WITH_CONSTANT_ROWS(rows, TILE);
 }
 

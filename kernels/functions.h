@@ -5,25 +5,24 @@
 
 #define LOG2_E 1.44269504f
 
-// 2^x, for x up to 126: a polynomial in x's fraction, whose exponent then takes the whole part.
+// factor * 2^x, for x up to 100: a polynomial in x's fraction, whose exponent then takes the whole part.
 // It is within 3 parts in 10^7, or 1 in 10^4 if `rough`. Far below zero it stays a tiny normal number.
-INLINE Floats power_of_two(Floats x, bool rough) {
+INLINE Floats power_of_two(Floats x, const float factor, const bool rough) {
+    static const float CUBIC[] = {0.05517167f, 0.24261113f, 0.69326097f, 0.99992806f};
+    static const float QUINTIC[] = {0.00132765f, 0.00967554f, 0.05550713f,
+                                    0.24022120f, 0.69314697f, 1.00000007f};
+    const float *terms = rough ? CUBIC : QUINTIC;
+    const int count = rough ? 4 : 6;
     x = larger(splat(-100), x);
-    Floats whole = x + ROUNDER, f = x - (whole - ROUNDER), p;
-    if (rough) {
-        p = multiply_add(splat(0.05517167f), f, splat(0.24261113f));
-        p = multiply_add(multiply_add(p, f, splat(0.69326097f)), f, splat(0.99992806f));
-    } else {
-        p = multiply_add(splat(0.00132765f), f, splat(0.00967554f));
-        p = multiply_add(multiply_add(p, f, splat(0.05550713f)), f, splat(0.24022120f));
-        p = multiply_add(multiply_add(p, f, splat(0.69314697f)), f, splat(1.00000007f));
-    }
-    return (Floats)((Words)p + ((Words)whole << 23));
+    const Floats whole = x + ROUNDER, fraction = x - (whole - ROUNDER);
+    Floats power = splat(factor * terms[0]);
+    UNROLLED for (int i = 1; i < count; i++) power = multiply_add(power, fraction, splat(factor * terms[i]));
+    return (Floats)((Words)power + ((Words)whole << 23));
 }
 
 // x / (1 + 2^exponent)
 INLINE Floats gated(Floats x, Floats exponent) {
-    return x / (1.0f + power_of_two(smaller(splat(60), exponent), false));
+    return x / (1.0f + power_of_two(smaller(splat(60), exponent), 1, false));
 }
 
 // GELU is the one with tanh, written as the sigmoid that it is.

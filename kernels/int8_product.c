@@ -112,6 +112,15 @@ static void finish(const Step *step, Ints sums[ROWS][VECTORS], const float *step
     }
 }
 
+// A tile's floats lie in as many cache lines as it has rows, which can come while it is summed.
+INLINE void fetch_results(const Step *step, Corner at) {
+    for (int r = 0; step->out.type == FLOAT32 && r < at.rows; r++) {
+        const Size start = 4 * ((at.row + r) * step->out.shape[3] + at.column);
+        fetch(step->out.data + start, 4 * COLUMNS);
+        if (step->residual.data) fetch(step->residual.data + start, 4 * COLUMNS);
+    }
+}
+
 __attribute__((noinline)) static void multiply(int rows, const Strip *strip, const Panel *panel, Size chunks,
                                                int zero, const char *ahead, Ints sums[ROWS][VECTORS]) {
 #define TILE(constant) int8_tile(constant, *strip, *panel, chunks, zero, ahead, sums)
@@ -145,6 +154,7 @@ static void run(const Step *step, Size task, Worker *worker) {
             const Panel panel = panel_at(step->y.data, chunks, p);
             const char *wanted = step->y.data + least(ahead, end_ahead - chunks * CACHE_LINE);
             Ints sums[ROWS][VECTORS];
+            fetch_results(step, at);
             multiply(at.rows, &strip, &panel, chunks, step->zero, wanted, sums);
             finish(step, sums, strip.steps, at);
         }

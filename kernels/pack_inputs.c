@@ -25,12 +25,15 @@ static float round_row(const Step *step, const float *x, Size count, uint8_t *co
 }
 
 #if SHORT_SUMS
-// The squares of a chunk's codes about `zero`, summed in neighbouring pairs. Sums stop at 65535.
-INLINE __m256i paired_squares(const uint8_t *codes, __m256i zero) {
-    __m256i bytes = _mm256_loadu_si256((const void *)codes);
-    __m256i even = _mm256_sub_epi16(_mm256_and_si256(bytes, _mm256_set1_epi16(0xFF)), zero);
-    __m256i odd = _mm256_sub_epi16(_mm256_srli_epi16(bytes, 8), zero);
-    return _mm256_adds_epu16(_mm256_mullo_epi16(even, even), _mm256_mullo_epi16(odd, odd));
+// Half the squares of a chunk's codes about `zero`, rounded up and summed in neighbouring pairs. It is too
+// small only for a distance of 255 or where it saturates, and is over LONGEST_MEASURED in both cases.
+INLINE __m256i paired_squares(const uint8_t *codes, int zero) {
+    const __m256i zeros = _mm256_set1_epi8((char)zero);
+    __m256i distance = _mm256_loadu_si256((const void *)codes);
+    if (zero)
+        distance = _mm256_or_si256(_mm256_subs_epu8(distance, zeros), _mm256_subs_epu8(zeros, distance));
+    __m256i half = _mm256_min_epu8(_mm256_avg_epu8(distance, _mm256_setzero_si256()), _mm256_set1_epi8(127));
+    return _mm256_maddubs_epi16(distance, half);
 }
 
 // Both halves of each vector are folded in two, and the results lie side by side.
@@ -38,17 +41,16 @@ INLINE __m256i fold_groups(__m256i a, __m256i b) {
     return _mm256_adds_epu16(_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
 }
 
-// Of each row, 16 codes meet in an even 16-bit lane and 16 in an odd one. The greatest squared length.
+// Of each row, 16 codes meet in an even 16-bit lane and 16 in an odd one. The longest of them.
 INLINE int32_t longest_lane(const InputChunk *chunk, int zero) {
-    const __m256i zeros = _mm256_set1_epi16((int16_t)zero);
     __m128i longest = _mm_setzero_si128();
     UNROLLED for (int r = 0; r < ROWS; r += 4) {
         __m256i a =
-            fold_groups(paired_squares(chunk->codes[r], zeros), paired_squares(chunk->codes[r + 1], zeros));
+            fold_groups(paired_squares(chunk->codes[r], zero), paired_squares(chunk->codes[r + 1], zero));
         __m256i b = a;
         if (r + 2 < ROWS) {
-            b = fold_groups(paired_squares(chunk->codes[r + 2], zeros),
-                            paired_squares(chunk->codes[r + 3], zeros));
+            b = fold_groups(paired_squares(chunk->codes[r + 2], zero),
+                            paired_squares(chunk->codes[r + 3], zero));
         }
         __m256i halves = _mm256_adds_epu16(_mm256_unpacklo_epi64(a, b), _mm256_unpackhi_epi64(a, b));
         __m128i lanes = _mm_adds_epu16(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1));
@@ -63,14 +65,15 @@ INLINE int32_t longest_lane(const InputChunk *chunk, int zero) {
 void pack_strip(const Step *step, Size first, int count, Size chunks, Strip strip, uint8_t *staging) {
     typedef uint8_t Bytes __attribute__((vector_size(CHUNK)));
     const Size depth = window_depth(step), padded = chunks * CHUNK;
+    const int zero = step->zero;
     const uint8_t *rows[ROWS];
     Place place = place_of(&step->window, first);
     for (int r = 0; r < count; r++, place = next_place(&step->window, place)) {
         uint8_t *room = staging + r * padded;
-        if (depth < padded) memset(room + padded - CHUNK, step->zero, CHUNK);
+        if (depth < padded) memset(room + padded - CHUNK, zero, CHUNK);
         if (step->rounding == ALREADY_CODES) {
             strip.steps[r] = step->step;
-            rows[r] = gather_window(step, 0, place.y, place.x, step->zero, room);
+            rows[r] = gather_window(step, 0, place.y, place.x, zero, room);
             if (rows[r] != room && depth < padded) rows[r] = memcpy(room, rows[r], depth);
         } else {
             strip.steps[r] = round_row(step, row_at(&step->x, 0, place.y, place.x), depth, room);
@@ -86,7 +89,7 @@ void pack_strip(const Step *step, Size first, int count, Size chunks, Strip stri
             memcpy(strip.chunks[c].codes[r], &codes, CHUNK);
         }
 #if SHORT_SUMS
-        strip.lengths[c] = longest_lane(strip.chunks + c, step->zero);
+        strip.lengths[c] = zero ? longest_lane(strip.chunks + c, zero) : longest_lane(strip.chunks + c, 0);
 #endif
     }
 }

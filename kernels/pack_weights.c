@@ -28,18 +28,17 @@ INLINE Words load_group(const Array *matrix, Size k, Size column) {
 
 #if SHORT_SUMS
 // A lane's sum is at most |inputs| x |weights| (Cauchy-Schwarz), and has to stay within 32767.
-// An input's squared length is measured only up to 65535, so no limit may reach that.
 static int32_t limit_for(int32_t squared_length) {
-    return (int32_t)least(INT16_MAX * INT16_MAX / most(squared_length, 1), UINT16_MAX - 1);
+    return (int32_t)least(INT16_MAX * INT16_MAX / 2 / most(squared_length, 1), LONGEST_MEASURED);
 }
 #endif
 
 static void pack_chunk(const Array *matrix, Size index, Size column, Panel panel) {
     WeightChunk *chunk = panel.chunks + index;
-    Floats longest = {0}, heaviest_pair = {0};
+    Floats longest = {0}, longest_of_one_sign = {0}, heaviest_pair = {0};
     for (int v = 0; v < VECTORS; v++) {
         Ints sums[2] = {{0}};
-        Floats squares[2] = {{0}};
+        Floats squares[2] = {{0}}, signed_squares[2] = {{0}};
         for (int g = 0; g < GROUPS; g++) {
             Words words = load_group(matrix, index * CHUNK + g * GROUP, column + v * LANES);
             store(chunk->codes[g][v * LANES], (Floats)words);
@@ -49,20 +48,28 @@ static void pack_chunk(const Array *matrix, Size index, Size column, Panel panel
                 Floats first = to_floats(even), second = to_floats(odd);
                 sums[half] += even + odd;
                 squares[half] = multiply_add(first, first, multiply_add(second, second, squares[half]));
+                signed_squares[half] += multiply_add(first, magnitude(first), second * magnitude(second));
                 heaviest_pair = larger(heaviest_pair, magnitude(first + second));
             }
         }
         Ints before = index ? load_ints(panel.sums + v * LANES) : (Ints){0};
         store(panel.sums + v * LANES, (Floats)(before + sums[0] + sums[1]));
-        longest = larger(longest, larger(squares[0], squares[1]));
+        UNROLLED for (int half = 0; half < 2; half++) {
+            longest = larger(longest, squares[half]);
+            longest_of_one_sign =
+                larger(longest_of_one_sign, (squares[half] + magnitude(signed_squares[half])) / 2.0f);
+        }
 #if SHORT_SUMS
         store(chunk->sums[v * LANES], (Floats)(((Words)sums[0] & 0xFFFF) | (Words)sums[1] << 16));
 #endif
     }
 #if SHORT_SUMS
     // Codes of up to 255, times two weights whose sum is within 128, stay within 32640.
-    panel.limits[index] =
-        lane_max(heaviest_pair) > 128 ? UNSAFE_PAIRS : limit_for((int32_t)lane_max(longest));
+    const bool unsafe = lane_max(heaviest_pair) > 128;
+    int32_t *limits = panel.limits + index;
+    limits[0] = unsafe ? UNSAFE_PAIRS : limit_for((int32_t)lane_max(longest));
+    limits[divide_up(matrix->shape[2], CHUNK)] =
+        unsafe ? UNSAFE_PAIRS : limit_for((int32_t)lane_max(longest_of_one_sign));
 #endif
 }
 

@@ -33,30 +33,36 @@ typedef struct {
     int8_t codes[GROUPS][COLUMNS][GROUP];
 } WeightChunk;
 
+// The length of inputs is kept as half its square, in 16 bits. Past this it is known only to be too long.
+enum { LONGEST_MEASURED = 255 * 127 - 1 };
+
 // The limit of a chunk in which even two products can saturate 16 bits. No export makes one.
 enum { UNSAFE_PAIRS = -1 };
 
 // COLUMNS columns of a packed matrix.
 typedef struct {
     WeightChunk *chunks;
-    int32_t *sums;    // of each column
-    int32_t *limits;  // for each chunk, the greatest squared length of inputs that short sums can take
+    int32_t *sums;  // of each column
+    // For each chunk, the greatest length of inputs that short sums can take. Then the same for
+    // inputs that are never negative, of which the positive weights and the negative ones each take only a
+    // part.
+    int32_t *limits;
 } Panel;
 
 // ROWS rows of a packed input.
 typedef struct {
     InputChunk *chunks;
-    int32_t *lengths;  // for each chunk, the greatest squared length of the codes that meet in a 16-bit lane
+    int32_t *lengths;  // for each chunk, the greatest length of the codes that meet in a 16-bit lane
     float *steps;      // what one code stands for in each row
 } Strip;
 
 INLINE Size panel_bytes(Size chunks) {
-    return chunks * (Size)sizeof(WeightChunk) + round_up(4 * (COLUMNS + chunks), CACHE_LINE);
+    return chunks * (Size)sizeof(WeightChunk) + round_up(4 * (COLUMNS + 2 * chunks), CACHE_LINE);
 }
 
 INLINE Panel panel_at(char *packed, Size chunks, Size index) {
     int32_t *sums = (int32_t *)(packed + index * panel_bytes(chunks));
-    char *first = (char *)sums + round_up(4 * (COLUMNS + chunks), CACHE_LINE);
+    char *first = (char *)sums + round_up(4 * (COLUMNS + 2 * chunks), CACHE_LINE);
     return (Panel){(WeightChunk *)first, sums, sums + COLUMNS};
 }
 

@@ -13,7 +13,7 @@ static void run_row(const Step *step, const float *x, Size width, float *out) {
     } else {
         const float peak = fold_row(x, width, LARGEST, 0);
         for (Size i = 0; i < width; i += LANES) {
-            store_some(out + i, power_of_two((load_some(x + i, width - i, 0) - peak) * LOG2_E, false),
+            store_some(out + i, power_of_two((load_some(x + i, width - i, 0) - peak) * LOG2_E, 1, false),
                        width - i);
         }
         x = out;

@@ -15,7 +15,8 @@ static const Layer *const LAYERS[] = {
     [INT8_PRODUCT] = &int8_product, [FLOAT_PRODUCT] = &float_product,
     [ATTENTION] = &attention,       [POOL] = &pool,
     [ELEMENTWISE] = &elementwise,   [ROWWISE] = &rowwise,
-    [MATCH_TOKENS] = &match_tokens,
+    [MATCH_TOKENS] = &match_tokens, [ROW_PRODUCT] = &row_product,
+    [STATISTICS] = &statistics,
 };
 
 typedef struct {

@@ -36,13 +36,6 @@ INLINE void store(void *to, Floats value) { memcpy(to, &value, sizeof value); }
 INLINE Floats to_floats(Ints value) { return __builtin_convertvector(value, Floats); }
 INLINE Floats magnitude(Floats value) { return (Floats)((Ints)value & INT32_MAX); }
 
-// Four bytes in every lane. As a float it is a plain load, and takes no arithmetic unit.
-INLINE Floats splat_word(const void *from) {
-    float word;
-    memcpy(&word, from, sizeof word);
-    return splat(word);
-}
-
 // The ragged end of a row: these touch only `count` items, which may be more than a vector's, or none.
 
 INLINE Floats load_some(const void *from, Size count, float filler) {

@@ -9,7 +9,7 @@
 #define EXPORT __attribute__((visibility("default")))
 #define INLINE static inline __attribute__((always_inline))
 
-enum { INTERFACE = 1 };
+enum { INTERFACE = 2 };
 
 typedef ptrdiff_t Size;
 
@@ -23,7 +23,17 @@ typedef struct {
     Type type;
 } Array;
 
-typedef enum { INT8_PRODUCT, FLOAT_PRODUCT, ATTENTION, POOL, ELEMENTWISE, ROWWISE, MATCH_TOKENS } Kind;
+typedef enum {
+    INT8_PRODUCT,
+    FLOAT_PRODUCT,
+    ATTENTION,
+    POOL,
+    ELEMENTWISE,
+    ROWWISE,
+    MATCH_TOKENS,
+    ROW_PRODUCT,
+    STATISTICS
+} Kind;
 
 typedef enum {
     PLAIN,
@@ -94,7 +104,8 @@ typedef struct {
     void (*run)(const Step *step, Size task, Worker *worker);
 } Layer;
 
-extern const Layer int8_product, float_product, attention, pool, elementwise, rowwise, match_tokens;
+extern const Layer int8_product, float_product, attention, pool, elementwise, rowwise, match_tokens,
+    row_product, statistics;
 
 enum { CACHE_LINE = 64, KB = 1024 };
 
@@ -110,6 +121,11 @@ INLINE Size item_size(Type type) { return type == FLOAT16 ? 2 : type == UINT8 ||
 
 INLINE void *row_at(const Array *array, Size i, Size j, Size k) {
     return array->data + i * array->strides[0] + j * array->strides[1] + k * array->strides[2];
+}
+
+// Asks for memory that will soon be needed. The processor foresees only reads that go in order.
+INLINE void fetch(const void *start, Size bytes) {
+    for (Size i = 0; i < bytes; i += CACHE_LINE) __builtin_prefetch((const char *)start + i);
 }
 
 // Carves the next piece from a worker's scratch. From a NULL `scratch` it only counts the bytes.

@@ -25,12 +25,6 @@ INLINE void add_chunk(const int rows, const InputChunk *input, const WeightChunk
     }
 }
 #else
-#ifdef AVX512
-#define DOT_PRODUCT _mm512_dpbusd_epi32
-#else
-#define DOT_PRODUCT _mm256_dpbusd_avx_epi32
-#endif
-
 INLINE void add_chunk(const int rows, const InputChunk *input, const WeightChunk *weights,
                       Register totals[ROWS][VECTORS]) {
     _Pragma("GCC unroll 2") for (int g = 0; g < GROUPS; g++) {
@@ -40,10 +34,9 @@ INLINE void add_chunk(const int rows, const InputChunk *input, const WeightChunk
             PIN(columns[v]);
         }
         UNROLLED for (int r = 0; r < rows; r++) {
-            Floats codes = splat_word(input->codes[r] + g * GROUP);
-            PIN(codes);
+            const Register codes = splat_word(input->codes[r] + g * GROUP);
             UNROLLED for (int v = 0; v < VECTORS; v++) {
-                totals[r][v] = DOT_PRODUCT(totals[r][v], (Register)codes, columns[v]);
+                totals[r][v] = DOT(dpbusd)(totals[r][v], codes, columns[v]);
                 PIN(totals[r][v]);
             }
         }

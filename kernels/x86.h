@@ -8,10 +8,12 @@
 #ifdef AVX512
 enum { LANES = 16, ROWS = 12, VECTORS = 2 };  // 24 of the 32 registers hold sums
 #define MM(name) _mm512_##name
+#define DOT(name) _mm512_##name##_epi32
 typedef __m512i Register;
 #else
 enum { LANES = 8, ROWS = 6, VECTORS = 2 };  // 12 of the 16
 #define MM(name) _mm256_##name
+#define DOT(name) _mm256_##name##_avx_epi32
 typedef __m256i Register;
 #endif
 
@@ -31,15 +33,40 @@ INLINE Floats larger(Floats a, Floats b) { return MM(max_ps)(a, b); }  // b, if 
 INLINE Floats smaller(Floats a, Floats b) { return MM(min_ps)(a, b); }
 INLINE Ints nearest_ints(Floats a) { return (Ints)MM(cvtps_epi32)(a); }
 
-// Each lane holds two 16-bit numbers, and gives the sum of their two products.
+// Four bytes in every lane. As a float it is a plain load, and takes no arithmetic unit.
+INLINE Register splat_word(const void *from) {
+    float word;
+    memcpy(&word, from, sizeof word);
+    Floats words = splat(word);
+    PIN(words);
+    return (Register)words;
+}
+
+// Each lane holds two 16-bit numbers, and adds its two products with those of `word`.
 #define HAS_PAIR_PRODUCTS 1
-INLINE Ints add_pair_products(Ints sums, Ints a, Ints b) {
-#if defined(VNNI) && defined(AVX512)
-    return (Ints)_mm512_dpwssd_epi32((Register)sums, (Register)a, (Register)b);
-#elif defined(VNNI)
-    return (Ints)_mm256_dpwssd_avx_epi32((Register)sums, (Register)a, (Register)b);
-#else
-    return sums + (Ints)MM(madd_epi16)((Register)a, (Register)b);
+INLINE void add_pair_products(Register sums[VECTORS], const void *word, Register first, Register second) {
+#if defined(VNNI)
+    const Register pair = splat_word(word);
+    sums[0] = DOT(dpwssd)(sums[0], pair, first);
+    sums[1] = DOT(dpwssd)(sums[1], pair, second);
+    PIN(sums[0]);
+    PIN(sums[1]);
+#elif defined(EMULATED) || defined(AVX512)
+    const Register pair = splat_word(word);
+    sums[0] = MM(add_epi32)(sums[0], MM(madd_epi16)(pair, first));
+    sums[1] = MM(add_epi32)(sums[1], MM(madd_epi16)(pair, second));
+    PIN(sums[0]);
+    PIN(sums[1]);
+#else  // the same, for a tile that takes all 16 registers. GCC would put some sums on the stack
+    Register pair, product;
+    __asm__(
+        "vbroadcastss %[word], %[pair]\n"
+        "vpmaddwd %[first], %[pair], %[product]\n"
+        "vpmaddwd %[second], %[pair], %[pair]\n"
+        "vpaddd %[product], %0, %0\n"
+        "vpaddd %[pair], %1, %1"
+        : "+x"(sums[0]), "+x"(sums[1]), [pair] "=&x"(pair), [product] "=&x"(product)
+        : [word] "m"(*(const float *)word), [first] "x"(first), [second] "x"(second));
 #endif
 }
 

@@ -5,6 +5,7 @@ import runpy
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -56,6 +57,11 @@ class _Scattered(Program):
     def _operand(self, array):
         self.arrays.append(array)
         return super()._operand(None) if array is None else operand(array)
+
+
+def pack(library, weights):
+    (packed,) = library.pack([SimpleNamespace(shape=weights.shape, read=lambda: weights)])
+    return packed
 
 
 def run(library, layer, *arguments, threads=1, **keywords):

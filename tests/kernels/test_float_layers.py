@@ -23,13 +23,16 @@ def softmax(x):
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
 def test_a_product(library, dtype):
-    for rows, depth, width in [*((n, 9, 3 * n) for n in range(1, 14)), (120, 900, 70)]:
+    for rows, depth, width in [*((n, 9, 3 * n) for n in range(1, 14)), (120, 900, 70), (1, 77, 2100)]:
         x, weights, bias = normal(rows, depth), normal(depth, width).astype(dtype), normal(width)
         for matrix in (weights, np.asfortranarray(weights)):
             out = run(library, layers.dense, x, matrix, bias, residual=normal(rows, width), threads=3)
             np.testing.assert_allclose(out, x @ weights.astype(float) + bias + normal(rows, width), atol=1e-3)
-    x, weights = normal(1, 3, 2, 9), normal(3, 9, 17).astype(dtype)
-    np.testing.assert_allclose(run(library, layers.dense, x, weights), x @ weights.astype(float), atol=1e-5)
+    for rows in (1, 2):
+        x, weights = normal(1, 3, rows, 9), normal(3, 9, 17).astype(dtype)
+        np.testing.assert_allclose(
+            run(library, layers.dense, x, weights), x @ weights.astype(float), atol=1e-5
+        )
 
 
 @pytest.mark.parametrize(("channels", "width", "size", "strides", "pads", "dilations", "group"), WINDOWS)

@@ -7,7 +7,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 from fewclip.runtime.encoder.engines import layers
-from tests.kernels.builds import run
+from tests.kernels.builds import pack, run
 
 ONE = np.ones((), np.float32)
 
@@ -19,7 +19,7 @@ def byte(value):
 def assert_exact(library, codes, weights, zero, threads=1):
     codes, weights = np.ascontiguousarray(codes, np.uint8), np.asarray(weights).astype(np.int8)
     sums = run(
-        library, layers.int8_linear, codes, library.pack(weights), ONE, ONE, byte(zero), threads=threads
+        library, layers.int8_linear, codes, pack(library, weights), ONE, ONE, byte(zero), threads=threads
     )
     np.testing.assert_array_equal(sums, ((codes.astype(int) - zero) @ weights.astype(int)).astype(np.float32))
 
@@ -65,6 +65,23 @@ def test_sums_on_either_side_of_16_bits(library, zero):
             assert_exact(library, codes, weights, zero)
 
 
+@pytest.mark.parametrize("size", [8, 9, 40, 64])
+def test_inputs_that_are_never_negative_against_weights_of_both_signs(library, size):
+    """Only the weights of one sign meet a code, so that the others cancel nothing."""
+    for sign, reach in product((-1, 1), (100, 102, 103, 254, 255)):
+        weights = np.where(np.arange(32) < 16 + 16 * (size < 10), sign * size, -sign * size // 2)[:, None]
+        assert_exact(library, [reach * (weights[:, 0] * sign > 0)], weights, 0)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 3), (7, 9, 64), (2, 17000, 70)])
+def test_a_maps_statistics(library, shape):
+    codes = np.random.default_rng(0).integers(0, 256, (1, *shape), np.uint8)
+    codes[..., 0] = 255
+    (out,) = run(library, layers.statistics, codes, ONE / 4, byte(9), threads=2)
+    values = (codes.reshape(-1, shape[2]) - 9.0) / 4
+    np.testing.assert_allclose(out, [values.mean(axis=0), values.std(axis=0)], rtol=1e-6)
+
+
 @pytest.mark.parametrize("threads", [2, 3, 7])
 def test_blocks_and_bands_on_any_threads(library, threads):
     rng = np.random.default_rng(threads)
@@ -85,7 +102,7 @@ def test_floats_are_rounded_to_the_nearest_code(library, rounding, width):
         wanted, steps = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + number), step
     else:
         wanted, steps = x, np.maximum(number * (x if zero == 16 else abs(x)).max(1, keepdims=True), step)
-    identity = library.pack(np.eye(width, dtype=np.int8))
+    identity = pack(library, np.eye(width, dtype=np.int8))
     out = run(library, layers.int8_linear, x, identity, ONE, ONE * step, byte(zero), **{rounding: number})
     np.testing.assert_allclose(out / steps, np.round(out / steps), atol=1e-3)
     np.testing.assert_allclose(out / steps, (wanted / steps).clip(-zero, 255 - zero), atol=0.501)
@@ -102,7 +119,7 @@ def test_scale_bias_activation_and_residual(library, width):
         ({"gelu": {}}, y / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (y + 0.044715 * y**3)))),
         ({"slope": 1.702}, y / 2 * (1 + np.tanh(1.702 * y / 2))),
     ]:
-        operands = codes, library.pack(weights), scales, ONE / 2, byte(128)
+        operands = codes, pack(library, weights), scales, ONE / 2, byte(128)
         out = run(library, layers.int8_linear, *operands, bias=bias, **ending)
         np.testing.assert_allclose(out, wanted, rtol=1e-5, atol=1e-4)
 
@@ -151,7 +168,7 @@ def test_a_convolution_and_its_residual(library, channels, width, size, strides,
     given |= {
         "out_step": ONE,
         "out_zero": byte(101),
-        "codes": library.pack(weights) if group == 1 else weights,
+        "codes": pack(library, weights) if group == 1 else weights,
     }
     np.testing.assert_array_equal(
         run(library, layers.int8_conv, x, window=window, threads=2, **given), wanted

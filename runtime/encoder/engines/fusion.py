@@ -54,6 +54,7 @@ _MEMBERS = (
     "Cast(Equal(Unsqueeze(Where(_, Gather(ScatterElements(Add(ArgMax(similarity), _), "
     "Cast(TopK(Cast(Slice(TopK({}, _), _, _, _)), _)), _), _), _), _), places))"
 )
+_MEAN = "MatMul(Expand(Reciprocal(_), _), Reshape(DequantizeLinear(x, step, zero), _))"
 #: By the fused node's kind. The first that matches is taken.
 _PATTERNS = {
     "Int8Linear": [ending.format(linear) for ending in _ENDINGS for linear in _LINEARS],
@@ -64,6 +65,8 @@ _PATTERNS = {
     "SelfAttention": [f"QAttention({_NORMED}, codes, bias, step, scales, None, zero, num_heads=heads)"],
     "WeightedAttention": [_MIX],
     "Members": [_MEMBERS.format(closeness) for closeness in ("Where(exempt, _, _)", "_")],
+    "Statistics": [f"Concat({_MEAN}, Sqrt(MatMul(_, Mul(Sub(_, {_MEAN}), _))), axis=1)"],
+    "QuantizeLinear": ["QuantizeLinear(Div(x, gains), step, zero)"],
     "Norm": [_NORM],
     "Unit": ["Div(x, ReduceL2(x, axes=[-1]))", "Div(x, ReduceL2(x, -1))"],
 }
@@ -116,6 +119,6 @@ def fuse(graph: GraphFile) -> list[Node]:
             if _matches(pattern, node.outputs[0], graph, makers, fused := Node(kind, [], node.outputs, {})):
                 node = fused
                 break
-        needed.update(node.inputs, node.named.values())
+        needed |= node.reads
         kept.append(node)
     return kept[::-1]

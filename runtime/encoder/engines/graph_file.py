@@ -46,6 +46,10 @@ class Node:
     attributes: dict[str, Any]
     named: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def reads(self) -> set[str]:
+        return {*self.inputs, *self.named.values()}
+
 
 @dataclass(frozen=True)
 class Tensor:

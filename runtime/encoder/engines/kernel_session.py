@@ -10,15 +10,26 @@ import numpy as np
 
 from fewclip.base.arrays import Array
 from fewclip.runtime.encoder.engines.fusion import fuse
-from fewclip.runtime.encoder.engines.graph_file import Node, read_graph
+from fewclip.runtime.encoder.engines.graph_file import GraphFile, Node, read_graph
 from fewclip.runtime.encoder.engines.library import Library, Step, Unsupported, aligned_bytes
 from fewclip.runtime.encoder.engines.operators import OPERATORS
 from fewclip.runtime.encoder.engines.program import Program
 
 _SIZES_KEPT = 16  # sizes of image whose programs are kept. Writing one takes a few milliseconds
+#: What numpy and Python raise at a shape, type or attribute that is not as an export writes it.
+_MISFITS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
 
 
-class _Plan:
+def _constants(graph: GraphFile, nodes: list[Node], library: Library) -> dict[str, Any]:
+    """Those that the nodes read. The weights of int8 products are packed, and held in no other form."""
+    whole = [node for node in nodes if node.attributes.get("window", {}).get("group", 1) == 1]
+    names = list(dict.fromkeys(node.named["codes"] for node in whole if "codes" in node.named))
+    packed = dict(zip(names, library.pack([graph.tensors[name] for name in names]), strict=True))
+    read = {name for node in nodes for name in node.reads} & graph.tensors.keys()
+    return {name: packed.get(name) or graph.tensors[name].read() for name in read}
+
+
+class Plan:
     """The program for one size of image, and where its input and outputs lie."""
 
     def __init__(
@@ -27,13 +38,13 @@ class _Plan:
         self.program = Program()
         self.pixels = self.program.slot((1, *shape), np.uint8)
         values = {**constants, "": None, "pixels": self.pixels}
-        last_reader = {name: node for node in nodes for name in (*node.inputs, *node.named.values())}
+        last_reader = {name: node for node in nodes for name in node.reads}
         for node in nodes:
             try:
                 self._add(node, values)
-            except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
+            except _MISFITS as error:
                 raise Unsupported(f"at {node.outputs[0]}, {error}") from error
-            for name in {*node.inputs, *node.named.values()} - {"", *outputs.values()}:
+            for name in node.reads - {"", *outputs.values()}:
                 if last_reader[name] is node:
                     del values[name]  # which frees its place in the arena
         self.outputs = {name: values[value] for name, value in outputs.items()}
@@ -53,24 +64,20 @@ class KernelSession:
     def __init__(self, path: Path, library: Library, size: tuple[int, int]) -> None:
         """The graph is tried at this (height, width)."""
         graph, self.library = read_graph(path), library
-        nodes = fuse(graph)
-        if unknown := sorted({node.kind for node in nodes} - set(OPERATORS)):
-            raise Unsupported(f"they have no {' or '.join(unknown[:3])}")
-        constants: dict[str, Any] = {}
-        for node in nodes:
-            packed = (
-                node.named.get("codes") if node.attributes.get("window", {}).get("group", 1) == 1 else None
-            )
-            for name in graph.tensors.keys() & {*node.inputs, *node.named.values()} - constants.keys():
-                array = graph.tensors[name].read()
-                constants[name] = library.pack(array) if name == packed else array
-        self._plan_for = lru_cache(_SIZES_KEPT)(partial(_Plan, nodes, constants, graph.outputs))
-        self._plan_for((*size, 3))
+        try:
+            nodes = fuse(graph)
+            if unknown := sorted({node.kind for node in nodes} - set(OPERATORS)):
+                raise Unsupported(f"they have no {' or '.join(unknown[:3])}")
+            constants = _constants(graph, nodes, library)
+        except _MISFITS as error:
+            raise Unsupported(str(error)) from error
+        self.plan_for = lru_cache(_SIZES_KEPT)(partial(Plan, nodes, constants, graph.outputs))
+        self.plan_for((*size, 3))
         self._idle_arenas: list[Array] = []  # one for each caller that there has been at once
 
     def run(self, names: Sequence[str], pixels: Array, threads: int) -> list[Array]:
         """The named outputs for one image, uint8 (1, height, width, 3)."""
-        plan, arena = self._plan_for(pixels.shape[1:]), np.empty(0, np.uint8)
+        plan, arena = self.plan_for(pixels.shape[1:]), np.empty(0, np.uint8)
         with suppress(IndexError):
             arena = self._idle_arenas.pop()
         if len(arena) < plan.program.arena_bytes:

@@ -68,7 +68,10 @@ def dense(p: Program, x: Array, weights: Array, bias: Array | None = None, **end
     rows, matrices = p.dense(x, "float32").reshape(count, 1, -1, depth), weights.reshape(count, depth, width)
     fields = {"x": rows, "y": matrices, "out": out.reshape(count, 1, -1, width), **_ending(p, out, **ending)}
     bias = None if bias is None else _vector(bias, width)
-    p.add("float_product", window=_single_places(rows.shape[2]), bias=bias, **fields)
+    kind = (
+        "row_product" if rows.shape[2] == 1 and matrices.strides[2] == weights.itemsize else "float_product"
+    )
+    p.add(kind, window=_single_places(rows.shape[2]), bias=bias, **fields)
     return out
 
 
@@ -184,6 +187,13 @@ def members(p: Program, similarity: Array, places: Array, exempt: Array | None =
     require(images == 1 and evens - odds in (0, 1) and odds <= len(places) <= evens + odds, "tokens to merge")
     out = p.slot((1, len(places), evens + odds))
     p.add("match_tokens", x=similarity, bias=_vector(exempt, evens), out=out)
+    return out
+
+
+def statistics(p: Program, x: Array, step: Array, zero: Array) -> Array:
+    """(1, 2, channels) for a map of codes whose channels come last."""
+    codes, out = p.dense(x, "uint8").reshape(-1, x.shape[-1]), p.slot((1, 2, x.shape[-1]))
+    p.add("statistics", x=codes, out=out, step=step.item(), zero=_code(zero))
     return out
 
 

@@ -1,6 +1,8 @@
 """The C library that is built from kernels/: which build suits this CPU, and the types of kernels/step.h."""
 
 import ctypes
+import math
+from collections.abc import Sequence
 from ctypes import c_bool, c_float, c_int, c_ssize_t, c_void_p
 from dataclasses import dataclass
 from functools import cache
@@ -9,13 +11,17 @@ from pathlib import Path
 import numpy as np
 
 from fewclip.base.arrays import Array
+from fewclip.runtime.encoder.engines.graph_file import Tensor
 
 INSTRUCTION_SETS = ("avx512_vnni", "avx_vnni", "avx512", "avx2", "neon_sdot")  # the quickest first
 CACHE_LINE = 64
-_INTERFACE = 1
+_INTERFACE = 2
 _TYPES = ("float32", "float16", "uint8", "int8", "int32")
 ENUMS = {
-    "kind": ("int8_product", "float_product", "attention", "pool", "elementwise", "rowwise", "match_tokens"),
+    "kind": (
+        *("int8_product", "float_product", "attention", "pool", "elementwise", "rowwise", "match_tokens"),
+        *("row_product", "statistics"),
+    ),
     "operation": (
         *("plain", "relu", "gelu", "quick_gelu", "add", "subtract", "multiply", "divide", "max", "min"),
         *("sqrt", "log", "norm", "softmax", "unit", "mean", "depthwise", "bilinear"),
@@ -90,14 +96,20 @@ class Library:
         self._c.fewclip_packed_bytes.restype = c_ssize_t
         self.suits_cpu: bool = self._c.fewclip_suits_cpu()
 
-    def pack(self, codes: Array) -> Packed:
-        """A matrix (inputs, outputs), or a convolution's (outputs, channels, rows, columns)."""
-        matrix = codes if codes.ndim == 2 else codes.transpose(0, 2, 3, 1).reshape(len(codes), -1).T
-        require(codes.dtype == np.int8 and len(matrix) <= 2**15, "int8 weights whose sums fit 31 bits")
-        described = operand(matrix)
-        panels = aligned_bytes(self._c.fewclip_packed_bytes(*map(c_ssize_t, matrix.shape)))
-        self._c.fewclip_pack(ctypes.byref(described), c_void_p(panels.ctypes.data))
-        return Packed(codes.shape, panels)
+    def pack(self, weights: Sequence[Tensor]) -> list[Packed]:
+        """Each is a matrix (inputs, outputs), or a convolution's (outputs, channels, rows, columns).
+
+        They share one allocation, which is large enough for numpy to ask for huge pages.
+        """
+        shapes = [w.shape if len(w.shape) == 2 else (math.prod(w.shape[1:]), w.shape[0]) for w in weights]
+        require(all(0 < min(s) <= max(s) <= 2**15 for s in shapes), "weights whose sums fit 31 bits")
+        ends = np.cumsum([0, *(self._c.fewclip_packed_bytes(*map(c_ssize_t, shape)) for shape in shapes)])
+        rooms = np.split(aligned_bytes(ends[-1]), ends)[1:-1]
+        for tensor, room in zip(weights, rooms, strict=True):
+            require((codes := tensor.read()).dtype == np.int8, "int8 weights")
+            matrix = codes if codes.ndim == 2 else codes.transpose(0, 2, 3, 1).reshape(len(codes), -1).T
+            self._c.fewclip_pack(ctypes.byref(operand(matrix)), c_void_p(room.ctypes.data))
+        return [Packed(tensor.shape, room) for tensor, room in zip(weights, rooms, strict=True)]
 
     def run(self, steps: "ctypes.Array[Step]", arena: Array, threads: int) -> None:
         if not self._c.fewclip_run(steps, c_ssize_t(len(steps)), c_void_p(arena.ctypes.data), threads):

@@ -64,9 +64,10 @@ def _cast(p: Program, x: Array, to: int) -> Array:
     return x.astype(DTYPES[to]) if _known(x) else p.each("plain", x, out=p.slot(x.shape, DTYPES[to], x))
 
 
-def _quantise(p: Program, x: Array, step: Array, zero: Array) -> Array:
+def _quantise(p: Program, x: Array, step: Array, zero: Array, gains: Any = 1) -> Array:
     require(_known(step, zero) and step.size == 1, "one step for a whole array")
-    return p.each("divide", x, step, out=p.slot(x.shape, zero.dtype, x), shift=zero.item())
+    steps = np.asarray(step * gains, np.float32)
+    return p.each("divide", x, steps, out=p.slot(x.shape, zero.dtype, x), shift=zero.item())
 
 
 def _dequantise(p: Program, x: Array, step: Array, zero: Array) -> Array:
@@ -150,6 +151,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "SelfAttention": layers.self_attention,
     "WeightedAttention": layers.weighted_attention,
     "Members": layers.members,
+    "Statistics": layers.statistics,
     "Norm": lambda p, x, epsilon: layers.rowwise(p, "norm", x, epsilon=epsilon),
     "Unit": lambda p, x: layers.rowwise(p, "unit", x),
 }

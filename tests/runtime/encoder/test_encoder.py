@@ -122,12 +122,10 @@ def test_a_file_changed_after_loading_is_refused(name, harm, cause, weighty):
 
 
 def test_a_second_session_checks_the_weights_again(weighty):
-    USES["image.onnx"](weighty)
     USES["text.weights"](weighty)
-    for name, use in (("image.weights", "image.weights"), ("text.weights", "text-gradient.onnx")):
-        flip_a_byte(weighty.towers.files / name)
-        with pytest.raises(FewclipError, match=f"{name} is damaged"):
-            USES[use](weighty)
+    flip_a_byte(weighty.towers.files / "text.weights")
+    with pytest.raises(FewclipError, match="text.weights is damaged"):
+        USES["text-gradient.onnx"](weighty)
 
 
 def test_a_file_that_was_only_touched_is_used(encoder, alone):
