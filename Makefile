@@ -2,15 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 ENCODER := build/siglip-int8
+INSPECTION_ENCODER := build/dinov2-int8
 PACKAGES := base adapters runtime export serve demo cli
 BENCHMARKS ?= accuracy trust cameras constants choosing papers fidelity towers decoding speed operators footprint heads demo_latency watch_memory serving inspection inspection_budget patchcore detection
 APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get -qq
 
 .PHONY: kernels example demo test test-quick lint test-platforms test-arm benchmarks system-packages
 
-example: $(ENCODER)
+example: $(ENCODER) $(if $(PHOTOS),,$(INSPECTION_ENCODER))
 	@$(BIN)/python examples/compare_adapters.py $(ENCODER) build/example $(if $(PHOTOS),"$$PHOTOS")
-	@$(if $(PHOTOS),,echo && $(BIN)/python examples/inspect_fabrics.py $(ENCODER) build/example-inspection)
+	@$(if $(PHOTOS),,echo && $(BIN)/python examples/inspect_fabrics.py $(INSPECTION_ENCODER) build/example-inspection)
 
 demo: $(ENCODER)
 	$(BIN)/fewclip demo $(ENCODER)
@@ -57,6 +58,9 @@ benchmarks: $(VENV)/.dev $(ENCODER) system-packages
 
 $(ENCODER): | $(VENV)/.user
 	$(BIN)/fewclip export -o $@
+
+$(INSPECTION_ENCODER): | $(VENV)/.user
+	$(BIN)/fewclip export facebook/dinov2-small -o $@
 
 example demo: $(VENV)/.user
 

@@ -34,6 +34,9 @@ Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda, tensorrt, 
 Threads = Annotated[int | None, Option(metavar="N", help="CPU threads.  [default: all that are allowed]")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Force = Annotated[bool, Option("--force", help="Replace a bundle even if it holds examples.")]
+Good = Annotated[
+    list[str] | None, Option(metavar="NAME", help="For an inspector: a folder of good parts. Repeatable.")
+]
 Label = Annotated[list[str] | None, Option("--label", metavar="NAME", help="A class. Repeat it for each.")]
 Labels = Annotated[
     Path | None, path_option(name="FILE", meaning="A class a line: label, or label<TAB>name<TAB>name.")

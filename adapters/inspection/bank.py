@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fewclip.adapters.faiss_library import load_faiss, one_thread
-from fewclip.adapters.inspection.scales import Scale, places_of, with_places
+from fewclip.adapters.inspection.scales import RIM, TINY, Scale, places_of, with_places
 from fewclip.base.arrays import Array
 from fewclip.base.ordered_map import ordered_map
 
@@ -20,6 +20,7 @@ INDEX_PHOTOS = 12
 _LEAST_INDEX = 1024  # rows, which take no time to search
 #: The bank holds more than the index, to set the threshold by and to fall back on when photos are removed.
 _BANK_PHOTOS, _LEAST_BANK = 48, 12_288
+_JOINT_SHOTS, _RIDGE = 64, 0.05  # that a joint scale keeps; and of their mean square, what is noise
 _MOST_SHARES = 4  # a budget is split between at most this many regions
 #: The most rows of the first shot that are kept whatever comes, which leaves room beside a strip.
 _SEEDS = 2048
@@ -29,6 +30,13 @@ _LEAST_SEARCH = 128_000
 #: A search is shared between threads of at least this many multiply-adds, which is about 2 ms. Past a few,
 #: they would crowd a folder's photos, which have a core each.
 _THREAD_WORK, _MOST_THREADS = 50_000_000, 4
+
+
+def distances_between(points: Array, others: Array) -> Array:
+    """(n, m): half the squared distance of each pair."""
+    with one_thread():
+        halves: Array = np.maximum(load_faiss().pairwise_distances(points, others), 0) / 2
+    return halves
 
 
 def _nearest(points: Array, others: Array, index: Any = None) -> tuple[Array, Array]:
@@ -69,16 +77,16 @@ class Bank:
     novelty: Array  # (m,) float32
 
     @classmethod
-    def empty(cls, scale: Scale, regions: int, grid: Array) -> "Bank":
-        """For (rows, columns, width) grids like this one."""
-        rows, places = np.zeros((0, grid.shape[2]), np.float16), np.zeros((0, 2), np.float16)
-        count = grid.shape[0] * grid.shape[1]
-        return cls(scale, regions, count, rows, places, np.zeros(0, np.int32), np.zeros(0, np.float32))
+    def empty(cls, scale: Scale, regions: int, shot_rows: int) -> "Bank":
+        rows, places = np.zeros((0, 0), np.float16), np.zeros((0, 2), np.float16)
+        return cls(scale, regions, shot_rows, rows, places, np.zeros(0, np.int32), np.zeros(0, np.float32))
 
     @property
     def capacity(self) -> int:
         affordable = self.scale.budget // min(self.regions, _MOST_SHARES) // (2 * self.rows.shape[1])
-        return min(affordable, max(_LEAST_BANK, _BANK_PHOTOS * self.shot_rows))
+        if self.scale.joint:
+            return min(_JOINT_SHOTS, max(affordable, _JOINT_SHOTS // 2))
+        return min(affordable, max(_LEAST_BANK // self.regions, _BANK_PHOTOS * self.shot_rows))
 
     @property
     def index_size(self) -> int:
@@ -103,6 +111,7 @@ class Bank:
 
     def adding(self, grid: Array, shot: int) -> "Bank":
         """With the rows of a later shot, and thinned if it is then too large."""
+        grid = grid.reshape(1, 1, -1) if self.scale.joint else grid
         rows, places = grid.reshape(-1, grid.shape[2]), places_of(grid.shape)
         return self._with_rows(rows.astype(np.float16), places.astype(np.float16), shot)
 
@@ -119,12 +128,12 @@ class Bank:
         novelty = _novelty(with_places(rows, places, self.scale), self.points())
         grown = replace(
             self,
-            rows=np.concatenate([self.rows, rows]),
+            rows=np.concatenate([self.rows.reshape(-1, rows.shape[1]), rows]),
             places=np.concatenate([self.places, places]),
             shots=np.concatenate([self.shots, np.full(len(rows), shot, np.int32)]),
             novelty=np.concatenate([self.novelty, novelty]),
         )
-        return grown._thinned() if len(grown.rows) > self.capacity else grown
+        return grown._thinned() if len(grown.rows) > grown.capacity else grown
 
     def _thinned(self) -> "Bank":
         """Half of the room is shared evenly, so that each shot keeps the rows that decide its own score."""
@@ -172,6 +181,29 @@ class Index:
         return distances.reshape(grid.shape[:2]), nearest.reshape(grid.shape[:2])
 
 
+class Span:
+    """Every mixture of a joint scale's rows. What ridge regression on them leaves of a grid is new."""
+
+    def __init__(self, rows: Array) -> None:
+        self.mean = rows.mean(axis=0, dtype=np.float32)
+        centred = rows - self.mean
+        squares, axes = np.linalg.eigh(centred @ centred.T)
+        #: (m, width): a centred row x leaves x - x @ basis.T @ basis.
+        self.basis = (axes / np.sqrt(abs(squares) + _RIDGE * abs(squares).mean() + TINY)).T @ centred
+
+    def residual(self, row: Array) -> Array:
+        """By einsum, as a product would wake BLAS's threads, which then spin on the tower's cores."""
+        centred = row - self.mean
+        left: Array = centred - np.einsum("i,ij", np.einsum("ij,j", self.basis, centred), self.basis)
+        return left
+
+
+def cell_squares(residual: Array, cells: int) -> Array:
+    """(cells, cells): the distance in each, from a joint scale's residual."""
+    squares: Array = np.square(residual.reshape(cells, cells, -1)).sum(axis=2)
+    return squares
+
+
 def worst_mean(distances: Array, count: int) -> float:
     """The mean of the `count` greatest."""
     count = min(count, distances.size)
@@ -192,6 +224,8 @@ class HeldOut:
         With `worst`, it stops once it has that many of the farthest: a row is no farther than its novelty.
         """
         own, others = np.flatnonzero(self._shots == shot), np.flatnonzero(~without[self._shots])
+        if shot % 2:  # a nudged copy's rim is made up
+            own = own[abs(self._bank.places[self._bank.ranking[own]] - 0.5).max(axis=1) < 0.5 - RIM]
         distances = np.zeros(0, np.float32)
         # The first shot stands for all that is plain, so its like are outside the index.
         if len(others := others if without[self._bank.shots[0]] else others[: self._bank.index_size]):

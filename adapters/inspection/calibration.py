@@ -1,30 +1,43 @@
 """The scale of the scores, and the threshold, from good photos alone."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from fewclip.adapters.inspection.bank import HeldOut, worst_mean
+from fewclip.adapters.inspection.bank import Bank, HeldOut, Span, cell_squares, worst_mean
 from fewclip.adapters.inspection.memory import Memory
-from fewclip.adapters.inspection.scales import SCALES
+from fewclip.adapters.inspection.scales import SCALES, joint_cells
 from fewclip.base.arrays import Array
 
 #: A scale's distance is the mean of its worst rows: this share of those of a square frame. More forgives
 #: one odd patch, and dilutes a small defect. A long strip takes no more rows, and so dilutes nothing.
 _WORST = 0.01
 _LEAST_DISTANCE = 1e-4  # of a usual photo, where all are the same to the last bit
-_LEAST_TAIL = 0.1  # how much the threshold rises for each factor of e that the rate lies beyond the photos
-#: Nudged parts may fail this many times as often. Less passes more of them, and more defects.
-_NUDGED_RATE = 2.5
-_LONE_ALLOWANCE = 0.25  # one photo cannot show it. Less fails good parts, and more passes defects.
-_LEAST_OUTLIER = 1.25  # times the usual score
+_LEAST_JOINT, _AMPLE_JOINT = 4, 16  # distinct photos, from which a joint scale counts: see `_measured`
+# These are logarithms of scores.
+_LEAST_TAIL = 0.06  # how much the threshold rises as the rate falls by a factor of e
+_BLIND_TAIL = 0.1  # the same, where the photos are too few to show it
+_LONE_ALLOWANCE = 0.2  # for nudged parts, which one photo cannot show
+_LEAST_DEVIATION, _FENCE = 0.12, 4  # a photo is odd if it scores this many deviations above the usual
+_NUDGED_TAIL = 0.1  # at most, for nudged parts: a nudge sets their scores more than the part does
+#: The amounts move with the light, and faults of the whole frame lie just beyond. So they do not lift the
+#: threshold for nudged parts, and are dulled where such a part would score more than this.
+_NUDGED_AMOUNTS = 1.65
+_EVIDENT = 5  # where so many photos lie above the threshold, they set it without a fitted tail
 
 
 def worst_counts(side: int) -> tuple[int, ...]:
-    """For each scale, the rows that decide its distance. `side` is the working size in patches."""
-    return max(1, round(_WORST * side**2)), 1, 1
+    """For each scale, the rows or cells that decide its distance. `side` is the working size in patches."""
+    cells = max(1, joint_cells(side) ** 2 // 32)
+    return max(1, round(_WORST * side**2)), 1, cells, cells, 1
+
+
+def cell_counts(side: int) -> tuple[int, ...]:
+    """For each joint scale, its cells along a side."""
+    return 0, 0, joint_cells(side), joint_cells(side), 1
 
 
 def left_out(memory: Memory, shot: int) -> Array:
@@ -33,20 +46,35 @@ def left_out(memory: Memory, shot: int) -> Array:
     return np.arange(len(group)) == shot if group.all() else group
 
 
+def _held_out(memory: Memory, bank: Bank, worst: int, cells: int) -> Iterator[tuple[int, float]]:
+    held_out = HeldOut(bank)
+    for shot in np.unique(bank.shots).tolist():
+        without = left_out(memory, shot)
+        if not bank.scale.joint:
+            found = held_out.measure(shot, without, worst)[1]
+        elif len(others := bank.rows[~without[bank.shots]]):
+            found = cell_squares(Span(others).residual(bank.rows[bank.shots == shot][0]), cells)
+            found = found[1:-1, 1:-1] if shot % 2 and cells > 2 else found  # a nudged copy's rim is made up
+        else:
+            continue
+        if len(found):
+            yield shot, worst_mean(found, worst)
+
+
 def hold_out(memory: Memory, side: int) -> Array:
-    """(shots, regions, scales): each shot's distance from the rest, and NaN where there is no such shot."""
+    """(shots, regions, scales): each shot's distance from the rest, and NaN where it has no rows."""
     distances = np.full((2 * len(memory), len(memory.banks), len(SCALES)), np.nan, np.float32)
     for r, region in enumerate(memory.banks):
-        for s, (bank, worst) in enumerate(zip(region, worst_counts(side), strict=True)):
-            held_out = HeldOut(bank)
-            for shot in np.unique(bank.shots).tolist():
-                if len(found := held_out.measure(shot, left_out(memory, shot), worst)[1]):
-                    distances[shot, r, s] = worst_mean(found, worst)
+        for s, (bank, worst, cells) in enumerate(
+            zip(region, worst_counts(side), cell_counts(side), strict=True)
+        ):
+            for shot, distance in _held_out(memory, bank, worst, cells):
+                distances[shot, r, s] = distance
     return distances
 
 
 def photos_needed(reject: float) -> int:
-    """The distinct photos from which a threshold for this rate can be read, and not extrapolated."""
+    """The distinct photos that can bear out a threshold for this rate."""
     return max(2, math.ceil(1 / reject - 1 - 1e-9))
 
 
@@ -66,36 +94,57 @@ class Calibration:
         )
 
     @cached_property
+    def _measured(self) -> Array:
+        """(regions, scales): whether it counts. A few photos do not show how good parts vary together."""
+        known = np.isfinite(self.distances[2 * self.firsts]).sum(axis=0)
+        enough = known >= np.clip(len(self.firsts) / 2, _LEAST_JOINT, _AMPLE_JOINT)
+        measured: Array = enough | [not scale.joint for scale in SCALES]
+        return measured
+
+    @cached_property
     def gains(self) -> Array:
-        """(regions, scales): the factor from a distance to a score, which is 1 for usual patches."""
+        """(regions, scales): the factor on a distance, whose scale's power is then its score."""
         if len(self.firsts) > 1:
-            finite = np.ma.masked_invalid(self.distances[2 * self.firsts])
-            usual = np.ma.median(finite, axis=0).filled(0)  # type: ignore[no-untyped-call, unused-ignore]
+            ranked = np.sort(np.nan_to_num(self.distances[2 * self.firsts], nan=np.inf), axis=0)
+            places = (np.isfinite(ranked).sum(axis=0) - 1) * [0.8 if scale.joint else 0.5 for scale in SCALES]
+            pair = np.take_along_axis(ranked, np.array([np.floor(places), np.ceil(places)], int), 0)
+            usual = np.nan_to_num(pair.mean(axis=0), posinf=0)
         elif len(self.memory) == 1:  # its nudged copy stands for another part, and each for the other
             usual = np.sqrt(np.nan_to_num(self.distances).prod(axis=0))
         else:  # near-duplicates are too near each other to say, so the farthest shot does
             usual = np.nan_to_num(self.distances).max(axis=0)
         detail = np.maximum(usual[:, :1], _LEAST_DISTANCE)
         usual = np.maximum(usual, detail * [scale.floor for scale in SCALES])
-        return np.array([scale.weight for scale in SCALES] / usual, np.float32)
+        lit = np.nan_to_num(self.distances[2 * np.flatnonzero(self.memory.nudged) + 1, :, -1])
+        usual[:, -1] = np.maximum(
+            usual[:, -1], np.median(lit, axis=0) * SCALES[-1].weight / _NUDGED_AMOUNTS if len(lit) else 0
+        )
+        weights = [scale.weight ** (1 / scale.power) for scale in SCALES]
+        return np.array(self._measured * weights / usual, np.float32)
 
     @cached_property
     def _shot_scores(self) -> Array:
-        scores: Array = np.nan_to_num(self.distances * self.gains).max(axis=(1, 2)).astype(float)
-        return scores
+        scores: Array = np.nan_to_num(self.distances * self.gains) ** [scale.power for scale in SCALES]
+        scores[1::2, :, -1] = 0
+        return np.asarray(scores.max(axis=(1, 2)))
 
     @property
     def scores(self) -> Array:
         """(photos,): each one's score with its near-duplicates held out, over all its regions."""
         return self._shot_scores[::2]
 
+    def _logs(self, shots: Array) -> Array:
+        logs: Array = np.log(np.maximum(self._shot_scores[shots], 0.1))
+        return logs
+
     @cached_property
     def fence(self) -> float:
-        """Tukey's: the score past which a good photo looks defective."""
-        if len(self.firsts) < 3:
+        """The score past which a photo is odd: so far out that it says nothing of the usual good part."""
+        if len(logs := self._logs(2 * self.firsts)) < 3:
             return math.inf
-        low, middle, high = np.quantile(self.scores[self.firsts], [0.25, 0.5, 0.75], method="lower")
-        return float(max(high + 1.5 * (high - low), _LEAST_OUTLIER * middle))
+        middle = float(np.median(logs))
+        deviation = max(_LEAST_DEVIATION, 1.48 * float(np.median(abs(logs - middle))))
+        return math.exp(middle + _FENCE * deviation * math.sqrt(1 + 8 / len(logs)))
 
     @cached_property
     def outliers(self) -> Array:
@@ -104,37 +153,28 @@ class Calibration:
 
     @cached_property
     def counted(self) -> Array:
-        """The photos that set the threshold.
-
-        An outlier that was added after the fit is a correction, and no sample of the line. Counted, it would
-        lift the threshold to its own score, and defects would pass.
-        """
-        fitted = self.scores[~self.memory.added].max(initial=0)
-        corrections = self.memory.added & self.outliers & (self.scores > fitted)
-        counted: Array = self.firsts[~corrections[self.firsts]]
+        """The photos that set the threshold, however and whenever they came."""
+        counted: Array = self.firsts[~self.outliers[self.firsts]]
         return counted
 
-    @cached_property
-    def allowance(self) -> float:
-        """What a slight shift and change of light add to a score, if the photos themselves show none."""
+    def _nudged_level(self) -> float:
+        """The logarithm of a nudged part's usual score."""
         nudged = np.intersect1d(np.flatnonzero(self.memory.nudged), self.counted)
-        if len(self.memory) == 1:
-            return _LONE_ALLOWANCE
         if len(self.firsts) < 2 or not len(nudged):
-            return 0.0
-        return max(0.0, float(np.median(self._shot_scores[2 * nudged + 1] - self.scores[nudged])))
-
-    def _level(self, rate: float) -> float:
-        """The k-th greatest of n held-out scores fails k / (n + 1) of good parts.
-
-        Past the greatest, their tail is taken to be exponential.
-        """
-        scores = self.scores[self.counted] if len(self.firsts) > 1 else np.ones(1)
-        tail = max(_LEAST_TAIL, float(np.mean(scores[scores >= np.median(scores)] - np.median(scores))))
-        beyond = max(0.0, -math.log(rate * (len(scores) + 1)))
-        quantile = float(np.quantile(scores, max(0.0, 1 - rate), method="weibull"))
-        return max(quantile, _LEAST_TAIL) + tail * beyond
+            return _LONE_ALLOWANCE * (len(self.memory) == 1)
+        return float(self._logs(2 * nudged + 1).mean())
 
     def threshold(self, reject: float) -> float:
-        """It holds the rate for parts as they were photographed, and a looser one for nudged parts."""
-        return max(self._level(reject), self._level(_NUDGED_RATE * reject) + self.allowance)
+        """The score that this share of good parts exceed, even if they are a little moved and relit.
+
+        Above their median, the scores' logarithms are taken to fall off exponentially. The mean excess gives
+        the slope, with no one photo counting for more than a few.
+        """
+        logs = self._logs(2 * self.counted) if len(self.firsts) > 1 else np.zeros(1)
+        excess, rarity = np.sort(logs - np.median(logs))[len(logs) // 2 :], math.log(0.5 / reject)
+        seen = np.minimum(excess, 3 * np.median(excess) + _LEAST_TAIL).sum()
+        tail = max(_LEAST_TAIL, (seen + 2 * _BLIND_TAIL) / (len(excess) + 1))
+        level = np.median(logs) + tail * rarity
+        if reject * len(logs) >= _EVIDENT:
+            level = np.quantile(logs, 1 - reject, method="weibull")
+        return math.exp(max(level, self._nudged_level() + min(tail, _NUDGED_TAIL) * rarity))

@@ -8,19 +8,14 @@ import numpy as np
 
 from fewclip.adapters.gaussian_process.bursts import find_bursts
 from fewclip.adapters.inspection.bank import Bank
-from fewclip.adapters.inspection.scales import SCALES, View, fold, pooled, unit
+from fewclip.adapters.inspection.scales import SCALES, View, unit
 from fewclip.base.arrays import Array
 
 #: So many photos are taught a second time, slightly moved and in another light.
 NUDGED_PHOTOS = 4
 _CROWD = 0.75  # of the photos
+_ALIKE = 0.97  # the least cosine of a near-duplicate's signature with the first of its kind
 _BANK_ARRAYS = ("rows", "places", "shots", "novelty")
-
-
-def _signature(views: Sequence[View]) -> Array:
-    """A unit vector by which near-duplicates are found."""
-    parts = [part for view in views for part in (view.whole.ravel(), pooled(view.detail, 3, 3).ravel() / 3)]
-    return fold(np.concatenate(parts))
 
 
 def _groups(signatures: Array) -> Array:
@@ -38,27 +33,27 @@ class Memory:
     """Immutable. Photo i is shot 2i in the banks, and its nudged copy is shot 2i + 1."""
 
     banks: tuple[tuple[Bank, ...], ...]  # by region, then by scale
-    signatures: Array  # (photos, width) float16
+    signatures: Array  # (photos, width) float16: unit vectors, by which near-duplicates are found
     shapes: Array  # (photos, regions, 2) int32: the rows and columns of its patches
     nudged: Array  # (photos,) bool: it has a nudged copy
-    added: Array  # (photos,) bool: it came after the fit, and so may have been picked for having failed
 
     @classmethod
-    def empty(cls, views: Sequence[View]) -> "Memory":
+    def empty(cls, views: Sequence[View], signature: Array) -> "Memory":
         """For photos like this one."""
         banks = tuple(
-            tuple(Bank.empty(scale, len(views), grid) for scale, grid in zip(SCALES, view, strict=True))
+            tuple(
+                Bank.empty(scale, len(views), grid[..., 0].size)
+                for scale, grid in zip(SCALES, view, strict=True)
+            )
             for view in views
         )
-        signatures = np.zeros((0, len(_signature(views))), np.float16)
-        return cls(
-            banks, signatures, np.zeros((0, len(views), 2), np.int32), np.zeros(0, bool), np.zeros(0, bool)
-        )
+        signatures = np.zeros((0, len(signature)), np.float16)
+        return cls(banks, signatures, np.zeros((0, len(views), 2), np.int32), np.zeros(0, bool))
 
     def __len__(self) -> int:
         return len(self.signatures)
 
-    def adding(self, views: Sequence[View], nudged: Sequence[View] | None, added: bool) -> "Memory":
+    def adding(self, views: Sequence[View], nudged: Sequence[View] | None, signature: Array) -> "Memory":
         """With one more photo: a view of each region, and perhaps of its nudged copy."""
         banks = self.banks
         for shot, seen in enumerate([views, nudged] if nudged else [views], 2 * len(self)):
@@ -66,11 +61,9 @@ class Memory:
                 tuple(bank.adding(grid, shot) for bank, grid in zip(region, view, strict=True))
                 for region, view in zip(banks, seen, strict=True)
             )
-        signatures = np.concatenate([self.signatures, _signature(views)[None]], dtype=np.float16)
+        signatures = np.concatenate([self.signatures, signature[None]], dtype=np.float16)
         shapes = np.concatenate([self.shapes, [[view.detail.shape[:2] for view in views]]], dtype=np.int32)
-        return Memory(
-            banks, signatures, shapes, np.append(self.nudged, bool(nudged)), np.append(self.added, added)
-        )
+        return Memory(banks, signatures, shapes, np.append(self.nudged, bool(nudged)))
 
     def joined(self, other: "Memory") -> "Memory":
         """With the other's photos after these."""
@@ -86,12 +79,14 @@ class Memory:
         shots = np.repeat(kept, 2)
         numbers = np.where(shots, np.cumsum(shots) - 1, -1)
         banks = tuple(tuple(bank.renumbered(numbers) for bank in region) for region in self.banks)
-        return Memory(banks, self.signatures[kept], self.shapes[kept], self.nudged[kept], self.added[kept])
+        return Memory(banks, self.signatures[kept], self.shapes[kept], self.nudged[kept])
 
     @cached_property
     def groups(self) -> Array:
-        """(photos,): for each, the first of its near-duplicates."""
-        return _groups(unit(self.signatures.astype(np.float32)))
+        """(photos,): for each, the first of its near-duplicates. One look among several is no burst."""
+        signatures = unit(self.signatures.astype(np.float32))
+        firsts = _groups(signatures)
+        return np.where((signatures * signatures[firsts]).sum(axis=1) >= _ALIKE, firsts, np.arange(len(self)))
 
     def arrays(self) -> dict[str, Array]:
         """By name, for a bundle."""

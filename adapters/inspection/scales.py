@@ -1,4 +1,4 @@
-"""One view of a part at three scales: its patches, its layout and its whole."""
+"""One view of a part at five scales, from its single patches to how much of each thing it shows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +13,9 @@ from fewclip.base.arrays import Array
 CELLS = 8
 #: Rows wider than the first are folded to the second. Narrower rows are quicker to search, and noisier.
 _WIDEST, _FOLDED = 384, 256
+#: Of each side, left out of the amounts: a small shift changes what lies there.
+RIM = 0.08
+DARK = 8.0  # of 255, added to a colour so that noise in the shadows does not count
 TINY = 1e-12
 
 
@@ -20,24 +23,32 @@ TINY = 1e-12
 class Scale:
     """How one scale is remembered and scored."""
 
-    place: float  # the weight of a row's place, in fractions of the frame, beside its unit vector
-    weight: float  # on its distances, as multiples of the usual
+    weight: float  # the score of its usual distance: the median or, for a joint scale, the 80th percentile
     floor: float  # its usual distance is at least this share of the patches'
     budget: int  # bytes of rows, for all regions together
+    power: float = 1  # of a distance over the usual, in the score
+    place: float = 0  # the weight of a row's place, in fractions of the frame, beside its unit vector
+    #: A joint scale's whole grid is one row, held against every mixture of the good photos. So it sees
+    #: pieces that are each right, and wrong together. The others' rows each seek their nearest.
+    joint: bool = False
 
 
-DETAIL = Scale(place=0, weight=1, floor=1, budget=16_000_000)
-LAYOUT = Scale(place=4, weight=0.6, floor=0.4, budget=2_000_000)
-WHOLE = Scale(place=0, weight=0.35, floor=0.15, budget=1_000_000)
-SCALES = (DETAIL, LAYOUT, WHOLE)
+DETAIL = Scale(weight=1, floor=1, budget=16_000_000)
+LAYOUT = Scale(weight=0.6, floor=0.4, budget=2_000_000, place=4)
+ARRANGEMENT = Scale(weight=0.7, floor=0.4, budget=3_000_000, joint=True)
+COLOURS = Scale(weight=0.65, floor=0.005, budget=100_000, power=1 / 3, joint=True)
+AMOUNTS = Scale(weight=0.85, floor=0.02, budget=400_000, joint=True)
+SCALES = (DETAIL, LAYOUT, ARRANGEMENT, COLOURS, AMOUNTS)
 
 
 class View(NamedTuple):
-    """One region of one photo. Each scale is a (rows, columns, width) grid of unit vectors."""
+    """One region of one photo. Each scale is a (rows, columns, width) grid."""
 
     detail: Array
     layout: Array
-    whole: Array
+    arrangement: Array
+    colours: Array
+    amounts: Array
 
 
 def unit(rows: Array) -> Array:
@@ -94,9 +105,33 @@ def pooled(grid: Array, rows: int, columns: int) -> Array:
     return unit(grid)
 
 
-def view_of(detail: Array, vector: Array, side: int) -> View:
-    """From described patches and the tower's whole-image vector."""
-    return View(detail, pooled(detail, *layout_shape(detail.shape, side)), fold(vector)[None, None])
+def joint_cells(side: int) -> int:
+    """Along each side of the arrangement and the colours, whatever the frame's shape."""
+    return max(1, min(CELLS, side // 2))
+
+
+@cache
+def averaging(count: int, cells: int) -> Array:
+    """(cells, count): along one axis, the share that each patch or pixel has in each cell's mean."""
+    borders, starts = np.linspace(0, count, cells + 1)[:, None], np.arange(count)
+    shares = np.minimum(starts + 1, borders[1:]) - np.maximum(starts, borders[:-1])
+    return np.asarray(np.maximum(shares, 0) * cells / count, np.float32)
+
+
+def _averaged(grid: Array, cells: int) -> Array:
+    rows = averaging(len(grid), cells) @ grid.reshape(len(grid), -1)
+    means: Array = averaging(grid.shape[1], cells) @ rows.reshape(cells, *grid.shape[1:])
+    return means
+
+
+def view_of(detail: Array, colours: Array, side: int) -> View:
+    """From described patches and each one's mean colour. Colours are taken relative to the frame's light."""
+    cells, (top, left) = joint_cells(side), (round(RIM * count) for count in detail.shape[:2])
+    inner = detail[top : len(detail) - top, left : detail.shape[1] - left]
+    amounts = np.concatenate([inner.mean(axis=(0, 1)), inner.std(axis=(0, 1))])[None, None]
+    lit = _averaged(colours.astype(np.float32), cells) + DARK
+    layout = pooled(detail, *layout_shape(detail.shape, side))
+    return View(detail, layout, _averaged(detail, cells), np.sqrt(lit / lit.mean()), amounts)
 
 
 def places_of(shape: Sequence[int]) -> Array:

@@ -1,15 +1,38 @@
-"""A view's score, its heat map, and what its defect looks like."""
+"""A view's score and its heat map, and what taught defects add to both."""
 
+import copy
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
-from fewclip.adapters.inspection.bank import HeldOut, Index, worst_mean
-from fewclip.adapters.inspection.calibration import Calibration, left_out, worst_counts
-from fewclip.adapters.inspection.scales import TINY, View, unit
+from fewclip.adapters.inspection.bank import HeldOut, Index, Span, cell_squares, distances_between, worst_mean
+from fewclip.adapters.inspection.calibration import Calibration, cell_counts, left_out, worst_counts
+from fewclip.adapters.inspection.scales import SCALES, TINY, View, unit
 from fewclip.base.arrays import Array
 
 SHARPNESS = 4  # the power of its distance by which a patch counts in the look of a defect
+#: A patch that lies d from a taught defect's counts REACH / (d / g + SPREAD) times, where that one lay g from
+#: the good patches. So a plain defect reaches far, and a faint one does not fail its good neighbours.
+REACH, SPREAD = 1.1, 0.1
+#: Few photos show few of a good surface's looks. With fewer than this, a patch is forgiven this share of its
+#: distance from them by recurring elsewhere in its own frame, which a local defect does not.
+_FEW_PHOTOS, RECURRING = 4, 0.5
+_MOST_RECURRING = 4096  # patches, all of whose pairs are compared
+_JOINT = [s for s, scale in enumerate(SCALES) if scale.joint]
+
+
+@dataclass(frozen=True, eq=False)
+class Defect:
+    """What is kept of a defective photo: the region that was worst."""
+
+    region: int
+    score: float  # before it was taught
+    look: Array  # by which it is named
+    patches: Array  # (k, width) float16: the worst ones, which count in every region
+    reaches: Array  # (k,): their distances from the good patches
+    joint: Array  # float16: its joint scales' rows, end to end
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,23 +76,94 @@ def peaking_at(heat: Array, score: float, worst: int) -> Array:
     return matched.astype(np.float32)
 
 
+def _emphasis(shares: Array) -> Array:
+    """From d / g. It is at least 1, so that what is unlike every taught defect scores as before."""
+    factors: Array = np.maximum(1, REACH / (shares + SPREAD))
+    return factors
+
+
+@lru_cache(4)
+def neighbours(rows: int, columns: int, side: int) -> Array:
+    """(patches, patches): the pairs that lie so near that one defect may cover both."""
+    down, across = (
+        abs(np.arange(count)[:, None] - np.arange(count)) <= max(1, side // 5) for count in (rows, columns)
+    )
+    return np.kron(down, across)
+
+
 class Scorer:
-    """The indexes of all regions and scales."""
+    """For each region and scale, the index or the span of the good rows, and the taught defects' rows."""
 
     def __init__(self, calibration: Calibration, side: int, threads: int = 1) -> None:
-        self.calibration, self.worst = calibration, worst_counts(side)
+        self.calibration, self.worst, self.cells = calibration, worst_counts(side), cell_counts(side)
         self.looked_at = 4 * self.worst[0]  # the patches that make up the look of a defect
-        self.indexes = [[Index(bank, threads) for bank in region] for region in calibration.memory.banks]
+        banks, gains = calibration.memory.banks, calibration.gains
+        self.indexes = [[Index(bank, threads) for bank in region[: _JOINT[0]]] for region in banks]
+        self.spans = [
+            {s: Span(region[s].rows) for s in _JOINT if gains[r, s]} for r, region in enumerate(banks)
+        ]
+        self.side, self.bad_patches, self.reaches = side, np.zeros(0), np.zeros(0)
+        #: By region and scale: the residuals of the defects that were taught there.
+        self.bad_residuals: dict[tuple[int, int], list[Array]] = {}
+
+    def knowing(self, defects: Iterable[Defect]) -> "Scorer":
+        """A twin that stresses whatever is like these defects."""
+        twin, taught = copy.copy(self), [defect for defect in defects if len(defect.patches)]
+        if taught:
+            twin.bad_patches = np.concatenate([defect.patches for defect in taught], dtype=np.float32)
+            twin.reaches = np.concatenate([defect.reaches for defect in taught]) + np.float32(1e-6)
+        twin.bad_residuals = {}
+        for defect in taught:
+            widths = [bank.rows.shape[1] for bank in self.calibration.memory.banks[defect.region]]
+            rows = dict(zip(_JOINT, np.split(defect.joint, np.cumsum(widths[_JOINT[0] : -1])), strict=True))
+            for s, span in self.spans[defect.region].items():
+                twin.bad_residuals.setdefault((defect.region, s), []).append(span.residual(rows[s]))
+        return twin
+
+    def _joint_distances(self, region: int, s: int, grid: Array) -> Array:
+        residual = self.spans[region][s].residual(grid.ravel())
+        apart = [np.square(residual - bad).sum() for bad in self.bad_residuals.get((region, s), ())]
+        emphasis = _emphasis(min(apart, default=np.inf) / (np.square(residual).sum() + TINY))
+        distances: Array = cell_squares(residual, self.cells[s]) * emphasis
+        return distances
+
+    def forgives(self, patches: int) -> bool:
+        """Whether, in a grid of so many, those that recur count for less."""
+        return len(self.calibration.firsts) < _FEW_PHOTOS and patches <= _MOST_RECURRING
 
     def find(self, region: int, view: View) -> Finding:
-        found = [index.search(grid) for index, grid in zip(self.indexes[region], view, strict=True)]
-        maps = [
-            distances * gain
-            for (distances, _), gain in zip(found, self.calibration.gains[region], strict=True)
+        (detail, nearest), (layout, _) = map(Index.search, self.indexes[region], view)
+        patches, factors = view.detail.reshape(detail.size, -1), np.ones(detail.size, np.float32)
+        if len(self.reaches):
+            factors = _emphasis((distances_between(patches, self.bad_patches) / self.reaches).min(axis=1))
+        if self.forgives(detail.size):
+            own = np.where(neighbours(*detail.shape, self.side), 2, distances_between(patches, patches))
+            detail = detail - RECURRING * np.maximum(detail - own.min(axis=1).reshape(detail.shape), 0)
+        detail = detail * factors.reshape(detail.shape)
+        distances = {0: detail, 1: layout} | {
+            s: self._joint_distances(region, s, view[s]) for s in self.spans[region]
+        }
+        maps = {s: grid * self.calibration.gains[region, s] for s, grid in distances.items()}
+        score = max(worst_mean(grid, self.worst[s]) ** SCALES[s].power for s, grid in maps.items())
+        heats = [
+            stretched(grid ** SCALES[s].power, detail.shape) for s, grid in maps.items() if self.cells[s] != 1
         ]
-        score = max(map(worst_mean, maps, self.worst))
-        heat = np.maximum(maps[0], stretched(maps[1], maps[0].shape))
-        return Finding(score, peaking_at(heat, score, self.worst[0]), view, found[0][1])
+        return Finding(score, peaking_at(np.max(heats, axis=0), score, self.worst[0]), view, nearest)
+
+    def defect(self, region: int, finding: Finding) -> Defect:
+        """What to keep, so that parts like this one fail and get its name."""
+        distances, view = self.indexes[region][0].search(finding.view.detail)[0], finding.view
+        worst = np.argsort(-distances, axis=None)[: max(1, self.worst[0] // 2)]
+        patches = view.detail.reshape(distances.size, -1)[worst]
+        joint = np.concatenate([view[s].ravel() for s in _JOINT], dtype=np.float16)
+        return Defect(
+            region,
+            finding.score,
+            self.look(region, finding),
+            patches.astype(np.float16),
+            distances.ravel()[worst],
+            joint,
+        )
 
     def look(self, region: int, finding: Finding) -> Array:
         """A unit vector of a defect: its worst patches, and how they differ from the nearest good ones."""
@@ -89,10 +183,3 @@ class Scorer:
             cells = np.minimum((bank.places[rows] * shape).astype(int), shape - 1)
             np.maximum.at(heat, tuple(cells.T), distances * gain)
         return heat
-
-
-def mean_looks(looks: Array, names: list[str]) -> tuple[list[str], Array]:
-    """Each distinct name, and the unit mean of its looks. `looks` has a row for each of `names`."""
-    distinct = list(dict.fromkeys(names))
-    sums = [looks[[name == other for other in names]].sum(axis=0) for name in distinct]
-    return distinct, unit(np.stack(sums))

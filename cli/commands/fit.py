@@ -51,6 +51,15 @@ def _keywords(kind: "type[Model]", given: _Given) -> dict[str, Any]:
     return dict(given.values())
 
 
+def _score(text: str) -> float | str:
+    try:
+        return text if text == "auto" else float(text)
+    except ValueError:
+        raise BadParameter(
+            f"{text!r} is not a score such as 1.5, or auto", param_hint="--threshold"
+        ) from None
+
+
 def _expected(texts: list[str]) -> dict[str, object]:
     counts: dict[str, object] = {}
     for name, found, count in (map(str.strip, text.rpartition("=")) for text in texts):
@@ -92,6 +101,18 @@ def fit(
         bool | None, Option("--views/--no-views", help="Also learn each photo mirrored and cropped.")
     ] = None,
     inspect: Annotated[bool, Option("--inspect", help="Find defects, from photos of good parts.")] = False,
+    good: options.Good = None,
+    threshold: Annotated[
+        str | None,
+        Option(metavar="SCORE|auto", help="With --inspect: fail above this, whatever --reject says."),
+    ] = None,
+    ignore: Annotated[
+        list[str] | None, Option(metavar="X,Y,W,H", help="With --inspect: pass over this area. Repeatable.")
+    ] = None,
+    align: Annotated[
+        bool | None,
+        Option("--align/--no-align", help="With --inspect: find a part that moves.  [default: align]"),
+    ] = None,
     detect: Annotated[bool, Option("--detect", help="Find and count objects, from boxes.")] = False,
     expect: Annotated[
         list[str] | None, Option(metavar="NAME=N|any", help="With --detect: fail other counts. Repeatable.")
@@ -148,10 +169,15 @@ def fit(
         "--regions": ("regions", regions and read_regions(regions)),
         "--centre-crop": ("centre_crop", centre_crop),
         "--size": ("size", size),
+        "--good": ("good", good),
+        "--threshold": ("threshold", threshold and _score(threshold)),
+        "--ignore": ("ignore", ignore and [box.split(",") for box in ignore]),
+        "--no-align" if align is False else "--align": ("align", align),
         "--expect": ("expect", expect and _expected(expect)),
     }
     kind = _kind(source, {"inspector": inspect, "detector": detect})
     keywords = _keywords(kind, given) | ({"range": None} if span == "auto" else {})
+    keywords |= {"threshold": None} if threshold == "auto" else {}
     with terminal.progress_bars() as progress:
         model = fit_bundle(
             kind,

@@ -13,6 +13,7 @@ from fewclip.cli.options import Bundle, Device, Json, Threads
 def evaluate(
     bundle: Bundle,
     photos: options.Photos = None,
+    good: options.Good = None,
     as_json: Json = False,
     page: Annotated[
         Path | None, options.path_option("--report", name="FILE.html", meaning="Also write a page.")
@@ -26,8 +27,11 @@ def evaluate(
 
     if page and not page.parent.is_dir():  # said now, and not after a long evaluation
         raise FewclipError(f"cannot write {page}, as there is no folder {page.parent}", "make it first")
+    model = load(bundle, device=device, threads=threads)
+    if good and "good" not in model.keywords():
+        raise FewclipError(f"this {model.KIND} has no use for --good", "leave it out")
     with terminal.progress_bars() as progress:
-        report = load(bundle, device=device, threads=threads).evaluate(photos, progress=progress)
+        report = model.evaluate(photos, progress=progress, **{"good": good} if good else {})
     if page:  # first, because a reader such as `head` may end the command as it prints
         write_file(page, report.html().encode("utf-8", "backslashreplace"))
         terminal.note(f"saved {page}")

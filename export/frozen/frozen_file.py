@@ -42,7 +42,7 @@ def _check_frame(frame: Sequence[int | str] | None) -> Size | None:
 #: What builds each kind's graph. The runtime cannot name these itself, as it works without onnx.
 _GRAPHS: dict[str, Callable[[Any, Size | None], onnx.ModelProto]] = {
     "classifier": frozen_classifier,
-    "inspector": lambda fitted, _: frozen_inspector(fitted),
+    "inspector": frozen_inspector,
     "detector": frozen_detector,
 }
 

@@ -85,7 +85,8 @@ def stamped(stored: Stored, manifest: Manifest) -> Stored:
 def _stored(arrays: dict[str, Array], pictures: Iterable[Path]) -> Stored:
     header = current_state(json.loads(arrays.pop("header").tobytes()), arrays)
     ids = set(header["examples"]["id"])
-    thumbnails = {path.stem: path for path in pictures if path.stem in ids}
+    # An inspector of a few examples also keeps their whole frames, each under its id and "ff".
+    thumbnails = {path.stem: path for path in pictures if {path.stem, path.stem.removesuffix("ff")} & ids}
     return Stored(header, arrays, thumbnails, header.pop("kind"), header.pop("graph"))
 
 

@@ -6,6 +6,7 @@ Each step takes the form of one version to that of the next. docs/format.md list
 import json
 from typing import Any
 
+import numpy as np
 import xxhash
 
 from fewclip.base.arrays import Array
@@ -28,6 +29,39 @@ def _state_from_1(header: Keys) -> Keys:
     return {"kind": "classifier", "graph": "image.onnx", "groups": [], "cut": None, "levels": None} | header
 
 
+def _inspector_from_2(header: Keys, arrays: dict[str, Array]) -> None:
+    """Three joint scales, which later photos fill, replace that of the whole. Its defects only give names."""
+    header |= {"shared": False, "shapes": [], "set_aside": []}
+    defects = [
+        key
+        for key, label in zip(*map(header["examples"].get, ("id", "label")), strict=True)
+        if label != "good"
+    ]
+    for key, look in zip(defects, arrays.pop("looks", ()), strict=True):
+        kept = {
+            "region": np.array([0]),
+            "score": np.array([0.0]),
+            "look": look,
+            "patches": look[:0],
+            "reaches": look[:0],
+            "joint": look[:0],
+        }
+        arrays |= {f"defect.{key}.{name}": array for name, array in kept.items()}
+    if "shot_rows" not in arrays:
+        return
+    for name in [name for name in arrays if name.endswith(".2")]:
+        arrays |= {f"{name[:-1]}{scale}": arrays[name][:0] for scale in (2, 3, 4)}
+    arrays["shot_rows"] = np.pad(arrays["shot_rows"], ((0, 0), (0, 2)), "edge")
+    arrays["held_out"] = np.pad(arrays["held_out"][..., :2], ((0, 0), (0, 0), (0, 3)), constant_values=np.nan)
+    # The signatures were of features that all the photos share. Centred, they differ as today's do.
+    signatures = arrays["signatures"].astype(np.float32)
+    arrays["signatures"] = (10 * (signatures - 0.99 * signatures.mean(axis=0))).astype(np.float16)
+    del arrays["added"]
+    shapes, counts = np.unique(arrays["shapes"], axis=0, return_counts=True)
+    if counts.max() > max(1, counts.sum() / 2):
+        header["shapes"] = shapes[counts.argmax(), :, ::-1].tolist()
+
+
 def _state_from_2(header: Keys, arrays: dict[str, Array]) -> Keys:
     header = dict(header)
     labels = header.pop("labels", None)
@@ -38,6 +72,8 @@ def _state_from_2(header: Keys, arrays: dict[str, Array]) -> Keys:
     version = xxhash.xxh3_64_hexdigest(json.dumps(header, sort_keys=True).encode())[:12]
     first = {"summary": "saved by an earlier release", "version": version, "time": None}
     header["journal"] = [first | {"removed": header.pop("removed", [])}]
+    if header["kind"] == "inspector":
+        _inspector_from_2(header, arrays)
     if header["kind"] == "classifier":  # its examples were read as the checkpoint does
         header |= {"centred": True, "sweep": None}
     return header

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from itertools import repeat
 
 import numpy as np
 from PIL import Image
@@ -13,7 +14,13 @@ from fewclip.runtime.images.image import ImageLike, open_image, source_name
 from fewclip.runtime.inspector import heatmaps
 from fewclip.runtime.inspector.fitted import Fitted
 from fewclip.runtime.inspector.inspection import FAIL, Inspection
-from fewclip.runtime.inspector.report import MAX_PICTURES, DefectFigures, InspectionMistake, InspectionReport
+from fewclip.runtime.inspector.report import (
+    MAX_PICTURES,
+    DefectFigures,
+    InspectionMistake,
+    InspectionReport,
+    Scored,
+)
 from fewclip.runtime.inspector.settings import GOOD
 from fewclip.runtime.progress import Progress, ticker
 
@@ -55,8 +62,9 @@ def _held_out_picture(fitted: Fitted, photo: int) -> bytes | None:
         return None
     heats = [fitted.scorer.held_out_heat(region, photo) for region in range(len(state.settings.boxes))]
     heat = heatmaps.joined(heats, state.settings.boxes)
-    # A suspect has lifted the threshold, and would look calm beside it.
     level = min(fitted.threshold, fitted.calibration.fence)
+    if state.framing.template:  # the map is of the upright part, and the thumbnail of the frame
+        return thumbnail
     return _jpeg(heatmaps.drawn(open_image(thumbnail), heat, level, (), _PICTURE))
 
 
@@ -87,12 +95,25 @@ def leave_one_out(fitted: Fitted) -> InspectionReport:
         mistakes=tuple(mistake for mistake in found.values() if mistake.score > threshold),
         suspects=tuple(mistake for photo, mistake in found.items() if calibration.outliers[photo]),
         distinct=len(calibration.counted),
+        scores=(
+            *(
+                Scored(e.source, e.id, GOOD, s)
+                for e, s in zip(good, scores.tolist(), strict=True)
+                if measured
+            ),
+            *(
+                Scored(e.source, e.id, e.label, d.score)
+                for e in fitted.state.examples
+                if (d := fitted.state.defects.get(e.id)) and d.score
+            ),
+        ),
+        fixed=bool(fitted.state.settings.threshold),
     )
 
 
 def _reason(fitted: Fitted, images: Sequence[ImageLike], labels: Sequence[str]) -> str | None:
     if GOOD not in labels:
-        return f"no photos are labelled {GOOD!r}, so all count as defective and there is no AUROC"
+        return f"no photos are labelled {GOOD!r}, so all count as defective and there is no AUROC; see --good"
     if set(labels) == {GOOD}:
         return "there are no defective photos, so there is no AUROC"
     taught = {example.source for example in fitted.state.good if not example.source.startswith("<")}
@@ -151,4 +172,6 @@ def on_test_set(
         defects=defects,
         curve=_curve(good, defective),
         mistakes=mistakes,
+        scores=tuple(map(Scored, map(source_name, images), repeat(None), labels, scores.tolist())),
+        fixed=bool(fitted.state.settings.threshold),
     )

@@ -7,7 +7,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from fewclip.base.arrays import Array
-from fewclip.runtime.encoder.preprocess import Crop
+from fewclip.runtime.views.pose import Canvas, Corners
+from fewclip.runtime.views.regions import GREEN, RED, Box, edges
 
 MAX_BOXES = 32
 _FINEST = 1024  # cells along a joined map, which a tiny region would otherwise blow up
@@ -18,7 +19,7 @@ _COLOURS = np.array(
 )
 
 
-def joined(heats: Sequence[Array], boxes: Sequence[Crop]) -> Array:
+def joined(heats: Sequence[Array], boxes: Sequence[Box]) -> Array:
     """One map over the whole frame. It is 0 outside the regions, and the greater where they overlap."""
     if list(boxes) == [(0, 0, 1, 1)]:
         return heats[0]
@@ -41,6 +42,22 @@ def joined(heats: Sequence[Array], boxes: Sequence[Crop]) -> Array:
     return frame
 
 
+def in_frame(heat: Array, canvas: Canvas) -> Array:
+    """A map of a part's canvas, laid over the frame in cells so fine that none of its own is missed."""
+    cell = min(canvas.extent.real / heat.shape[1], canvas.extent.imag / heat.shape[0]) / 2
+    width, height = (min(math.ceil(side / cell), _FINEST) for side in canvas.template.size)
+    mapping = np.linalg.inv(canvas.matrix)[:2] * np.array([heat.shape[::-1]]).T / (width, height, 1)
+    return np.array(
+        Image.fromarray(heat).transform((width, height), Image.Transform.AFFINE, mapping.ravel().tolist())
+    )
+
+
+def around(corners: Corners) -> Box:
+    """The smallest box in the frame that holds a turned one."""
+    (x, y), (right, bottom) = np.clip([np.min(corners, axis=0), np.max(corners, axis=0)], 0, 1).tolist()
+    return x, y, right - x, bottom - y
+
+
 def _flood(free: Array, start: tuple[int, int]) -> Array:
     """(n, 2): the free cells that are joined to `start`, even by a corner."""
     cells, seen = [start], {start}
@@ -53,11 +70,11 @@ def _flood(free: Array, start: tuple[int, int]) -> Array:
     return np.array(cells)
 
 
-def boxes_of(heat: Array, region: Crop, threshold: float) -> list[tuple[float, Crop]]:
+def boxes_of(heat: Array, region: Box, threshold: float) -> list[tuple[float, Box]]:
     """The peak of each spot that passes the threshold, and its box in fractions of the whole frame."""
     left, calm = heat.copy(), min(float(np.median(heat)), threshold)
     origin, cell = np.array(region[:2]), np.array(region[2:]) / heat.shape[::-1]
-    found: list[tuple[float, Crop]] = []
+    found: list[tuple[float, Box]] = []
     while not found or (len(found) < MAX_BOXES and left.max() > threshold):
         start = divmod(int(left.argmax()), heat.shape[1])
         peak = float(left[start])
@@ -80,9 +97,14 @@ def overlay(heat: Array, threshold: float, width: int, height: int) -> Image.Ima
 
 
 def drawn(
-    picture: Image.Image, heat: Array, threshold: float, boxes: Sequence[Crop], longest: int
+    picture: Image.Image,
+    heat: Array,
+    threshold: float,
+    boxes: Sequence[Box],
+    longest: int,
+    outline: Corners = (),
 ) -> Image.Image:
-    """The picture with its heat and boxes, at most `longest` pixels long unless it is a thin strip."""
+    """The picture with its heat, boxes and part's outline, at most `longest` pixels long if no thin strip."""
     shrink = min(1.0, max(longest / max(picture.size), longest / 4 / min(picture.size)))
     width, height = (min(max(1, round(side * shrink)), 65_000) for side in picture.size)  # JPEG's limit
     shown, glow = (
@@ -90,10 +112,10 @@ def drawn(
         overlay(heat, threshold, width, height),
     )
     shown.paste(glow, mask=glow)
-    for x, y, across, down in boxes:
-        left, top = x * width, y * height
-        corners = left, top, max(left, (x + across) * width - 1), max(top, (y + down) * height - 1)
-        ImageDraw.Draw(shown).rectangle(
-            corners, outline=(220, 0, 30), width=max(1, min(width, height) // 160)
-        )
+    pen, stroke = ImageDraw.Draw(shown), max(1, min(width, height) // 160)
+    if outline:
+        pen.polygon([(x * width, y * height) for x, y in outline], outline=GREEN if not boxes else RED)
+    for box in boxes:
+        left, top, right, bottom = edges(box, width, height)
+        pen.rectangle((left, top, right - 1, bottom - 1), outline=RED, width=stroke)
     return shown

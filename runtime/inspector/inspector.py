@@ -1,30 +1,31 @@
 """`Inspector`: good parts in; a verdict and a heat map out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from fewclip.base.errors import FewclipError
 from fewclip.runtime.answers import counted
 from fewclip.runtime.encoder.encoder import Encoder, PathLike, as_encoder
+from fewclip.runtime.encoder.patch_grid import each_frame, patch_rules
 from fewclip.runtime.examples import Labels
 from fewclip.runtime.images.image import Images, each_image
-from fewclip.runtime.inspector import evaluation, lessons
+from fewclip.runtime.inspector import evaluation, lessons, sets
 from fewclip.runtime.inspector.fitted import Fitted
 from fewclip.runtime.inspector.inspection import FAIL, Inspection
-from fewclip.runtime.inspector.reader import patch_rules
 from fewclip.runtime.inspector.report import InspectionReport
 from fewclip.runtime.inspector.settings import DEFAULT_REJECT, GOOD, check_settings
 from fewclip.runtime.inspector.state import KIND, State
 from fewclip.runtime.model import Model
 from fewclip.runtime.progress import Progress
-from fewclip.runtime.views.regions import Box, Regions
+from fewclip.runtime.views.regions import Box, Regions, region_named
 
 
 class Inspector(Model[State, Fitted, Inspection]):
     """Passes or fails a part, from photos of good ones. See docs/inspection.md."""
 
     KIND, STATE, FITTED, ANSWER = KIND, State, Fitted, Inspection
+    REFIT_KEYWORDS = ("good",)
     #: The label of a good photo. Any other names a defect.
     GOOD = GOOD
 
@@ -36,9 +37,14 @@ class Inspector(Model[State, Fitted, Inspection]):
         *,
         size: int | None = None,
         range: Sequence[float] | None = None,
+        threshold: float | None = None,
+        ignore: Iterable[Sequence[float]] = (),
+        align: bool = True,
     ) -> None:
         encoder = as_encoder(encoder)
-        settings = check_settings(patch_rules(encoder.towers), reject, regions, size, range)
+        settings = check_settings(
+            patch_rules(encoder.towers), reject, regions, size, range, threshold, ignore, align
+        )
         super().__init__(encoder, State(settings=settings, levels=settings.range))
 
     @property
@@ -53,9 +59,18 @@ class Inspector(Model[State, Fitted, Inspection]):
 
     @property
     def threshold(self) -> float | None:
-        """The score past which a part fails. None until there is a good photo."""
+        """The score past which a part fails. None without a good photo. Set None to follow `reject`."""
         fitted = self._fitted
         return fitted.threshold if fitted.state.memory else None
+
+    @threshold.setter
+    def threshold(self, score: float | None) -> None:
+        self.configure(threshold=score)
+
+    @property
+    def set_aside(self) -> list[str]:
+        """The photos that the last fit left out, as odd or blank. `add` teaches an odd one on purpose."""
+        return list(self._state.set_aside)
 
     @property
     def reject(self) -> float:
@@ -67,13 +82,16 @@ class Inspector(Model[State, Fitted, Inspection]):
         self.configure(reject=rate)
 
     def describe(self) -> dict[str, Any]:
-        return super().describe() | {"threshold": self.threshold}
+        return super().describe() | {"threshold": self.threshold, "moves": bool(self._state.framing.template)}
 
     def summary(self) -> str:
         good, threshold = len(self._state.good), self.threshold
         parts = [counted(good, "good photo")]
         parts += [f"{len(self.examples) - good} of named defects"] * (good < len(self.examples))
-        parts += [] if threshold is None else [f"threshold {threshold:.2f} for reject {self.reject:g}"]
+        parts += [f"{len(self.set_aside)} set aside"] * bool(self.set_aside)
+        parts += ["aligning the part"] * bool(self._state.framing.template)
+        why = "as set" if self._state.settings.threshold else f"for reject {self.reject:g}"
+        parts += [] if threshold is None else [f"threshold {threshold:.2f} {why}"]
         return f"an inspector with {', '.join(parts)}"
 
     def _refitted(
@@ -83,12 +101,16 @@ class Inspector(Model[State, Fitted, Inspection]):
             raise FewclipError("there are no good photos", "give a folder of them")
         if images is None:
             return state
-        empty = replace(state.emptied_for(self._towers), levels=None)
-        return lessons.taught(self._towers, empty, *lessons.gather_for_fit(images), False, progress)
+        empty = replace(state.emptied_for(self._towers), levels=None, set_aside=())
+        return lessons.taught(
+            self._towers, empty, *sets.gather_for_fit(images, **keywords), progress, fitting=True
+        )
 
-    def fit(self, images: Images, *, progress: Progress | None = None) -> "Inspector":
-        """Replace the examples with good photos. Folders beside one named `good` hold named defects."""
-        return self.refit(images, progress=progress)
+    def fit(
+        self, images: Images, *, good: sets.GoodNames = None, progress: Progress | None = None
+    ) -> "Inspector":
+        """Replace the examples with good photos. Folders beside the `good` one hold named defects."""
+        return self.refit(images, good=good, progress=progress)
 
     def add(
         self,
@@ -98,12 +120,18 @@ class Inspector(Model[State, Fitted, Inspection]):
         region: str | None = None,
         progress: Progress | None = None,
     ) -> list[str]:
-        """Learn more good photos or, under another label, what a defect is called. Returns their ids."""
-        if region is not None:
-            raise FewclipError("an inspector learns all regions of a photo together", "leave the region out")
-        found, labels = lessons.gather_for_fit(images) if label is None else lessons.gather(images, label)
+        """Learn more good photos or, under another label, a defect, which then fails. Returns their ids.
+
+        `region` is where the defect lies; without it, the region that scores worst.
+        """
+        found, labels = sets.gather_for_fit(images) if label is None else sets.gather(images, label)
+        place = (
+            None
+            if region is None
+            else [region_named(self.regions, region) == name for name in self.regions].index(True)
+        )
         return self._change(
-            "add", lambda old: lessons.taught(self._towers, old, found, labels, True, progress)
+            "add", lambda old: lessons.taught(self._towers, old, found, labels, progress, region=place)
         )
 
     def failure(self, error: FewclipError) -> dict[str, Any]:
@@ -113,10 +141,15 @@ class Inspector(Model[State, Fitted, Inspection]):
     def predict_iter(self, images: Images) -> Iterator[Inspection | FewclipError]:
         """Each photo meets the inspector as it is by then."""
         _ = self._fitted.scorer  # raises now if there is no good photo
-        yield from self._fitted.reader.each(lambda image: self._fitted.inspect(image), each_image(images))
+        yield from each_frame(self._towers, lambda image: self._fitted.inspect(image), each_image(images))
 
     def evaluate(
-        self, images: Images | None = None, labels: Labels | None = None, *, progress: Progress | None = None
+        self,
+        images: Images | None = None,
+        labels: Labels | None = None,
+        *,
+        good: sets.GoodNames = None,
+        progress: Progress | None = None,
     ) -> InspectionReport:
         """Score a folder (`good/`, and a folder for each defect), or photos and their labels.
 
@@ -124,4 +157,4 @@ class Inspector(Model[State, Fitted, Inspection]):
         """
         if images is None and labels is None:
             return evaluation.leave_one_out(self._fitted)
-        return evaluation.on_test_set(self._fitted, *lessons.gather(images, labels), progress)
+        return evaluation.on_test_set(self._fitted, *sets.gather(images, labels, good), progress)

@@ -1,139 +1,189 @@
 """Teach good photos, one at a time so that memory stays bounded, and then the named defects."""
 
-import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import io
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from typing import NamedTuple
 
 from fewclip.adapters.inspection.memory import NUDGED_PHOTOS, Memory
 from fewclip.adapters.inspection.scales import View
+from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError, warn
+from fewclip.runtime.datasets.file_tree import some
 from fewclip.runtime.datasets.labels import lookalike_labels
 from fewclip.runtime.encoder import preprocess
+from fewclip.runtime.encoder.patch_grid import each_frame
 from fewclip.runtime.encoder.towers import Towers
-from fewclip.runtime.examples import Example, Labels, gather_images, new_example
-from fewclip.runtime.images.image import ImageLike, Images
+from fewclip.runtime.examples import Example, new_example
+from fewclip.runtime.images.image import ImageLike
 from fewclip.runtime.images.levels import measure_levels
 from fewclip.runtime.inspector.fitted import Fitted
-from fewclip.runtime.inspector.reader import Reader
-from fewclip.runtime.inspector.settings import GOOD, inspection_label
-from fewclip.runtime.inspector.state import State
+from fewclip.runtime.inspector.reader import LONGEST_FRAME, Reader, nudged, signature
+from fewclip.runtime.inspector.settings import GOOD
+from fewclip.runtime.inspector.state import State, frame_key
 from fewclip.runtime.progress import Progress, ticker
 from fewclip.runtime.views.exposure import light_and_sharpness
 
+_SURVEYED = 16  # good photos, from which the framing is learned
+#: With fewer photos than this, the frames themselves are kept. The next may show that the part moves, and
+#: then all are read again.
+EARLY = 8
 _DULLED = 2.5  # times the distance at which a part failed before
+
+
+class _Lesson(NamedTuple):
+    image: ImageLike
+    label: str
+    example: Example | None = None  # if it is being read again
 
 
 @dataclass(frozen=True, eq=False)
 class _Photo:
     example: Example
-    thumbnail: bytes
-    views: list[View]
-    nudged: list[View] | None
+    reason: str | None  # why it shows no whole part
+    pictures: dict[str, bytes]  # for the state's thumbnails
+    signature: Array | None = None
+    views: Sequence[View] = ()
+    nudged: Sequence[View] | None = None
 
 
-def gather(images: Images | None, labels: Labels | None) -> tuple[Sequence[ImageLike], list[str]]:
-    """Images with a label each, from a folder of labelled folders or from both lists."""
-    found, given = gather_images(images, labels, testing=True)
-    return found, [inspection_label(label) for label in given]
-
-
-def gather_for_fit(images: Images) -> tuple[Sequence[ImageLike], list[str]]:
-    """Everything is good, but for the folders beside one named `good`, which hold named defects."""
-    if isinstance(images, str | os.PathLike) and images != "" and os.path.isdir(images):  # noqa: PTH112
-        inside = [path.parent for path in Path(images).glob("*/[gG][oO][oO][dD]") if path.is_dir()]
-        if any(Path(images).glob("[gG][oO][oO][dD]/*")):
-            return gather(images, None)
-        if inside:
-            raise FewclipError(
-                f"{images} holds {inside[0].name}/good, so not all of its photos may be good",
-                f"give the folder of good photos itself, such as {max(inside) / 'good'}",
-            )
-    return gather(images, GOOD)
-
-
-def _read(reader: Reader, photos: Sequence[tuple[ImageLike, str]], first_nudge: int) -> Iterator[_Photo]:
+def _read(reader: Reader, lessons: Sequence[_Lesson], first_nudge: int, early: bool) -> Iterator[_Photo]:
     """All of the photos, or the first error. The first few are nudged, up to NUDGED_PHOTOS."""
 
     def read(place: int) -> _Photo:
-        (image, label), number = photos[place], first_nudge + place
-        if isinstance(frame := reader.open(image), FewclipError):
-            raise frame
-        nudged = (
-            reader.views(reader.nudged(p, number) for p in frame.pixels) if number < NUDGED_PHOTOS else None
+        (image, label, known), number = lessons[place], first_nudge + place
+        frame = reader.open(image)
+        example = known or new_example(label, frame.source, light_and_sharpness(frame.picture))
+        if frame.reason:
+            return _Photo(example, frame.reason, {})
+        pictures = {} if known else {example.id: preprocess.thumbnail(frame.picture)}
+        if early and not known and max(frame.picture.size) <= LONGEST_FRAME * min(frame.picture.size):
+            frame.picture.save(content := io.BytesIO(), "JPEG", quality=95, subsampling=0)
+            pictures[frame_key(example.id)] = content.getvalue()
+        copy = reader.frame(nudged(frame.picture, number), frame.source) if number < NUDGED_PHOTOS else None
+        return _Photo(
+            example, None, pictures, signature(frame), reader.views(frame), copy and reader.views(copy)
         )
-        example = new_example(label, frame.source, light_and_sharpness(frame.picture))
-        return _Photo(example, preprocess.thumbnail(frame.picture), reader.views(frame.pixels), nudged)
 
-    return reader.each(read, range(len(photos)))
+    return each_frame(reader.towers, read, range(len(lessons)))
+
+
+def _refusal(photo: _Photo) -> FewclipError:
+    what = "shows no part" if photo.reason == "empty" else "shows a part that is partly outside the frame"
+    return FewclipError(f"{photo.example.source} {what}", "check the camera and the light, and take another")
 
 
 def _with_good(
-    towers: Towers, state: State, images: Sequence[ImageLike], added: bool, tick: Callable[[int], None]
+    towers: Towers,
+    state: State,
+    lessons: Sequence[_Lesson],
+    fitting: bool,
+    early: bool,
+    tick: Callable[[int], None],
 ) -> State:
-    if state.memory is None:
-        state, added = replace(state, levels=state.settings.range or measure_levels(images)), False
     memory, examples, thumbnails = state.memory, list(state.examples), dict(state.thumbnails)
-    reader, nudged = Reader(towers, state.settings, state.levels), int(memory.nudged.sum()) if memory else 0
-    for photo in _read(reader, [(image, GOOD) for image in images], nudged):
-        memory = (memory or Memory.empty(photo.views)).adding(photo.views, photo.nudged, added)
-        examples.append(photo.example)
-        thumbnails[photo.example.id] = photo.thumbnail
+    aside = list[_Photo]()
+    for photo in _read(state.reader(towers), lessons, int(memory.nudged.sum()) if memory else 0, early):
+        if photo.signature is not None:
+            memory = memory or Memory.empty(photo.views, photo.signature)
+            memory = memory.adding(photo.views, photo.nudged, photo.signature)
+            examples.append(photo.example)
+            thumbnails |= photo.pictures
+        elif fitting or any(lesson.example is photo.example for lesson in lessons):
+            aside.append(photo)
+        else:
+            raise _refusal(photo)
         tick(1)
-    return replace(state, examples=tuple(examples), thumbnails=thumbnails, memory=memory, held_out=None)
+    if memory is None:
+        raise _refusal(aside[0])
+    if aside:
+        warn(f"set aside {some([p.example.source for p in aside])}, in which there is no whole part")
+    sources = (*state.set_aside, *(photo.example.source for photo in aside))
+    return replace(
+        state,
+        examples=tuple(examples),
+        thumbnails=thumbnails,
+        memory=memory,
+        held_out=None,
+        set_aside=sources,
+    )
+
+
+def _without_odd_ones(fitted: Fitted) -> State:
+    """A defective photo among the good ones would teach its defect as good."""
+    state, calibration = fitted.state, fitted.calibration
+    if not (odd := [(state.good[i], calibration.scores[i]) for i in calibration.outliers.nonzero()[0]]):
+        return state
+    named = ", ".join(f"{example.source} scores {score:.1f}" for example, score in odd[:10])
+    warn(
+        f"set aside {len(odd)} of the good photos, as {named} against the rest, where 1 is usual; "
+        "if one is a good part, teach it with `add`"
+    )
+    sources = (*state.set_aside, *(example.source for example, _ in odd))
+    return replace(state.without({example.id for example, _ in odd}), set_aside=sources)
 
 
 def _with_defects(
-    fitted: Fitted, photos: Sequence[tuple[ImageLike, str]], tick: Callable[[int], None]
+    fitted: Fitted, lessons: Sequence[_Lesson], region: int | None, early: bool, tick: Callable[[int], None]
 ) -> State:
-    state, passing = fitted.state, []
+    state = fitted.state
     if state.memory is None:
         raise FewclipError(
             "a defect is told by how it differs from good parts, and there are none", "add good photos first"
         )
-    examples, thumbnails, looks = list(state.examples), dict(state.thumbnails), dict(state.looks)
-    for photo in _read(fitted.reader, photos, NUDGED_PHOTOS):
-        region, finding = max(enumerate(fitted.findings(photo.views)), key=lambda found: found[1].score)
+    examples, thumbnails, defects = list(state.examples), dict(state.thumbnails), dict(state.defects)
+    passing = []
+    for photo in _read(fitted.reader, lessons, NUDGED_PHOTOS, early):
+        if photo.reason:
+            raise FewclipError(
+                _refusal(photo).problem, "leave it out: such a frame fails without being taught"
+            )
+        findings = list(map(fitted.untaught.find, range(len(photo.views)), photo.views))
+        worst = max(range(len(findings)), key=lambda r: findings[r].score) if region is None else region
+        defects[photo.example.id] = fitted.untaught.defect(worst, findings[worst])
         examples.append(photo.example)
-        thumbnails[photo.example.id], looks[photo.example.id] = (
-            photo.thumbnail,
-            fitted.scorer.look(region, finding),
-        )
-        passing += [photo.example.source] * (finding.score <= fitted.threshold)
+        thumbnails |= photo.pictures
+        if (
+            fitted.untaught.knowing([defects[photo.example.id]]).find(worst, photo.views[worst]).score
+            <= fitted.threshold
+        ):
+            passing.append(photo.example.source)
         tick(1)
     if passing:
-        more = f", as do {len(passing) - 1} more" * (len(passing) > 1)
         warn(
-            f"the defect in {passing[0]} passes{more}, and a name changes no verdict; "
-            "to catch it, raise reject or size, or draw a region around the place"
+            f"{some(passing)} will still pass, being too like a good photo; remove that photo if it is "
+            "defective, or raise size, or draw a region around the place"
         )
-    return replace(state, examples=tuple(examples), thumbnails=thumbnails, looks=looks)
+    return replace(state, examples=tuple(examples), thumbnails=thumbnails, defects=defects)
 
 
-def warn_of_lookalikes(new: Iterable[str], state: State) -> None:
-    for label, other in lookalike_labels(new, [GOOD, *state.labels]):
-        warn(f"{label!r} is a new defect, and looks like {other!r}; if that was a slip, remove it")
-
-
-def _warn_of_suspects(fitted: Fitted) -> None:
-    """One defective photo among the good ones lifts the threshold to its own score."""
-    scores, good = fitted.calibration.scores, fitted.state.good
-    odd = sorted(fitted.calibration.outliers.nonzero()[0].tolist(), key=lambda photo: -scores[photo])
-    if odd and scores[odd[0]] > 2:
-        warn(
-            f"{good[odd[0]].source} scores {scores[odd[0]]:.1f} against the rest, where 1 is usual; "
-            "if it is defective, remove it (`fewclip evaluate` shows why)"
-        )
-
-
-def _warn_if_dulled(before: Fitted, after: Fitted) -> None:
-    """Beside few good photos, nothing marks a defective one as an outlier, and it sets the scale."""
+def _warn_of_odd_additions(before: Fitted, after: Fitted) -> None:
+    """Beside few good photos, nothing marks a defective one as odd, and it sets the scale."""
+    first, scores = len(before.state.good), after.calibration.scores
     old, new = (fitted.threshold / fitted.calibration.gains[:, 0] for fitted in (before, after))
-    if (factor := float((new / old).max())) > _DULLED:
+    if odd := [
+        after.state.good[i].source for i in range(first, len(scores)) if after.calibration.outliers[i]
+    ]:
+        warn(f"{some(odd)} is unlike the other good photos, and its like now passes; remove it if defective")
+    elif (factor := float((new / old).max())) > _DULLED:
         warn(
             f"a defect now has to be {factor:.0f} times as plain to fail; "
             "if a photo that you have just added is defective, remove it"
         )
+
+
+def _reframed(towers: Towers, state: State, good: Sequence[ImageLike]) -> tuple[State, list[_Lesson]]:
+    """With the framing that the first good photos show, and the earlier ones if it outdates their rows."""
+    frames = [_Lesson(state.thumbnail(frame_key(e.id)) or b"", e.label, e) for e in state.examples]
+    if state.memory is None:
+        state = replace(state, levels=state.settings.range or measure_levels(good))
+    elif not all(lesson.image for lesson in frames):
+        return state, []
+    earlier = [lesson.image for lesson in frames if lesson.label == GOOD]
+    old, new = state.framing, state.reader(towers).survey([*earlier, *good][:_SURVEYED])
+    if state.memory and (old.template or new.template or (old.shapes and old.shapes != new.shapes)):
+        return replace(state.emptied_for(towers), framing=new, thumbnails=state.thumbnails), frames
+    return replace(state, framing=new), []
 
 
 def taught(
@@ -141,24 +191,37 @@ def taught(
     state: State,
     images: Sequence[ImageLike],
     labels: Sequence[str],
-    added: bool,
     progress: Progress | None,
+    *,
+    fitting: bool = False,
+    region: int | None = None,
 ) -> State:
-    """With these photos as well, in the order given. `added` is False for a fit."""
+    """With these photos as well. A fit sets odd ones aside. `region` is where the defects lie."""
     state.check_room(labels)
-    warn_of_lookalikes(labels, state)
-    tick, before = ticker(progress, "encoding images", len(images)), len(state.examples)
-    old = Fitted(towers, state)
-    order = sorted(range(len(images)), key=lambda i: labels[i] != GOOD)
-    if good := [images[i] for i in order if labels[i] == GOOD]:
-        state = _with_good(towers, state, good, added, tick)
+    for label, other in lookalike_labels(labels, [GOOD, *state.labels]):
+        warn(f"{label!r} is a new defect, and looks like {other!r}; if that was a slip, remove it")
+    old, again = Fitted(towers, state), list[_Lesson]()
+    if GOOD in labels:
+        state, again = _reframed(
+            towers, state, [i for i, label in zip(images, labels, strict=True) if label == GOOD]
+        )
+    lessons, early = [*again, *map(_Lesson, images, labels)], len(old.state.examples) + len(images) < EARLY
+    tick = ticker(progress, "encoding images", len(lessons))
+    if good := [lesson for lesson in lessons if lesson.label == GOOD]:
+        state = _with_good(towers, state, good, fitting, early, tick)
     fitted = Fitted(towers, state)
-    if defects := [(images[i], labels[i]) for i in order[len(good) :]]:
-        fitted = Fitted(towers, _with_defects(fitted, defects, tick))
-    if not added:
-        _warn_of_suspects(fitted)
-    elif good and old.state.memory:
-        _warn_if_dulled(old, fitted)
-    examples = fitted.state.examples
-    new = [example for _, example in sorted(zip(order, examples[before:], strict=True))]
-    return replace(fitted.state, examples=(*examples[:before], *new))
+    if good and fitting:
+        fitted = Fitted(towers, _without_odd_ones(fitted))
+    elif good and old.state.memory and not again:
+        _warn_of_odd_additions(old, fitted)
+    state = fitted.state
+    if defects := [lesson for lesson in lessons if lesson.label != GOOD]:
+        state = _with_defects(fitted, defects, region, early, tick)
+    kept = {key(example.id) for example in state.examples for key in (str, frame_key)[: 1 + early]}
+    state = replace(state, thumbnails={key: held for key, held in state.thumbnails.items() if key in kept})
+    if len(state.examples) < len(old.state.examples) + len(images):
+        return state
+    # The good ones were taught first. Callers match the new ids with their photos by order.
+    queues = {True: iter(state.good), False: (e for e in state.examples if e.label != GOOD)}
+    order = [*(example.label for example in old.state.examples), *labels]
+    return replace(state, examples=tuple(next(queues[label == GOOD]) for label in order))

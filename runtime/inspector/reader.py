@@ -1,127 +1,231 @@
-"""From a photo to a view of each of its regions."""
+"""From a photo to a view of each of its regions: mask it, find the part, cut, resize and encode."""
 
-import contextlib
 import math
-from collections.abc import Callable, Iterable, Iterator, Sized
-from dataclasses import dataclass, replace
-from typing import TypeVar
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageEnhance, ImageFilter
 
-from fewclip.adapters.inspection.scales import View, describe_patches, unit, view_of
+from fewclip.adapters.inspection.scales import View, fold, view_of
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError
-from fewclip.base.ordered_map import ordered_map
-from fewclip.runtime.bundle.manifest import PatchRules
-from fewclip.runtime.encoder import preprocess
+from fewclip.runtime.encoder.patch_grid import DECODED, MAX_PATCHES, patch_grid, patch_rules
 from fewclip.runtime.encoder.towers import Towers
 from fewclip.runtime.images.depth import Levels
 from fewclip.runtime.images.image import ImageLike, open_image, source_name
 from fewclip.runtime.inspector.settings import Settings
-from fewclip.runtime.views.tiles import tiles_of, working_shape
+from fewclip.runtime.views.pose import EMPTY, Canvas, Template, is_blank
+from fewclip.runtime.views.pose_template import learn_template
+from fewclip.runtime.views.regions import WHOLE_FRAME, Box, cut, edges
+from fewclip.runtime.views.tiles import working_shape
 
-T = TypeVar("T")
-R = TypeVar("R")
-MAX_PATCHES = 2**19  # in one region; their features take half a gigabyte
-#: A nudged copy is moved by this share of the working size, and lit this much more or less.
+Size = tuple[int, int]  # width and height
+GREY = 128  # what the tower sees in place of an ignored area
+#: A frame longer than this is a strip, and keeps its own length. Any other is taken for the camera's view in
+#: other pixels, and stretched to the good photos' shape by at most the second factor.
+LONGEST_FRAME, _MOST_STRETCH = 2.5, 1.85
+_FEW_REGIONS, _SHARED_SIDE = 8, 0.25  # more may share a pass, where each has this share of the working size
+#: A nudged copy is moved by this share of the frame, and lit this much more or less.
 _SHIFT, _LIGHT = 0.025, 0.1
 _NUDGES = ((1, 1, 1), (-1, -1, -1), (1, -1, -1), (-1, 1, 1))  # down, right, brighter
-_DECODED = 1.5  # times the working size, below which a reduced decode of a JPEG would show
-_LONG_RUN = 8  # photos a core, from which a core each gains more than opening another session costs
+_SUBSTREAM = 640  # pixels, to which every other nudged copy is shrunk
 
 
-def patch_rules(towers: Towers) -> PatchRules:
-    """As an inspector sees the tower. Raises, with the remedy, for an encoder that gives no patches.
+@dataclass(frozen=True, eq=False)
+class Framing:
+    """What the first good photos showed of the camera's view."""
 
-    A ResNet's patches are finer than its deepest layer. Averaged to that layer's stride they find defects as
-    well, in a sixteenth of the search.
-    """
-    rules = towers.patches.manifest.patches
-    assert rules is not None
-    return replace(rules, stride=rules.multiple)
+    shared: bool = False  # the regions are many and small, and come from one pass of the tower
+    shapes: Sequence[
+        Size
+    ] = ()  # each window's columns and rows of patches, if most of the photos have the same
+    template: Template | None = None  # if the part moves
 
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """A photo, decoded."""
+    """A photo, ready for the tower."""
 
     source: str
     picture: Image.Image
-    pixels: list[Array]  # for each region, uint8 (height, width, 3) at its working shape
+    pixels: list[Array]  # for each window, uint8 (height, width, 3); none if no part was found
+    canvas: Canvas | None = None  # where the windows lie, if the part moves
+    reason: str | None = None  # why it holds no whole part
+
+
+def nudged(picture: Image.Image, number: int) -> Image.Image:
+    """The same part a little elsewhere and in another light. Each `number` goes another way."""
+    down, right, brighter = _NUDGES[number % len(_NUDGES)]
+    if number % 2 and _SUBSTREAM < max(picture.size) <= 3 * min(picture.size):
+        width, height = (round(side * _SUBSTREAM / max(picture.size)) for side in picture.size)
+        picture = picture.resize((width, height), Image.Resampling.BILINEAR)
+    x, y = (max(1, round(_SHIFT * min(side, 2 * min(picture.size)))) for side in picture.size)
+    pads = (y, y), (x, x), (0, 0)  # what comes into view is made up, in either of two ways
+    padded = np.pad(picture, pads, "edge") if number % 4 < 2 else np.pad(picture, pads, "symmetric")
+    moved = padded[y * (1 - down) :, x * (1 - right) :]
+    shown = Image.fromarray(moved[: picture.height, : picture.width])
+    return ImageEnhance.Brightness(shown).enhance(1 + brighter * _LIGHT)
+
+
+def signature(frame: Frame) -> Array:
+    """A unit vector of a frame's coarse detail, which only another shot of the same scene comes close to."""
+    smalls = [Image.fromarray(pixels).resize((32, 32), Image.Resampling.BILINEAR) for pixels in frame.pixels]
+    details = [np.asarray(small, np.float32) - small.filter(ImageFilter.BoxBlur(2)) for small in smalls]
+    return fold(np.ravel(details))
+
+
+def _within(box: Box, window: Box) -> Box:
+    (x, y, width, height), (left, top, across, down) = box, window
+    return (x - left) / across, (y - top) / down, width / across, height / down
 
 
 class Reader:
-    """Threads may share it."""
+    """A window is what goes through the tower: the frame, a region, or the box around all the regions.
 
-    def __init__(self, towers: Towers, settings: Settings, levels: Levels | None) -> None:
-        self.towers, self.settings, self.levels, self.rules = towers, settings, levels, patch_rules(towers)
-        #: The working size in patches.
+    Threads may share a reader.
+    """
+
+    def __init__(self, towers: Towers, settings: Settings, levels: Levels | None, framing: Framing) -> None:
+        self.towers, self.settings, self.levels, self.framing = towers, settings, levels, framing
+        self.rules, boxes = patch_rules(towers), np.array(settings.boxes)
+        #: A region's working size in patches.
         self.side = settings.size // self.rules.stride
+        self.usual_sizes = [(x * self.rules.stride, y * self.rules.stride) for x, y in framing.shapes]
+        self.windows, self._size = settings.boxes, settings.size
+        if framing.shared:
+            (x, y), (right, bottom) = boxes[:, :2].min(axis=0), (boxes[:, :2] + boxes[:, 2:]).max(axis=0)
+            self.side, self.windows = max(3, round(_SHARED_SIDE * self.side)), [(x, y, right - x, bottom - y)]
+            regions_across = math.sqrt((right - x) * (bottom - y) / np.median(boxes[:, 2:].prod(axis=1)))
+            self._size = round(self.side * self.rules.stride * regions_across)
 
-    def open(self, image: ImageLike) -> Frame | FewclipError:
-        size, boxes, name = self.settings.size, self.settings.boxes, source_name(image)
-        width, height = (math.ceil(_DECODED * size / min(box[i] for box in boxes)) for i in (2, 3))
-        try:
-            picture = open_image(image, self.levels, (width, height))
-        except FewclipError as error:
-            return FewclipError(error.problem, error.remedy)  # anew, as the traceback holds the decoded image
-        pixels = []
-        for box in self.settings.regions.values() or [None]:
-            region = preprocess.cut(picture, box)
-            shape = working_shape(*region.size, size, self.rules.multiple)
-            if (count := math.prod(shape) // self.rules.stride**2) > MAX_PATCHES:
-                return FewclipError(
-                    f"{name} would have {count:,} patches at size {size}, past the limit of {MAX_PATCHES:,}",
+    def framed(self, framing: Framing) -> "Reader":
+        return Reader(self.towers, self.settings, self.levels, framing)
+
+    def survey(self, images: Sequence[ImageLike]) -> Framing:
+        """From the first good photos. Raises for one that cannot be read."""
+        count, shared = len(self.settings.boxes), self.framed(Framing(shared=True))
+        is_shared = count > _FEW_REGIONS and shared._size**2 < count * self.settings.size**2 / 2
+        reader, sizes, pictures = self.framed(Framing(is_shared)), Counter[tuple[Size, ...]](), []
+        for picture in (self._masked(reader.decode(image)) for image in images):
+            if not is_blank(picture):
+                sizes[tuple(reader._own_sizes(picture.size))] += 1
+                pictures.append(picture.reduce(max(1, min(picture.size) // 400)))
+        usual = [
+            shape for shape, photos in sizes.most_common(1) if is_shared or photos > max(1, len(pictures) / 2)
+        ]
+        template = learn_template(pictures) if self.settings.align else None
+        if template and not all(map(template.holds, self.settings.regions.values())):
+            template = None  # the regions watch a scene, in which something moves
+        shapes = tuple(
+            (w // self.rules.stride, h // self.rules.stride) for w, h in (usual[0] if usual else ())
+        )
+        return Framing(is_shared, shapes, template)
+
+    def decode(self, image: ImageLike) -> Image.Image:
+        """A JPEG is decoded no finer than the windows need."""
+        shares = [min(box[i] for box in self.windows) for i in (2, 3)]
+        if (template := self.framing.template) and not self.settings.regions:
+            shares = [math.sqrt(math.prod(template.extent) / math.prod(template.size)) * DECODED] * 2
+        width, height = (math.ceil(DECODED * self._size / share) for share in shares)
+        return open_image(image, self.levels, (width, height))
+
+    def _masked(self, picture: Image.Image) -> Image.Image:
+        """With the ignored areas in the frame's commonest shade, which adds few edges."""
+        if not self.settings.ignore:
+            return picture
+        shade, masked = (
+            np.median(picture.resize((32, 32), Image.Resampling.NEAREST), axis=(0, 1)),
+            picture.copy(),
+        )
+        for box in self.settings.ignore:
+            masked.paste(tuple(shade.astype(int).tolist()), edges(box, *picture.size))
+        return masked
+
+    def ignored(self, window: Box, size: Size) -> Array:
+        """(height, width): a window's pixels that show an ignored area, or are blurred with one."""
+        mask = np.zeros(size[::-1], bool)
+        for x, y, width, height in (_within(box, window) for box in self.settings.ignore):
+            low = np.floor(np.multiply((x, y), size)) - 2
+            high = np.ceil(np.multiply((x + width, y + height), size)) + 2
+            (left, top), (right, bottom) = np.maximum([low, high], 0).astype(int)
+            mask[top:bottom, left:right] = True
+        return mask
+
+    def _own_sizes(self, size: Size) -> list[Size]:
+        placed = (edges(box, *size) for box in self.windows)
+        return [working_shape(r - x, b - y, self._size, self.rules.multiple) for x, y, r, b in placed]
+
+    def _sizes(self, size: Size) -> Sequence[Size]:
+        """One view gets one shape, whatever the resolution and the shape of the pixels."""
+        own, usual = self._own_sizes(size), self.usual_sizes
+        if not usual or max(size) > LONGEST_FRAME * min(size):
+            return own
+        stretch = np.median([math.log(a * d / (b * c)) for (a, b), (c, d) in zip(own, usual, strict=True)])
+        return usual if abs(stretch) <= math.log(_MOST_STRETCH) else own
+
+    @cached_property
+    def _canvas_size(self) -> Size:
+        """Of the upright part, at the working size; or of the whole frame, at the smallest region's."""
+        assert self.framing.template
+        step, size = self.rules.multiple, self.framing.template.extent
+        area = self._size**2
+        if self.settings.regions:
+            size, area = self.framing.template.size, area / min(box[2] * box[3] for box in self.windows)
+        width, height = (
+            max(2, round(s * math.sqrt(min(area, 2e6) / math.prod(size)) / step)) * step for s in size
+        )
+        return width, height
+
+    def frame(self, picture: Image.Image, source: str) -> Frame:
+        """Raises if it is too large."""
+        shown, canvas, reason = self._masked(picture), None, None
+        if is_blank(shown):
+            return Frame(source, picture, [], reason=EMPTY)
+        if template := self.framing.template:
+            placement, reason = template.find(shown)
+            if placement is None:
+                return Frame(source, picture, [], reason=reason)
+            canvas = template.canvas(placement, as_first=bool(self.settings.regions))
+            shown = canvas.picture(shown, self._canvas_size)
+            if not self.settings.regions:
+                return Frame(source, picture, [np.asarray(shown)], canvas, reason)
+        windows = []
+        for box, size in zip(self.windows, self._sizes(shown.size), strict=True):
+            if (count := math.prod(size) // self.rules.stride**2) > MAX_PATCHES:
+                raise FewclipError(
+                    f"{source} would have {count:,} patches at size {self.settings.size}, "
+                    f"past the limit of {MAX_PATCHES:,}",
                     "cut it into shorter frames, or choose a smaller size",
                 )
-            pixels.append(np.asarray(region.resize(shape, Image.Resampling.BILINEAR)))
-        return Frame(name, picture, pixels)
-
-    def _pass(self, pixels: Array) -> tuple[Array, Array]:
-        patches, vectors = self.towers.patches.run(np.ascontiguousarray(pixels)[None])
-        grid, (rows, columns) = patches[0], (side // self.rules.stride for side in pixels.shape[:2])
-        if (step := len(grid) // rows) > 1:
-            grid = grid.reshape(rows, step, columns, step, -1).sum(axis=1).sum(axis=2)
-        return describe_patches(grid, self.rules.widths, self.rules.centring), vectors[0]
-
-    def _passes(self, pixels: Array) -> tuple[Array, Array]:
-        (height, width, _), stride = pixels.shape, self.rules.stride
-        if len(tiles := tiles_of(width, height, self.rules)) == 1:
-            return self._pass(pixels)
-        detail, vectors = np.zeros(0), list[Array]()
-        for tile in tiles:
-            patches, vector = self._pass(pixels[tile.top : tile.bottom, tile.left : tile.right])
-            if not vectors:
-                detail = np.zeros((height // stride, width // stride, patches.shape[2]), np.float32)
-            rows, columns = (
-                slice(tile.top // stride, tile.bottom // stride),
-                slice(tile.left // stride, tile.right // stride),
+            pixels = np.array(
+                cut(shown, None if box == WHOLE_FRAME else box).resize(size, Image.Resampling.BILINEAR)
             )
-            detail[rows, columns] += tile.weights * patches
-            vectors.append(vector)
-        return unit(detail), np.mean(vectors, axis=0)
+            if self.settings.ignore and not canvas:
+                pixels[self.ignored(box, size)] = GREY
+            windows.append(pixels)
+        return Frame(source, picture, windows, canvas, reason)
 
-    def views(self, regions: Iterable[Array]) -> list[View]:
-        """Of each region's pixels."""
-        return [view_of(*self._passes(pixels), self.side) for pixels in regions]
+    def open(self, image: ImageLike) -> Frame:
+        return self.frame(self.decode(image), source_name(image))
 
-    def nudged(self, pixels: Array, number: int) -> Array:
-        """The same part a little elsewhere and in another light. Each `number` goes another way."""
-        down, right, brighter = _NUDGES[number % len(_NUDGES)]
-        step, (height, width, _) = max(1, round(_SHIFT * self.settings.size)), pixels.shape
-        moved = np.pad(pixels, ((step, step), (step, step), (0, 0)), "edge")[
-            step * (1 - down) :, step * (1 - right) :
-        ]
-        lit: Array = np.clip(moved[:height, :width] * np.float32(1 + brighter * _LIGHT) + 0.5, 0, 255)
-        return lit.astype(np.uint8)
+    def spans(self, rows: int, columns: int) -> list[tuple[int, int, int, int]]:
+        """In a window of so many patches: the left, top, right and bottom of each region that it holds."""
+        boxes = (
+            [_within(box, self.windows[0]) for box in self.settings.boxes]
+            if self.framing.shared
+            else [WHOLE_FRAME]
+        )
+        return [edges(box, columns, rows) for box in boxes]
 
-    def each(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        """Lazily and in order. A long list gets a core for each item. An iterator may be a camera, and is
-        not read ahead."""
-        threads, on_cpu = self.towers.threads, self.towers.device == "cpu"
-        if not isinstance(items, Sized) or len(items) < _LONG_RUN * threads:
-            yield from map(work, items)
-            return
-        with self.towers.patches.session.use(long_run=True) if on_cpu else contextlib.nullcontext():
-            yield from ordered_map(work, items, threads, 2 * threads)
+    def views(self, frame: Frame) -> list[View]:
+        """Of each region."""
+        views = []
+        for pixels in frame.pixels:
+            detail = patch_grid(self.towers, pixels, self.rules)
+            colours = np.asarray(Image.fromarray(pixels).reduce(self.rules.stride))
+            for x, y, right, bottom in self.spans(*detail.shape[:2]):
+                views.append(view_of(detail[y:bottom, x:right], colours[y:bottom, x:right], self.side))
+        return views

@@ -1,5 +1,6 @@
 """How well an inspector does: the figures, as text and as a page."""
 
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,13 +22,19 @@ class DefectFigures:
 
 
 @dataclass(frozen=True)
-class InspectionMistake:
-    """A good part that fails, or a defective one that passes."""
+class Scored:
+    """One photo's score."""
 
     source: str
     id: str | None  # an example's, in leave-one-out
     label: str
     score: float
+
+
+@dataclass(frozen=True)
+class InspectionMistake(Scored):
+    """A good part that fails, or a defective one that passes."""
+
     picture: bytes | None = field(default=None, repr=False)  # a JPEG with the heat map, for the worst ones
 
 
@@ -50,6 +57,21 @@ class InspectionReport(Evaluation):
     mistakes: tuple[InspectionMistake, ...] = ()  # the farthest from the threshold first
     suspects: tuple[InspectionMistake, ...] = ()  # the good examples that look defective
     distinct: int | None = None  # in leave-one-out, the photos that set the threshold; a burst counts as one
+    scores: tuple[Scored, ...] = ()  # of every test photo or, in leave-one-out, of every example
+    fixed: bool = False  # the threshold was set, and does not follow `reject`
+
+    @property
+    def choices(self) -> list[tuple[str, str, str]]:
+        """The lowest threshold for each of several rates, with its false rejects and its catch."""
+        lowest = {
+            min((point for point in self.curve if (point[1] or 0) <= rate), default=None, key=lambda p: p[0])
+            for rate in (0, 0.02, 0.05, 0.1, 0.2, 0.3)
+        }
+        points = sorted(filter(None, lowest), reverse=True) if self.auroc is not None else []
+        return [
+            (f"{math.ceil(1000 * level) / 1000:.3f}", share(rejects), share(caught))
+            for level, rejects, caught in points
+        ]
 
     def as_text(self) -> list[str | Table]:
         how = ", each left out in turn" * self.leave_one_out
@@ -63,9 +85,10 @@ class InspectionReport(Evaluation):
         ]
         parts: list[str | Table] = [
             *(line.format(value) for line, value in figures.items() if value is not None),
-            f"threshold {self.threshold:.2f} for reject {self.reject:g}",
+            f"threshold {self.threshold:.2f} " + ("as set" if self.fixed else f"for reject {self.reject:g}"),
             *([self.reason] if self.reason else []),
             Table("By defect", ("defect", "photos", "caught", "AUROC", "named"), defects, None),
+            Table("With --threshold", ("threshold", "false rejects", "caught"), self.choices),
         ]
         if not self.leave_one_out:
             mistakes = [(m.source, m.label, f"{m.score:.2f}") for m in self.mistakes]

@@ -38,6 +38,11 @@ def is_blank(picture: Image.Image) -> bool:
     return bool(np.asarray(grain.convert("L")).std() <= _NOISE or not _BLACK < shades.mean() < _WHITE)
 
 
+def corners_of(box: Box) -> Corners:
+    x, y, width, height = box
+    return (x, y), (x + width, y), (x + width, y + height), (x, y + height)
+
+
 def sketch(picture: Image.Image, size: tuple[int, int]) -> Array:
     """(2, height, width): the strength of a frame's edges above its own grain, and its grey."""
     small = picture.resize(size, Image.Resampling.BILINEAR, reducing_gap=1).filter(ImageFilter.BoxBlur(0.5))
@@ -197,7 +202,7 @@ class Shape:
 class Template(Shape):
     """A part's shape, and what the good photos showed of the way in which it comes."""
 
-    first: Array  # (2,) complex: its centre and turn in the first good photo, on which regions are drawn
+    first: Array  # (4,): its centre and turn in the first good photo, on which regions are drawn
     widest_turn: float  # in radians. A part that is turned further is left so, and fails.
     usual_match: float
     usual_mass: float  # of the edges that are stronger than `clutter`
@@ -226,11 +231,23 @@ class Template(Shape):
     def canvas(self, placement: Placement, as_first: bool) -> "Canvas":
         """The upright part in its box or, `as_first`, the frame as if the part lay as the first did."""
         if as_first:
-            centre, turn = self.first.tolist()
+            centre, turn = self.first.view(complex).tolist()
             origin, extent = -centre / turn, complex(*self.size)
             return Canvas(self, placement, origin, 1 / turn, extent, masked=False)
+        left, top = self.reach[len(NORMALS) // 2 :: len(NORMALS) // 4] + self.margin
+        return Canvas(self, placement, -complex(left, top), 1, complex(*self.extent), masked=True)
+
+    def holds(self, box: Box) -> bool:
+        """Whether a box on the first good photo touches the part."""
+        (x, y, width, height), (centre, turn) = box, self.first.view(complex)
+        across, down = np.linspace(x, x + width, 16), np.linspace(y, y + height, 16)[:, None]
+        return bool(self.beyond((across * self.size[0] + 1j * down * self.size[1] - centre) / turn).min() < 0)
+
+    @property
+    def extent(self) -> tuple[float, float]:
+        """The width and height of the upright part's box, in the sketch's pixels."""
         right, bottom, left, top = (self.reach[:: len(NORMALS) // 4] + self.margin).tolist()
-        return Canvas(self, placement, -complex(left, top), 1, complex(left + right, top + bottom), True)
+        return left + right, top + bottom
 
     @property
     def margin(self) -> float:
@@ -275,8 +292,7 @@ class Canvas:
 
     def corners(self, box: Box = WHOLE_FRAME) -> Corners:
         """In the frame, of a box on the canvas."""
-        x, y, width, height = box
-        own = np.array([(x, y, 1), (x + width, y, 1), (x + width, y + height, 1), (x, y + height, 1)])
+        own = np.array([(x, y, 1) for x, y in corners_of(box)])
         return tuple(map(tuple, (own @ self.matrix[:2].T).tolist()))
 
     @property

@@ -23,6 +23,7 @@ LEAST_PHOTOS = 3
 _SIDE, _LARGEST_SIDE, _LEAST_SPREAD = 192, 384, 24  # a sketch's pixels: more for a part with less spread
 _ROUNDS = 3
 _TEXTURE = 0.3  # edges that vary less than this share from cell to cell are a texture's, with no part in it
+_LEAST_CONTRAST = 2  # of the strongest moving edges, above the grain: a step of about 15 grey levels
 _LEAST_MOVING = 0.02  # of all edges
 _KNOB = 0.25  # what turns on the spot with a smaller share of the edges is a piece of a fixed part
 _LEAST_HELD = 0.6  # of the moving edges lie on the part; or it is one blot among many
@@ -149,7 +150,10 @@ def _could_move(frames: Array, belt: Array) -> bool:
     """A quick no for a texture, and for a part that is held still."""
     cells = np.array([Image.fromarray(f[0]).resize((6, 6), Image.Resampling.BOX) for f in frames])
     uneven = np.median(cells.std(axis=(1, 2)) / (cells.mean(axis=(1, 2)) + 1e-9))
-    return bool(uneven > _TEXTURE and _moving_share(frames, belt) > _LEAST_MOVING)
+    contrast = np.median(np.quantile(np.maximum(frames[:, 0] - belt, 0), 0.998, axis=(1, 2)))
+    return bool(
+        contrast > _LEAST_CONTRAST and uneven > _TEXTURE and _moving_share(frames, belt) > _LEAST_MOVING
+    )
 
 
 def learn_template(pictures: Sequence[Image.Image]) -> Template | None:
@@ -178,7 +182,7 @@ def learn_template(pictures: Sequence[Image.Image]) -> Template | None:
         shape.picture,
         shape.reach,
         belt,
-        first=np.array([placements[0].centre, placements[0].turn]),
+        first=np.array([placements[0].centre, placements[0].turn]).view(float),
         widest_turn=widest_turn,
         usual_match=float(np.median([placement.match for placement in placements])),
         usual_mass=float(np.median(np.maximum(moving - clutter, 0).sum(axis=(1, 2)))),

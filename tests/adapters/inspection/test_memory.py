@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from sklearn.linear_model import Ridge
 
 from fewclip.adapters.inspection import bank
 from fewclip.adapters.inspection.calibration import Calibration, hold_out, worst_counts
@@ -16,19 +17,24 @@ PIECES = unit(np.random.default_rng(0).normal(size=(3, WIDTH)))  # a board, a nu
 GOOD = np.array([[1, 0, 2, 0], [0, 2, 0, 0], [1, 0, 1, 0], [0, 0, 0, 2]])
 
 
-def view(seed, places=GOOD, whole=0):
-    """Each piece covers 4 x 4 patches."""
-    rng = np.random.default_rng(seed)
-    grid = PIECES[np.kron(places, np.ones((4, 4), int))] + rng.normal(0, 0.03, (SIDE, SIDE, WIDTH))
+def view(seed, places=GOOD, tint=0):
+    """Each piece covers 4 x 4 patches. A tint is a colour that the patches do not show."""
+    rng, pieces = np.random.default_rng(seed), np.kron(places, np.ones((4, 4), int))
+    grid = PIECES[pieces] + rng.normal(0, 0.03, (SIDE, SIDE, WIDTH))
+    return seen_as(grid, 60 + 50 * pieces[..., None] + rng.normal((tint, 0, 0), 4, (SIDE, SIDE, 3)))
+
+
+def seen_as(grid, colours=None):
     return view_of(
-        unit(grid).astype(np.float32), (PIECES[whole] + rng.normal(0, 0.03, WIDTH)).astype(np.float32), SIDE
+        unit(grid).astype(np.float32), np.ones((SIDE, SIDE, 3)) if colours is None else colours, SIDE
     )
 
 
 def memory_of(views):
-    memory = Memory.empty(views[:1])
-    for seen in views:
-        memory = memory.adding([seen], None, False)
+    signatures = unit(np.random.default_rng(0).normal(size=(len(views), 32)))
+    memory = Memory.empty(views[:1], signatures[0])
+    for seen, signature in zip(views, signatures, strict=True):
+        memory = memory.adding([seen], None, signature)
     return memory
 
 
@@ -82,10 +88,25 @@ def test_a_fault_made_of_normal_patches_fails_at_its_place(scorer, changes):
     assert tuple(np.array(np.unravel_index(found.heat.argmax(), found.heat.shape)) // 4) in changes
 
 
-def test_a_part_that_is_wrong_as_a_whole_fails_all_over(scorer):
-    threshold = scorer.calibration.threshold(0.05)
+def test_a_colour_that_the_tower_misses_fails(scorer):
     usual = np.median([scorer.find(0, view(seed)).score for seed in range(50, 55)])
-    assert usual < threshold < scorer.find(0, view(50, whole=1)).heat.min()
+    assert usual < scorer.calibration.threshold(0.05) < scorer.find(0, view(50, tint=40)).score
+
+
+def test_pieces_that_are_each_in_a_right_place_fail_if_they_never_come_together():
+    other, mixed = GOOD.copy(), GOOD.copy()
+    other[0, 0] = other[2, 2] = mixed[0, 0] = 2
+    scorer = scorer_of(memory_of([view(seed, (GOOD, other)[seed % 2]) for seed in range(12)]))
+    good, bad = (scorer.find(0, view(50, places)).score for places in (other, mixed))
+    assert good < 1.5 < 3 < bad
+
+
+def test_a_span_leaves_what_ridge_regression_does():
+    rng = np.random.default_rng(0)
+    rows, row = rng.normal(size=(6, 30)).astype(np.float32), rng.normal(size=30)
+    centred, wanted = rows - rows.mean(axis=0), row - rows.mean(axis=0)
+    fit = Ridge(0.05 * np.square(centred).sum() / 6, fit_intercept=False).fit(centred.T, wanted)
+    np.testing.assert_allclose(bank.Span(rows).residual(row), wanted - fit.predict(centred.T), atol=1e-4)
 
 
 @pytest.mark.parametrize(("score", "worst"), [(0.5, 3), (0.95, 3), (5.0, 3), (5.0, 1), (0.0, 1)])
@@ -99,16 +120,18 @@ def test_a_maps_peak_is_the_score_and_its_order_is_kept(score, worst):
 def test_the_threshold_fails_the_stated_share_of_new_parts(scorer, reject):
     rng, memory, rates = np.random.default_rng(0), scorer.calibration.memory, []
     for _ in range(300):
-        held, new = rng.lognormal(0, 0.2, (20, 1, 1)) * [1, 0, 0], rng.lognormal(0, 0.2, 200)
+        held, new = rng.lognormal(0, 0.2, (20, 1, 1)) * [1, 0, 0, 0, 0], rng.lognormal(0, 0.2, 200)
         calibration = Calibration(memory, held)
         rates.append(np.mean(new * calibration.gains[0, 0] > calibration.threshold(reject)))
-    assert np.mean(rates) == pytest.approx(reject, abs=0.02)
+    assert np.mean(rates) == pytest.approx(reject, abs=0.05) and np.mean(rates) < 1.5 * reject
 
 
 def test_one_odd_photo_does_not_make_near_duplicates_of_the_rest():
-    memory = memory_of([*map(view, range(8)), view(8, np.ones_like(GOOD), whole=1)])
+    memory = memory_of([*map(view, range(8)), view(8, np.ones_like(GOOD))])
+    memory.signatures[:8] = unit(memory.signatures[:8] / 10 + memory.signatures[0])
     assert memory.groups.tolist() == list(range(9))
-    assert scorer_of(memory).calibration.outliers[8]
+    calibration, clean = (scorer_of(m).calibration for m in (memory, memory.keeping(np.arange(9) < 8)))
+    assert calibration.outliers[8] and calibration.threshold(0.05) < 1.1 * clean.threshold(0.05)
 
 
 @pytest.mark.parametrize("photos", [20, 70], ids=["past the index", "past the bank"])
@@ -117,7 +140,7 @@ def test_the_first_photo_is_no_outlier_for_having_covered_the_rest(photos):
     for _ in range(photos):  # each has 8 patches that are plain and exact, among others that vary
         grid = PIECES[0] + rng.normal(0, 0.03, (SIDE, SIDE, WIDTH))
         grid[0, :8] = PIECES[1]
-        views.append(view_of(unit(grid).astype(np.float32), PIECES[0].astype(np.float32), SIDE))
+        views.append(seen_as(grid))
     scores = scorer_of(memory_of(views)).calibration.scores
     assert scores[0] < 1.3 * np.median(scores)
 
@@ -130,7 +153,7 @@ def test_folding_keeps_cosines():
 
 def test_a_full_bank_keeps_to_its_budget_and_keeps_what_is_rare(monkeypatch):
     monkeypatch.setattr(bank, "INDEX_PHOTOS", 4)
-    rare, kept = view(99).detail.copy(), bank.Bank.empty(replace(DETAIL, budget=100_000), 1, view(0).detail)
+    rare, kept = view(99).detail.copy(), bank.Bank.empty(replace(DETAIL, budget=100_000), 1, SIDE**2)
     rare[5, 5] = -PIECES[0]
     for shot in range(60):
         kept = kept.adding(rare if shot == 7 else view(shot).detail, shot)
@@ -144,4 +167,4 @@ def test_a_full_bank_keeps_to_its_budget_and_keeps_what_is_rare(monkeypatch):
 def test_the_index_is_as_large_after_sixteen_photos_as_after_many():
     views = [view(seed) for seed in range(40)]
     few, many = (bank.Index(memory_of(views[:count]).banks[0][0]) for count in (16, 40))
-    assert len(few.points) == len(many.points) and sum(scale.budget for scale in SCALES) <= 20_000_000
+    assert len(few.points) == len(many.points) and sum(scale.budget for scale in SCALES) <= 22_000_000

@@ -7,10 +7,10 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from PIL import Image
 
-from fewclip.export.frozen import inspector_graph
+from fewclip.export.frozen import inspector_graph, patch_graph
 from fewclip.runtime import Encoder, FewclipError, FewclipWarning, Inspector
+from tests.drawn_parts import scattered
 from tests.parts import SIZE, good_parts, part, quiet
 
 pytestmark = quiet
@@ -25,13 +25,7 @@ class Frozen:
         self.meta = {entry.key: json.loads(entry.value) for entry in model.metadata_props}
 
     def run(self, image):
-        whole = {"pixels": {"crop": (0, 0, 1, 1), "resize": self.meta["resize"]}}
-        feed = {}
-        for name, entry in ({f"pixels_{i}": r for i, r in enumerate(self.meta["regions"])} or whole).items():
-            (x, y, width, height), resize = entry["crop"], entry["resize"]
-            region = image.crop(np.round(np.multiply((x, y, x + width, y + height), image.size * 2)).tolist())
-            resample = Image.Resampling[resize["interpolation"].upper()]
-            feed[name] = np.asarray(region.resize((resize["width"], resize["height"]), resample))[None]
+        feed = {"pixels": np.asarray(image)[None]}
         names = [output.name for output in self.session.get_outputs()]
         return {name: value[0] for name, value in zip(names, self.session.run(names, feed), strict=True)}
 
@@ -48,8 +42,8 @@ def test_it_gives_the_bundles_score_and_heat_map(tiny2, frame, size, photos):
     assert frozen.meta["threshold"] == inspector.threshold and frozen.meta["defects"] == []
     for image in (part(50, size=frame), part(51, "stain", size=frame)):
         ours, theirs = frozen.run(image), inspector.predict(image)
-        assert ours["score"] == pytest.approx(theirs.score, rel=2e-3)
-        np.testing.assert_allclose(ours["heatmap"], theirs.heatmap, atol=5e-3 * theirs.score)
+        assert ours["score"] == pytest.approx(theirs.score, rel=0.03)
+        np.testing.assert_allclose(ours["heatmap"], theirs.heatmap, atol=0.06 * theirs.score)
 
 
 def test_patches_finer_than_the_towers_multiple_are_averaged(tiny2):
@@ -59,7 +53,7 @@ def test_patches_finer_than_the_towers_multiple_are_averaged(tiny2):
     inspector = Inspector(encoder, size=SIZE).fit(good_parts(5))
     theirs = inspector.predict(part(50, "stain"))
     assert theirs.heatmap.shape == (3, 3) and theirs.heatmap.argmax() == 2
-    np.testing.assert_allclose(Frozen(inspector).run(part(50, "stain"))["heatmap"], theirs.heatmap, rtol=5e-3)
+    np.testing.assert_allclose(Frozen(inspector).run(part(50, "stain"))["heatmap"], theirs.heatmap, rtol=0.03)
 
 
 def test_it_scores_each_region_and_names_the_worst_ones_defect(tiny2):
@@ -69,21 +63,34 @@ def test_it_scores_each_region_and_names_the_worst_ones_defect(tiny2):
     assert [region["name"] for region in frozen.meta["regions"]] == list(REGIONS)
     for defect, at in (("stain", (0.75, 0.25)), ("chip", (0.25, 0.4))):
         ours, theirs = frozen.run(part(40, defect, at)), inspector.predict(part(40, defect, at))
-        assert ours["scores"] == pytest.approx([r.score for r in theirs.regions.values()], rel=2e-3)
+        assert ours["scores"] == pytest.approx([r.score for r in theirs.regions.values()], rel=0.03)
         assert [ours[f"heatmap_{i}"].max() for i in range(2)] == pytest.approx(ours["scores"], rel=1e-4)
         assert ours["score"] == ours["scores"].max() > frozen.meta["threshold"]
         assert frozen.meta["defects"][ours["defects"].argmax()] == theirs.defect == defect
 
 
+@pytest.mark.slow
+def test_it_takes_any_frame_with_ignored_areas_and_many_regions(tiny2):
+    regions = {f"{x} {y}": (x / 4, y / 3, 1 / 4, 1 / 3) for x in range(4) for y in range(3)}
+    inspector = Inspector(tiny2, regions=regions, size=64, ignore=[(0, 0, 0.3, 0.3)]).fit(good_parts(6))
+    frozen = Frozen(inspector)
+    for image in (part(50, "chip", (0.12, 0.12)), part(51, "stain").resize((200, 150))):
+        expected = [region.score for region in inspector.predict(image).regions.values()]
+        assert inspector.fitted.state.framing.shared
+        assert frozen.run(image)["scores"] == pytest.approx(expected, abs=0.15)
+
+
 def test_photos_of_several_shapes_give_the_commonest_and_a_warning(tiny2):
-    inspector = Inspector(tiny2).fit([part(9, size=(64, 128)), *good_parts(3)])
-    with pytest.warns(FewclipWarning, match="1 of the 4 good photos have another"):
-        assert Frozen(inspector).session.get_inputs()[0].shape == [1, 32, 32, 3]
+    inspector = Inspector(tiny2).fit([part(9, size=(64, 128)), part(8, size=(128, 64)), *good_parts(2)])
+    with pytest.warns(FewclipWarning, match="2 of the 4 good photos have another"):
+        assert Frozen(inspector).run(part(0))["heatmap"].shape == (4, 4)
 
 
 def test_what_cannot_be_frozen_is_refused(tiny2, monkeypatch):
     with pytest.raises(FewclipError, match="no good photos"):
         Frozen(Inspector(tiny2))
-    monkeypatch.setattr(inspector_graph, "_LARGEST", 1000)
+    with pytest.raises(FewclipError, match="cannot hold that search.*--no-align"):
+        Frozen(Inspector(tiny2).fit([scattered(seed) for seed in range(3)]))
+    monkeypatch.setattr(patch_graph, "_LARGEST", 1000)
     with pytest.raises(FewclipError, match="would need more than"):
         Frozen(Inspector(tiny2).fit(good_parts(3)))

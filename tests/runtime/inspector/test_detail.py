@@ -114,7 +114,10 @@ def test_regions_are_judged_apart_and_the_rest_is_ignored(tiny2):
         ({"regions": [(0, 0, 1, 1)]}, "give each a name"),
         ({"regions": {"cap": (10, 10, 200, 200)}}, "in the region 'cap'"),
         ({"regions": {"cap": (0, 0, 1, 1), "cap ": (0, 0, 1, 1)}}, "two regions are named"),
-        ({"regions": {str(i): (0, 0, 1, 1) for i in range(65)}}, "limit of 64"),
+        ({"regions": {str(i): (0, 0, 1, 1) for i in range(301)}}, "limit of 300"),
+        ({"threshold": 0}, "threshold is 0"),
+        ({"ignore": (0, 0, 0.5, 0.5)}, "the ignored area 0 is not"),
+        ({"align": "no"}, "True or False"),
     ],
 )
 def test_a_bad_setting_is_named(tiny2, keywords, message):

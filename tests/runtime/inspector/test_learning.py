@@ -1,6 +1,5 @@
 """The threshold, and what `add` and `remove` change."""
 
-import shutil
 import threading
 import warnings
 
@@ -72,12 +71,12 @@ def test_a_false_reject_can_be_taught_and_untaught(inspector):
     assert scores(inspector, mixed()) == before
 
 
-def test_named_defects_name_later_ones_and_change_no_verdict(inspector):
+def test_named_defects_name_later_ones_and_leave_good_parts_alone(inspector):
     before = scores(inspector, mixed())
     assert inspector.predict(part(60, "stain")).defect is None
     inspector.add([part(30, "stain", (0.25, 0.75)), part(31, "stain", (0.42, 0.42))], "stain")
     ids = inspector.add(part(32, "chip", (0.25, 0.25)), "chip")
-    assert inspector.labels == ["good", "stain", "chip"] and scores(inspector, mixed()) == before
+    assert inspector.labels == ["good", "stain", "chip"] and scores(inspector, mixed())[:4] == before[:4]
     assert [result.defect for result in inspector.predict(mixed())] == [None] * 4 + ["stain", "chip"]
     inspector.rename("stain", "rust")
     inspector.remove(ids)
@@ -86,9 +85,40 @@ def test_named_defects_name_later_ones_and_change_no_verdict(inspector):
     assert inspector.predict(part(60, "stain")).defect is None and scores(inspector, mixed()) == before
 
 
-def test_a_defect_that_passes_is_said_to(inspector):
-    with pytest.warns(FewclipWarning, match="passes, and a name changes no verdict"):
+def test_a_missed_defect_fails_once_it_is_taught_and_so_does_its_like(inspector):
+    taught, other, new_kind = part(30, "stain"), part(31, "stain", (0.25, 0.75)), part(32, "chip")
+    inspector.threshold = 1.1 * max(result.score for result in inspector.predict([taught, other]))
+    ids = inspector.add(taught, "stain")
+    assert [(r.verdict, r.defect) for r in inspector.predict([taught, other])] == [("fail", "stain")] * 2
+    inspector.remove(ids)
+    assert failing(inspector, [taught, other]) == 0
+    inspector.threshold = None
+    inspector.add(taught, "stain")
+    assert (inspector.predict(new_kind).verdict, inspector.predict(new_kind).defect) == ("fail", None)
+
+
+def test_a_defect_that_is_also_a_good_photo_is_said_to_pass(inspector):
+    with pytest.warns(FewclipWarning, match="will still pass"):
         inspector.add(part(0), "scratch")
+
+
+def test_a_threshold_that_is_set_holds_until_a_rate_is(inspector):
+    learned, inspector.threshold = inspector.threshold, 50
+    inspector.add(part(30))
+    assert inspector.predict(part(50)).threshold == inspector.settings["threshold"] == 50
+    inspector.reject = 0.05
+    assert inspector.threshold == pytest.approx(learned, rel=0.1)
+
+
+@pytest.mark.slow
+def test_the_threshold_is_the_same_however_the_photos_came(tiny2):
+    photos, halves = [*good_parts(15), part(20, "stain")], {"a": (0, 0, 0.5, 1), "b": (0.5, 0, 0.5, 1)}
+    fitted = Inspector(tiny2, regions=halves).fit(photos)
+    for order in (photos, photos[::-1]):
+        added = Inspector(tiny2, regions=halves)
+        for photo in order:
+            added.add(photo)
+        assert added.threshold == pytest.approx(fitted.threshold, rel=0.2)
 
 
 def test_a_slip_in_a_label_is_caught(inspector):
@@ -102,26 +132,22 @@ def test_a_slip_in_a_label_is_caught(inspector):
         inspector.remove("nothing")
 
 
-def test_a_defect_among_the_good_photos_is_pointed_out(tiny2, tmp_path):
-    folder = write_parts(tmp_path / "good", [*good_parts(), part(20, "stain")])
+def test_odd_and_blank_photos_are_set_aside_and_only_an_odd_one_can_be_added(tiny2, tmp_path):
+    folder = write_parts(tmp_path / "good", [*good_parts(), part(20, "stain"), part(0).point(lambda _: 3)])
     with pytest.warns(FewclipWarning, match=r"20\.png scores"):
-        Inspector(tiny2).fit(folder)
+        inspector = Inspector(tiny2).fit(folder)
+    assert sorted(inspector.set_aside) == [str(folder / "20.png"), str(folder / "21.png")]
+    assert len(inspector.examples) == 20 and inspector.predict(part(50, "stain")).verdict == "fail"
+    with pytest.warns(FewclipWarning, match="its like now passes"):
+        inspector.add(folder / "20.png")
+    with pytest.raises(FewclipError, match="21.png shows no part"):
+        inspector.add(folder / "21.png")
 
 
 def test_a_defect_that_is_added_to_one_burst_is_pointed_out(tiny2):
     inspector = Inspector(tiny2, size=SIZE).fit([part(0)] * 5)
     with pytest.warns(FewclipWarning, match="times as plain to fail"):
         inspector.add(part(0, "chip"))
-
-
-def test_folders_beside_good_are_named_defects(tiny2, tmp_path):
-    write_parts(tmp_path / "train" / "good", good_parts(5))
-    write_parts(tmp_path / "train" / "stain", [part(30, "stain")])
-    assert Inspector(tiny2).fit(tmp_path / "train").labels == ["good", "stain"]
-    with pytest.raises(FewclipError, match="not all of its photos may be good"):
-        Inspector(tiny2).fit(tmp_path)
-    shutil.rmtree(tmp_path / "train" / "stain")
-    assert len(Inspector(tiny2).fit(tmp_path / "train").examples) == 5
 
 
 def test_an_unreadable_photo_is_never_a_pass_and_teaches_nothing(inspector):
@@ -136,7 +162,8 @@ def test_an_unreadable_photo_is_never_a_pass_and_teaches_nothing(inspector):
 
 @pytest.mark.parametrize("level", [0, 128, 255])
 def test_a_blank_frame_fails(inspector, level):
-    assert inspector.predict(np.full((96, 96, 3), level, np.uint8)).verdict == "fail"
+    result = inspector.predict(np.full((96, 96, 3), level, np.uint8))
+    assert (result.verdict, result.reason) == ("fail", "empty") and result.score > result.threshold
 
 
 def test_without_good_photos_it_says_so(inspector):

@@ -42,6 +42,11 @@ def test_the_figures_are_those_of_the_predictions(inspector, tmp_path):
         assert [false_rejects, caught] == pytest.approx(
             [np.mean(scores[x] > threshold) for x in (good, ~good)]
         )
+    for threshold, false_rejects, caught in report.choices:
+        assert [false_rejects, caught] == [
+            f"{np.mean(scores[x] > float(threshold)):.1%}" for x in (good, ~good)
+        ]
+    assert len(report.choices) > 1 and [scored.score for scored in report.scores] == scores.tolist()
     assert [mistake.score for mistake in report.mistakes][0] == scores[9] and len(report.mistakes) == 3
     assert json.loads(json.dumps(report.as_json(), allow_nan=False))["defects"]["stain"]["caught"] == 0.75
 
@@ -53,7 +58,7 @@ def test_the_figures_are_those_of_the_predictions(inspector, tmp_path):
     assert len(page.every("svg")) == 2 and len(page.every("img")) == 3 and not page.every("script")
 
 
-@pytest.mark.parametrize(("label", "reason"), [("good", "no defective photos"), ("ok", "labelled 'good'")])
+@pytest.mark.parametrize(("label", "reason"), [("good", "no defective photos"), ("dent", "labelled 'good'")])
 def test_one_side_alone_gives_no_auroc(inspector, tmp_path, label, reason):
     write_parts(tmp_path / "test" / label, good_parts(2, 50))
     report = inspector.evaluate(tmp_path / "test")
@@ -72,8 +77,10 @@ def test_taught_photos_and_unreadable_ones_are_not_counted_in_silence(tiny2, tmp
 def test_with_no_test_folder_it_names_the_good_photos_that_look_defective(tiny2, tmp_path):
     folder = write_parts(tmp_path / "good", [*good_parts(), part(20, "chip", (0.75, 0.25))])
     inspector = Inspector(tiny2, size=SIZE).fit(folder)
+    inspector.add(inspector.set_aside)
     report = inspector.evaluate()
     worst = report.suspects[0]
+    assert [scored.id for scored in report.scores] == [example.id for example in inspector.examples]
     assert (worst.source, worst.id) == (str(folder / "20.png"), inspector.examples[20].id)
     picture = Image.open(io.BytesIO(worst.picture))
     assert picture.getpixel((72, 24))[0] > 140 > picture.getpixel((24, 72))[0]  # the blue chip is drawn red
