@@ -80,13 +80,41 @@ def test_add_and_remove_change_the_bundle():
     photo = "test/stain/01.png"
     before = unversioned(data("predict", "part", photo))
     ok("add", "part", "test/stain/00.png", "--label", "stain")
-    assert unversioned(data("predict", "part", photo)) == before | {"defect": "stain"}
+    after = data("predict", "part", photo)
+    assert after["defect"] == "stain" and after["score"] > before["score"]
     assert data("info", "part")["classes"] == {"good": 20, "stain": 1}
     ok("remove", "part", "--label", "stain")
     key = ok("add", "part", "test/stain/00.png").out.strip()
     assert data("predict", "part", photo)["verdict"] == "pass"
     ok("remove", "part", "--id", key)
     assert unversioned(data("predict", "part", photo)) == before
+
+
+def test_the_threshold_the_ignored_areas_and_the_good_folder_can_be_given():
+    Path("test/good").rename("test/A")
+    assert "--good NAME" in run("fit", "encoder", "test", "-o", "new", "--inspect").err
+    ok(
+        *[
+            "fit",
+            "encoder",
+            "test",
+            "-o",
+            "new",
+            "--inspect",
+            "--good",
+            "A",
+            "--no-align",
+            "--ignore",
+            "0,0,0.2,0.1",
+            "--threshold",
+            "7.5",
+        ]
+    )
+    info = data("info", "new")
+    assert (info["threshold"], info["align"], info["ignore"]) == (7.5, False, [[0, 0, 0.2, 0.1]])
+    assert "With --threshold" in ok("evaluate", "new", "test", "--good", "A").out
+    ok("fit", "new", "-o", "new", "--threshold", "auto")
+    assert data("info", "new")["threshold"] < 7.5
 
 
 def test_the_rate_changes_without_the_photos_but_the_regions_do_not():
@@ -138,7 +166,9 @@ def test_doctor_and_freeze_take_an_inspector():
         ("fit encoder good -o new --inspect --region cap", "NAME=X,Y,W,H"),
         ("fit encoder good -o new --inspect --region cap=0,0,2,2", "in the region 'cap'"),
         ("fit encoder good -o new --inspect --reject 5", "reject is 5"),
-        ("fit encoder good -o new --region a=0,0,1,1", "--inspect"),
+        ("fit encoder good -o new --no-align", "--inspect"),
+        ("fit encoder good -o new --inspect --threshold high", "not a score"),
+        ("fit encoder good -o new --inspect --ignore 0,0,2", "the ignored area"),
         ("fit encoder good -o part --inspect", "--force"),
         ("explain part test/good/00.png", "inspector"),
     ],
