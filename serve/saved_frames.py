@@ -26,7 +26,7 @@ class SavedFrames:
     def __init__(
         self, folder: Path, say: Callable[[str], None], cap: int | None = None, budget: int | None = None
     ) -> None:
-        self.folder, self._say, self._cap, self._budget = folder, say, cap, budget
+        self.folder, self._say, self._cap, self.budget = folder, say, cap, budget
         self._frames, self._drawn = folder / "frames" if budget else folder, folder / "drawn"
         self._lock, self._stuck, self._room = threading.Lock(), False, 0
         self._write(self._frames / ".trial", b"")
@@ -56,12 +56,12 @@ class SavedFrames:
 
     def _save(self, name: str, file: tuple[str, bytes], draw: Callable[[], Image.Image]) -> dict[str, str]:
         files = {"saved": (self._frames / f"{name}{file[0]}", file[1])}
-        if self._budget:
+        if self.budget:
             draw().save(drawn := io.BytesIO(), "JPEG", quality=85)
             files["drawn"] = self._drawn / f"{name}.jpg", drawn.getvalue()
         with self._lock, writing(self.folder):
-            if self._budget:
-                self._make_room(self._budget, sum(len(content) for _, content in files.values()))
+            if self.budget:
+                self._make_room(self.budget, sum(len(content) for _, content in files.values()))
             return {key: self._write(*file) for key, file in files.items()}
 
     def keep(self, shot: Shot, prefix: str, draw: Callable[[], Image.Image]) -> dict[str, str]:

@@ -200,8 +200,10 @@ class Watch:
             has_failed = record.get("verdict") == "fail"
             if shot.picture and "error" not in record and (has_failed or answer.needs_attention):
                 draw = partial(lambda picture: answer.draw(picture.image()), shot.picture)
+                is_new = is_part or shot.has_changed or self._changes
                 for saved in self._settings.saved:
-                    line |= saved.keep(shot, "failed" if has_failed else "unknown", draw)
+                    if is_new or not saved.budget:  # or a stopped line would push out all earlier frames
+                        line |= saved.keep(shot, "failed" if has_failed else "unknown", draw)
             for outlet in self.outlets:
                 outlet.on_line(line)
             yield line

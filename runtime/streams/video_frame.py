@@ -101,7 +101,8 @@ class Stillness:
 
     #: The grey levels by which a cell must change, at the thumbnail's size and at each half of it. Noise
     #: halves with each step, so a small, strong change and a wide, faint one both stand out from it.
-    _CHANGES = (24, 12, 6, 3)
+    _GREY_CHANGES = (24, 11, 6, 4)
+    _COLOUR_CHANGES = (22, 12, 9)  # from the first half on. Compression is coarser in colour.
     _REMEMBERED = 1000  # pictures; a stuck encoder may go round a few of them, or a few hundred
     _NO_KEY_FRAMES = 120  # seconds, after which a stream is taken to send none
 
@@ -113,12 +114,13 @@ class Stillness:
 
     def has_changed(self, thumbnail: Image.Image) -> bool:
         """Since the last thumbnail of which this was true, so that a slow change adds up."""
-        sizes = [thumbnail]
-        while len(sizes) < len(self._CHANGES):
-            sizes.append(sizes[-1].reduce(2))
-        scene = [np.asarray(size) for size in sizes]
+        greys, colours = [thumbnail.convert("L")], [thumbnail]
+        for _ in self._COLOUR_CHANGES:
+            greys.append(greys[-1].reduce(2))
+            colours.append(colours[-1].reduce(2))
+        scene = [np.asarray(size) for size in (*greys, *colours[1:])]
         if self._scene and scene[0].shape == self._scene[0].shape:
-            pairs = zip(scene, self._scene, self._CHANGES, strict=True)
+            pairs = zip(scene, self._scene, self._GREY_CHANGES + self._COLOUR_CHANGES, strict=True)
             if all((np.maximum(a, b) - np.minimum(a, b)).max() <= most for a, b, most in pairs):
                 return False
         self._scene = scene

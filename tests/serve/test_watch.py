@@ -259,12 +259,17 @@ def test_kept_frames_stay_within_their_budget_and_the_newest_stay(inspector, tmp
     (folder / "frames").mkdir(parents=True)
     (folder / "frames" / "mine.png").write_bytes(b"not fewclip's")
     for first in (100, 108):  # a restart counts what is there
-        failed = [part(seed, scratched=True) for seed in range(first, first + 8)]
+        failed = [
+            part(seed, scratched=True).point(lambda v, s=seed: v + s % 2 * 20)
+            for seed in range(first, first + 8)
+        ]
         records = list(watch(inspector, failed, saved=[SavedFrames(folder, pytest.fail, budget=budget)]))
         assert budget / 2 < sum(path.stat().st_size for path in folder.glob("*/failed-*")) <= budget
     assert [Path(records[i]["saved"]).exists() for i in (0, -1)] == [False, True]
     assert np.array_equal(open_image(records[-1]["saved"]), failed[-1])
     assert not np.array_equal(open_image(records[-1]["drawn"]), failed[-1])
+    standing = watch(inspector, failed[:1] * 3, saved=[SavedFrames(folder, pytest.fail, budget=budget)])
+    assert ["saved" in record for record in standing] == [True, False, False]
     assert len(list(folder.glob("frames/*"))) == len(list(folder.glob("drawn/*"))) + 1
 
 
@@ -304,14 +309,19 @@ def test_a_frozen_stream_is_an_error_until_it_moves_again(bundle):
 
 def test_an_unchanged_frame_reuses_its_answer_and_a_small_or_faint_change_does_not(bundle, monkeypatch):
     rng, scene = np.random.default_rng(0), picture("red", 0, (640, 480)).point(lambda value: 40 + value // 2)
-    speck, stain = np.array(scene), np.array(scene)
+    speck, stain, tint = (np.array(scene) for _ in range(3))
     speck[471:474, 631:634] += 70
     stain[100:140, 100:140] += 6
-    scenes = [scene] * 3 + [Image.fromarray(speck)] * 2 + [scene, Image.fromarray(stain)]
+    tint[300:320, 300:320] += np.uint8([16, 248, 0])  # 16 more red and 8 less green, which is as bright
+    scenes = (
+        [scene] * 3
+        + [Image.fromarray(speck)] * 2
+        + [scene, Image.fromarray(stain), scene, Image.fromarray(tint)]
+    )
     records, judged = watch(bundle, [noisy(image, rng, 4) for image in scenes]), []
     predict = Classifier.predict_iter
     monkeypatch.setattr(Classifier, "predict_iter", lambda *given: judged.append(0) or predict(*given))
-    assert [len(judged) for _ in records] == [1, 1, 1, 2, 2, 3, 4]
+    assert [len(judged) for _ in records] == [1, 1, 1, 2, 2, 3, 4, 5, 6]
 
 
 def test_several_named_sources_share_one_model(bundle, shots, tmp_path):
