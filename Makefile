@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 ENCODER := build/siglip-int8
 INSPECTION_ENCODER := build/dinov2-int8
 PACKAGES := base adapters runtime export serve demo cli
-BENCHMARKS ?= accuracy trust cameras constants choosing papers fidelity towers decoding speed operators footprint heads demo_latency watch_memory serving inspection inspection_budget patchcore detection
+BENCHMARKS ?= accuracy trust cameras constants choosing papers fidelity towers decoding speed operators footprint heads demo_latency line serving inspection inspection_budget patchcore detection
 APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get -qq
 
 .PHONY: kernels example demo test test-quick lint test-platforms test-arm benchmarks system-packages
