@@ -148,7 +148,7 @@ def main():
     arguments.add_argument("--tower", default="resnet18-int8")
     arguments.add_argument("--parts", nargs="+", default=["accuracy", "budget", "rival"])
     arguments.add_argument("--threads", type=int)
-    arguments.add_argument("--rival-seconds", type=int, default=55)
+    arguments.add_argument("--rival-seconds", type=int, default=40)
     arguments.add_argument("--picture", type=Path, help="also draw the one in the docs")
     given = arguments.parse_args()
     warnings.simplefilter("ignore", FewclipWarning)

@@ -24,6 +24,7 @@ _BALANCE = 0.4  # a class's scores are raised by this power of its rarity
 #: A place without a box is doubted if it has this share of the middling object's heat, and lies as near to
 #: an object as this share of the objects do.
 _HOT, _ALIKE = 0.6, 0.9
+_RARE = 0.03  # of the objects. Fewer doubted ones can do little harm, and may have been left out on purpose
 _SURE = 0.7  # the presence from which an object without a box is reported
 
 
@@ -152,7 +153,8 @@ def train(lessons: Sequence[Lesson], class_count: int) -> tuple[Finder, dict[int
     described, targets = _narrowed(course.patches(rows), axes) - mean, _targets(rows, class_count)
     heat = np.einsum("ij,ij->i", described, linear[rows.folds, :-1]) + linear[rows.folds, -1]
     unboxed = _seem_unboxed(course, rows, described, heat, is_centre)
-    chosen = _hardest(described, targets, course.rng.permutation(np.flatnonzero(~unboxed)))
+    left_out = unboxed & ((unboxed & is_peak).sum() > _RARE * is_centre.sum())
+    chosen = _hardest(described, targets, course.rng.permutation(np.flatnonzero(~left_out)))
     support, is_copy = described[chosen], np.array([lesson.is_copy for lesson in lessons])[rows.lessons]
     weights, usual = _fit_outputs(support, targets[chosen], rows.at(chosen), is_copy[chosen])
 
@@ -160,10 +162,10 @@ def train(lessons: Sequence[Lesson], class_count: int) -> tuple[Finder, dict[int
     held_out = (kernel(described[asked], support) @ weights)[rows.folds[asked], np.arange(len(asked))] + usual
     answered, classes = _judged(lessons, rows.at(asked), held_out)
     asked, held_out = asked[answered], held_out[answered]
-    doubted = unboxed[asked] & (classes < 0)
+    counted = ~left_out[asked] | (classes >= 0)
     total = sum(int(x.holds(centres(x.boxes)).sum()) for x in lessons if not x.is_copy)
-    calibration = calibrate(held_out[~doubted], classes[~doubted], total)
+    calibration = calibrate(held_out[counted], classes[counted], total)
     final = np.ascontiguousarray(weights[-1].T)
     finder = Finder(heat_weights[-1], heat_biases[-1:], axes, mean, support, final, usual, calibration)
-    sure = rows.lessons[asked[doubted & (held_out[:, PRESENCE] > _SURE)]]
+    sure = rows.lessons[asked[unboxed[asked] & (classes < 0) & (held_out[:, PRESENCE] > _SURE)]]
     return finder, dict(Counter(lessons[index].frame for index in sure))
