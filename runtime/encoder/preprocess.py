@@ -9,13 +9,9 @@ from PIL import Image
 
 from fewclip.base.arrays import Array
 from fewclip.runtime.bundle.manifest import ImageRules
-from fewclip.runtime.views.regions import Box
-from fewclip.runtime.views.regions import check_boxes as check_boxes
-from fewclip.runtime.views.regions import check_crop as check_crop
-from fewclip.runtime.views.regions import cut as cut
+from fewclip.runtime.views.regions import Box, cut
 from fewclip.runtime.views.sweep import Sweep
 
-Crop = Box
 FIXED_VIEWS = 2
 _MIDDLE = 0.8  # of each side, in the cropped view: a new scale, against losing what lies at the edge
 # A JPEG may be decoded smaller, down to this many pixels for each of the tower's: time against drift.

@@ -10,6 +10,7 @@ from fewclip.runtime import FewclipError
 from fewclip.runtime.bundle.manifest import ImageRules
 from fewclip.runtime.encoder import preprocess
 from fewclip.runtime.images.image import open_image
+from fewclip.runtime.views.regions import check_crop, cut
 
 SIZES = [(301, 173), (173, 301), (225, 224), (224, 227), (640, 480), (7, 5), (1, 1)]
 RAW = {"do_normalize": False, "do_rescale": False}
@@ -56,9 +57,9 @@ def test_a_thin_strip_gives_its_centre_without_growing_to_gigabytes(size):
 
 def test_a_crop_is_fractions_of_the_frame():
     image = noise((40, 20))
-    region = preprocess.cut(image, preprocess.check_crop([0.25, 0.5, 0.5, 0.5]))
+    region = cut(image, check_crop([0.25, 0.5, 0.5, 0.5]))
     np.testing.assert_array_equal(region, np.asarray(image)[10:, 10:30])
-    np.testing.assert_array_equal(preprocess.cut(image, (0.999, 0, 0.001, 0.001)), np.asarray(image)[:1, -1:])
+    np.testing.assert_array_equal(cut(image, (0.999, 0, 0.001, 0.001)), np.asarray(image)[:1, -1:])
 
 
 @pytest.mark.parametrize(
@@ -66,7 +67,7 @@ def test_a_crop_is_fractions_of_the_frame():
 )
 def test_a_crop_outside_the_frame_is_refused(crop):
     with pytest.raises(FewclipError, match="fractions from 0 to 1"):
-        preprocess.check_crop(crop)
+        check_crop(crop)
 
 
 def test_a_thumbnail_keeps_the_shape_and_drops_the_comment():
