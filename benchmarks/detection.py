@@ -74,7 +74,9 @@ def accuracy(encoder, data, only):
     print_targets(targets)
 
 
-def seconds(work, *arguments):
+def seconds(work, *arguments, rest=0):
+    """BLAS's threads spin for a while after teaching, so the next run may `rest` first."""
+    time.sleep(rest)
     began = time.perf_counter()
     work(*arguments)
     return time.perf_counter() - began
@@ -97,26 +99,35 @@ def budget(tower, encoder, data):
     taught, test = (camera(data / "cameras" / "chess" / part) for part in ("train", "test"))
     small = fitted(encoder, taught)
     large = Detector.load(folder := after_200(tower, encoder, taught), encoder)
-    fit = np.median([seconds(fitted, encoder, taught) for _ in range(3)])
-    adds = [np.median([seconds(copy.copy(d).add, *frame) for frame in test[:3]]) for d in (small, large)]
-    time.sleep(0.3)  # BLAS's threads spin for a while after teaching
+    fit = np.median([seconds(fitted, encoder, taught, rest=0.2) for _ in range(3)])
+    adds = [
+        np.median([seconds(copy.copy(d).add, *frame, rest=0.2) for frame in test[:5]]) for d in (small, large)
+    ]
 
-    def bare(path):
-        encoder.towers.patches.run(read(encoder.towers, small.fitted.state, path)[1][None])
-
-    works = (bare, small.predict, large.predict)
-    tower_alone, *answers = np.median([[seconds(work, path) for work in works] for path, _ in test], axis=0)
+    times = []
+    for path, _ in test:
+        pixels = read(encoder.towers, small.fitted.state, path)[1][None]
+        works = (encoder.towers.patches.run, pixels), (small.predict, path), (large.predict, path)
+        works += ((read, encoder.towers, small.fitted.state, path),)
+        times.append([seconds(*work) for work in works])
+    tower_alone, *answers, reading = np.median(times, axis=0)
     with tempfile.TemporaryDirectory() as place:
         small.save(Path(place) / "bundle")
         sizes = megabytes(Path(place)), megabytes(folder)
     rows = zip((16, 200), sizes, 1000 * np.array(adds), 1000 * np.array(answers), strict=True)
-    print(f"Decoding a frame and running the tower alone take {1000 * tower_alone:.1f} ms\n")
+    print(f"The tower alone, on pixels that are ready for it, takes {1000 * tower_alone:.1f} ms\n")
     print_table(["Frames", "MB", "ms to add one", "ms for a frame"], rows)
     print_targets(
         [
             ("Seconds to teach 16 frames", fit, "at most", 5),
             ("Seconds to add one", adds[0], "at most", 0.5),
             ("A frame's time over the bare tower's", answers[0] / tower_alone, "at most", 1.25),
+            (
+                "The same, with the tower's reading of the file",
+                answers[0] / (tower_alone + reading),
+                "at most",
+                1.25,
+            ),
             ("MB after 200 frames", sizes[1], "at most", 40),
             ("A frame's time after 200, over that after 16", answers[1] / answers[0], "at most", 1.05),
         ]

@@ -33,11 +33,10 @@ class Found(NamedTuple):
 
 def quiet_product(a: Array, b: Array) -> Array:
     """a @ b.T in blocks too small to wake BLAS's threads, which would spin on the next frame's cores."""
-    padded = [np.pad(x, ((0, -len(x) % _BLOCK), (0, 0))) if len(x) % _BLOCK else x for x in (a, b)]
-    left, right = (x.reshape(-1, _BLOCK, a.shape[1]) for x in padded)
-    blocks = (left @ right[:, None].transpose(0, 1, 3, 2)).transpose(1, 2, 0, 3)
-    product: Array = blocks.reshape(len(padded[0]), len(padded[1]))[: len(a), : len(b)]
-    return product
+    left = np.zeros((-(-len(a) // _BLOCK), _BLOCK, a.shape[1]), a.dtype)
+    left.reshape(-1, a.shape[1])[: len(a)] = a
+    blocks = [left @ b[start : start + _BLOCK].T for start in range(0, len(b), _BLOCK)]
+    return np.concatenate(blocks, axis=2).reshape(-1, len(b))[: len(a)]
 
 
 def tapped(grid: Array, places: Array) -> Array:

@@ -12,6 +12,7 @@ from fewclip.base.arrays import Array
 
 FOLDS = 4
 INSIDE = 0.5  # `Rows.away` at the edge of a box
+_SCATTERS = (0.5, 0.05), (0, 0.4)  # deviations from a centre, in patches and in the box's sides
 _LEAST_SIDE = 3.0  # patches. A smaller box counts as this large, as the grid cannot tell finer
 
 
@@ -77,30 +78,31 @@ class Course:
         classes = np.append(lesson.classes, 0)[nearest]
         return Rows(np.full(len(places), index), places, folds, boxes[nearest], classes, away)
 
-    def _around_centres(self, count: int, patches: float, sides: float) -> Rows:
-        """About `count` places, scattered by so many patches and sides. A rare class gets more of them."""
-        sizes = np.bincount(np.concatenate([lesson.classes for lesson in self.lessons]))
+    def sample(self, count: int) -> Rows:
+        """About `count` places of each sort: by the centres, around them, and anywhere.
+
+        A rare class gets more than its share.
+        """
+        sizes, rng = np.bincount(np.concatenate([lesson.classes for lesson in self.lessons])), self.rng
         shares, parts = count / np.sqrt(sizes).sum() / np.sqrt(np.maximum(sizes, 1)), []
         for index, lesson in enumerate(self.lessons):
-            times = np.minimum(shares[lesson.classes], 20) + self.rng.random(len(lesson.classes))
-            boxes = np.repeat(lesson.boxes, times.astype(int), axis=0)
-            scatter = self.rng.normal(size=(len(boxes), 2)) * (patches + sides * boxes[:, 2:])
-            parts.append(self._rows(index, centres(boxes) + scatter))
+            points = [rng.random((-(-count // len(self.lessons)), 2)) * lesson.grid.shape[1::-1]]
+            for patches, sides in _SCATTERS:
+                times = np.minimum(shares[lesson.classes], 20) + rng.random(len(lesson.classes))
+                boxes = np.repeat(lesson.boxes, times.astype(int), axis=0)
+                points.append(rng.normal(centres(boxes), patches + sides * boxes[:, 2:]))
+            parts.append(self._rows(index, np.concatenate(points)))
         return joined(*parts)
 
     def at_centres(self) -> Rows:
         return joined(*(self._rows(i, centres(lesson.boxes)) for i, lesson in enumerate(self.lessons)))
 
-    def sample(self, count: int) -> Rows:
-        """About `count` places of each sort: by the centres, around them, and anywhere."""
-        each, shapes = -(-count // len(self.lessons)), [lesson.grid.shape[1::-1] for lesson in self.lessons]
-        anywhere = [self._rows(i, self.rng.random((each, 2)) * shape) for i, shape in enumerate(shapes)]
-        return joined(self._around_centres(count, 0.5, 0.05), self._around_centres(count, 0, 0.4), *anywhere)
-
     def at_peaks(self, weights: Array, biases: Array) -> Rows:
         """Of each fold's heat, under the weights that were fitted without it."""
         parts = []
         for index, lesson in enumerate(self.lessons):
+            if lesson.is_copy and len(self._folds) > 2 * FOLDS:  # the frames themselves give enough
+                continue
             grid = lesson.grid.astype(np.float32)
             for fold in [self._fold_of(lesson)] if self._bands is None else range(FOLDS):
                 rows = self._rows(index, peaks_of(heat_of(grid, weights[fold], biases[fold])))

@@ -7,6 +7,7 @@ from fewclip.adapters.sphere import squared_distances
 from fewclip.base.arrays import Array
 
 _LINEAR_RIDGE, _KERNEL_RIDGE = 0.1, 0.03
+_ROUNDS = 6
 
 
 def _whitener(matrix: Array) -> Array:
@@ -27,12 +28,16 @@ def linear_weights(rows: Array, target: Array, folds: Array) -> Array:
     """(FOLDS + 1, width + 1) weights and a bias: without each fold, and then with all."""
     table = np.column_stack([rows, np.ones(len(rows), np.float32), target.astype(np.float32)])
     grams = [part.T @ part for part in (table[folds == fold] for fold in range(FOLDS))]
-    whole, weights = np.sum(grams, axis=0), []
-    ridge = _LINEAR_RIDGE * np.trace(whole[:-2, :-2]) / len(whole) + 1e-4
-    for rest in [*(whole - gram for gram in grams), whole]:
-        whitener = _ridged(rest[:-1, :-1], ridge)
-        weights.append(whitener @ rest[:-1, -1] @ whitener)
-    return np.stack(weights)
+    whole = np.sum(grams, axis=0)
+    whitener = _ridged(whole[:-1, :-1], _LINEAR_RIDGE * np.trace(whole[:-2, :-2]) / len(whole) + 1e-4)
+    everything = whitener @ whole[:-1, -1] @ whitener
+    # Without a fold, the weights are those with all if its targets are its own answers. Iterating on that
+    # from zero needs no other factor, and leaves at zero what only that fold could teach.
+    weights = np.zeros((FOLDS, len(everything)), np.float32)
+    for _ in range(_ROUNDS):
+        gaps = [gram[:-1, :-1] @ own - gram[:-1, -1] for gram, own in zip(grams, weights, strict=True)]
+        weights = everything + np.stack(gaps) @ whitener.T @ whitener
+    return np.vstack([weights, everything])
 
 
 def kernel(a: Array, b: Array) -> Array:

@@ -15,9 +15,9 @@ from fewclip.base.arrays import Array
 
 _NARROW = 128  # numbers that describe a patch
 _REACH = 0.6  # the mean squared distance between two descriptions, which is the kernel's scale
-_FOR_HEAT, _FOR_KERNEL = 1300, 400  # random places of each sort that `Course.sample` gives
+_FOR_HEAT, _FOR_KERNEL = 1000, 400  # random places of each sort that `Course.sample` gives
 _BUMP = 0.15  # the deviation of the heat around a centre, in the box's sides
-_SUPPORT = 1200  # places that the kernel regression keeps. They bound the time to teach, and to answer
+_SUPPORT = 1000  # places that the kernel regression keeps. They bound the time to teach, and to answer
 _CENTRE = 0.35  # of a box's sides. A place this near to the centre should give the object
 _NEAR = 0.4  # and one this near, its box and its class
 _BALANCE = 0.4  # a class's scores are raised by this power of its rarity
@@ -121,13 +121,13 @@ def _fit_outputs(support: Array, targets: Array, rows: Rows, is_copy: Array) -> 
         return weights
 
     def mistakes(weights: Array) -> int:
-        scores = (matrix @ weights)[rows.folds, np.arange(len(matrix))]
+        scores = (matrix @ weights[:FOLDS])[rows.folds, np.arange(len(matrix))]
         return int((scores.argmax(axis=1) != rows.classes)[inside & ~is_copy].sum())
 
     weights = np.concatenate([fit(np.ones_like(inside), slice(1)), fit(inside, slice(1, None))], axis=2)
     # In a mirror a left-hand part is a right-hand one. If that confuses the classes, they go without copies.
-    plain = fit(inside & ~is_copy, CLASSES)
-    if mistakes(plain) < 0.7 * mistakes(weights[..., CLASSES]) - 3:
+    fewer = 0.7 * mistakes(weights[..., CLASSES]) - 0.05 * (inside & ~is_copy).sum()
+    if fewer > 0 and mistakes(plain := fit(inside & ~is_copy, CLASSES)) < fewer:
         weights[..., CLASSES] = plain
     return weights, usual
 

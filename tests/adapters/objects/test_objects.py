@@ -8,7 +8,7 @@ from fewclip.adapters.objects.boxes import distinct, matches
 from fewclip.adapters.objects.calibration import calibrate
 from fewclip.adapters.objects.finder import quiet_product
 from fewclip.adapters.objects.lessons import FOLDS, Lesson
-from fewclip.adapters.objects.ridge import kernel, kernel_weights
+from fewclip.adapters.objects.ridge import kernel, kernel_weights, linear_weights
 from fewclip.adapters.objects.sights import Sight, thinned
 from fewclip.adapters.objects.training import train
 
@@ -23,6 +23,17 @@ def test_the_weights_without_a_fold_are_those_of_a_fit_without_it():
             matrix[np.ix_(kept, kept)].astype(float) + 0.03 * np.eye(kept.sum()), targets[kept]
         )
         assert matrix @ weights == pytest.approx(matrix[:, kept] @ exact, abs=0.01)
+
+
+def test_so_are_the_linear_ones():
+    rng = np.random.default_rng(0)
+    rows, folds = rng.normal(size=(2000, 30)).astype(np.float32), rng.integers(0, FOLDS, 2000)
+    target, table = rows[:, 0] + folds * rows[:, 1] + 3, np.column_stack([rows, np.ones(2000)])
+    ridge = 0.1 * (rows**2).sum() / 32 * np.eye(31)
+    for fold, weights in enumerate(linear_weights(rows, target, folds)):
+        kept = table[folds != fold]
+        exact = np.linalg.solve(kept.T @ kept + ridge, kept.T @ target[folds != fold])
+        assert weights == pytest.approx(exact, abs=0.005)
 
 
 @pytest.mark.parametrize("count", [0, 1, 16, 37])
