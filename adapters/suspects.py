@@ -52,7 +52,7 @@ def _second_look(model: Model, doubts: Array) -> Array:
 def doubts_of_examples(model: Model) -> Array:
     """The doubts of `task.testable`. Each keeps the rest of its scene: a new scene is no wrong label."""
     task = model.task
-    if not np.array_equal(task.groups, task.bursts):
+    if task.has_scenes:
         model = Model(replace(task, origins=None), earlier=model)
 
     def doubts(part: Array) -> Array:

@@ -35,12 +35,12 @@ def calibration(labelled):
 
 # What each is judged by, its module, its name and, if not multiples of its value, the values to try.
 CONSTANTS = [
-    (accuracy, metric, "SHARE_IF_NAMES_WRONG", (0.8, 0.96)),
+    (accuracy, metric, "SHARE_IF_NAMES_WRONG", (0.8, 0.97)),
     *((accuracy, metric, name, None) for name in ("SHARE_IF_NAMES_RIGHT", "SHARE_WITHOUT_NAMES", "EVIDENCE")),
     (accuracy, metric, "EVEN_VARIANCE", None),
     (accuracy, kernel, "DECAY", None),
     (accuracy, kernel, "NOISE", None),
-    *((accuracy, auto, name, None) for name in ("NAMES", "CENTRING", "BALANCING", "GROWTH", "DOUBT")),
+    *((accuracy, auto, name, None) for name in ("NAMES", "CENTRING", "BALANCING", "GROWTH")),
     *((accuracy, auto, name, None) for name in ("PHOTOS_IF_NAMES_RIGHT", "PHOTOS_IF_NAMES_WRONG")),
     *((area, novelty, name, None) for name in ("VOTE_WITH_POOLED", "NAMES", "SHARED")),
     *((calibration, auto, name, None) for name in ("SHARPNESS", "SHARPNESS_FADE")),

@@ -16,7 +16,7 @@ SAMPLE = 128
 EVEN_VARIANCE = 1.5  # how far each coordinate's variance is drawn towards the mean of its group's
 # The pooled groups' likeliest share of the squared distance. They see texture, layout and backgrounds, and
 # the vector sees things, as names do.
-SHARE_IF_NAMES_WRONG, SHARE_IF_NAMES_RIGHT, SHARE_WITHOUT_NAMES = 0.92, 0.2, 0.5
+SHARE_IF_NAMES_WRONG, SHARE_IF_NAMES_RIGHT, SHARE_WITHOUT_NAMES = 0.94, 0.35, 0.5
 EVIDENCE = 1.0  # the held-out errors' weight against that prior; more follows a few photos' luck
 _SHARES = np.array([0.1, 0.3, 0.55, 0.8, 0.92], np.float32)  # that are tried
 _USUAL_SPREAD = 0.15  # of one class of photos, over their squared length; stands in where they show none

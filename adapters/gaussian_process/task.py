@@ -172,6 +172,11 @@ class Task:
         order = np.argsort(self.lots, kind="stable")
         return find_groups(self.origins, self.scenes, self.bursts, self.targets, order)
 
+    @property
+    def has_scenes(self) -> bool:
+        """Whether some group is more than one burst."""
+        return len(np.unique(self.groups)) < len(np.unique(self.bursts))
+
     @cached_property
     def burst_sizes(self) -> Array:
         """(n,): the size of each example's burst."""

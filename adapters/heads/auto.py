@@ -10,7 +10,7 @@ from fewclip.adapters.gaussian_process.task import (
     NAMES_SAMPLE,
     Task,
     draw_lots,
-    name_accuracy,
+    name_skill,
     side_by_side,
     text_weights,
 )
@@ -23,12 +23,11 @@ from fewclip.base.arrays import Array
 # The names' weight, and how much is taken from a name for its mean logit and for how often it wins.
 NAMES, CENTRING, BALANCING = 1.15, 0.3, 1.5
 # The votes' weight against the names, and its power of the number of photos.
-PHOTOS_IF_NAMES_RIGHT, PHOTOS_IF_NAMES_WRONG, GROWTH = 5.0, 18.0, 0.2
-DOUBT = 0.3  # the deviation of the logarithm of either part's factor, before any example is held out
-_FACTORS, _WEIGHED = (
-    np.linspace(-1.2, 1.2, 7, dtype=np.float32),
-    256,
-)  # the logarithms tried, and on how many examples
+PHOTOS_IF_NAMES_RIGHT, PHOTOS_IF_NAMES_WRONG, GROWTH = 2.5, 22.0, 0.25
+PHOTOS_WITHOUT_NAMES = 14.0  # where it sets only how sure the first answers are
+DOUBT = 0.45  # among scenes, the prior deviation of the logarithm of either part's factor
+_FACTORS = np.linspace(-1.2, 1.2, 7, dtype=np.float32)  # the logarithms that are tried
+_WEIGHED = 256  # examples that they are tried on
 # A class without photos gains this vote for each unit of novelty, and draws level at `STRANGER_EDGE`.
 STRANGER_VOTE, STRANGER_EDGE = 0.1, 0.65
 # The scores' factor before any example is held out, and the power of the shots that it falls with.
@@ -81,10 +80,11 @@ class Auto(Head):
     def __init__(self, task: Task, regression: Regression, novelty: Novelty) -> None:
         self.task, self.regression, self.novelty = task, regression, novelty
         self.text, self.bias = _fit_names(task)
-        weight = np.interp(name_accuracy(task), (0, 1), (PHOTOS_IF_NAMES_WRONG, PHOTOS_IF_NAMES_RIGHT))
+        weight = PHOTOS_IF_NAMES_WRONG * (PHOTOS_IF_NAMES_RIGHT / PHOTOS_IF_NAMES_WRONG) ** name_skill(task)
+        weight = weight if task.named.any() else PHOTOS_WITHOUT_NAMES
         self.shots = min(float(np.exp(np.log(task.distinct[task.counts > 0]).mean())), 64)
         self.weight = float(weight * self.shots**GROWTH)
-        if task.named.any() and len(probes := regression.probes[:_WEIGHED]):
+        if task.has_scenes and task.named.any() and len(probes := regression.probes[:_WEIGHED]):
             self.weight *= self._correction(probes)
         # The estimates and the novelty never use the guesses, through which an example could vote for itself.
         self.voter = regression.voter
@@ -97,7 +97,8 @@ class Auto(Head):
     def _correction(self, probes: Array) -> float:
         """Of the votes' weight, by how they and the names fare on these examples when held out.
 
-        Votes that have learned a background fail on another scene, and so lose weight.
+        Votes that have learned a background fail on another scene, and so lose weight. Among tidy photos
+        the usual weight is better than what so few can tell.
         """
         taught, sharpness = self.task.counts > 0, self.prior(1)[0]
         own = np.arange(len(probes)), (np.cumsum(taught) - 1)[self.task.targets[probes]]

@@ -170,8 +170,7 @@ def leave_one_out(fitted: Fitted) -> Report:
     if untested := [label for label, count in distinct.items() if count < 2]:
         reason = f"not tested, with fewer than two distinct photos: {', '.join(untested)}"
     needs = _needs_photos(fitted, report, few)
-    if len(groups := np.unique(task.groups[task.testable])) < len(np.unique(task.bursts[task.testable])):
-        report = replace(report, groups=len(groups))
+    report = replace(report, groups=len(np.unique(task.groups[task.testable])) if task.has_scenes else None)
     return replace(
         report, reason=reason, leave_one_out=True, needs_photos=needs, distinct=distinct, needs_scenes=scenes
     )

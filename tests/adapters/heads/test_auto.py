@@ -73,7 +73,7 @@ def test_the_pooled_share_falls_where_the_names_are_right_or_the_groups_mislead(
     right, wrong = World(noise=1, name_noise=0.1), World(noise=1, name_noise=50)
     assert (
         pooled_share(right.wide_task_of(*right.rows(1)))
-        < 0.45
+        < 0.6
         < 0.8
         < pooled_share(wrong.wide_task_of(*wrong.rows(1)))
     )
