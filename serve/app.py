@@ -234,4 +234,16 @@ def build_app(bundle: LiveBundle, settings: Settings, say: Callable[[str], None]
         api.openapi().update(
             components=api.openapi().get("components", {}) | schemes, security=[{"token": []}]
         )
-    return _gated(api, settings, metrics)
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        """`POST /predict` skips FastAPI's layers. It needs none, and they take most of a millisecond."""
+        if (scope["method"], scope["path"]) != ("POST", "/predict"):
+            return await api(scope, receive, send)
+        request = Request({**scope, "app": api}, receive)  # with an app, a bad form raises HTTPException
+        try:
+            response = await predict(request, uploads.Asking(boxes=None))
+        except _FAILURES as error:
+            response = await _failure(say, request, error)
+        return await response(scope, receive, send)
+
+    return _gated(app, settings, metrics)

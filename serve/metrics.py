@@ -60,13 +60,12 @@ class Metrics:
 
     def count_answers(self, image: bytes, answers: Iterable[Mapping[str, Any]]) -> None:
         """On a lane's thread. A verdict counts once, and labels once for each region."""
-        model, self._skips = self._bundle.current(), self._skips - 1
-        is_due = self._skips <= 0
-        exposure = (
-            light_and_sharpness(open_image(image, model.settings["range"], LEAST_SIZE)) if is_due else None
-        )
         with self._lock:
-            self._drift.follow(model)
+            self._drift.follow(self._bundle.current())
+            self._skips -= 1
+        is_due = self._skips <= 0
+        exposure = light_and_sharpness(open_image(image, self._drift.range, LEAST_SIZE)) if is_due else None
+        with self._lock:
             if exposure:
                 self._skips = 0 if self._drift.see(exposure) else _MEASURED
             for answer in answers:
