@@ -36,7 +36,7 @@ def calibration(labelled):
 # What each is judged by, its module, its name and, if not multiples of its value, the values to try.
 CONSTANTS = [
     (accuracy, metric, "SHARE_IF_NAMES_WRONG", (0.8, 0.97)),
-    *((accuracy, metric, name, None) for name in ("SHARE_IF_NAMES_RIGHT", "SHARE_WITHOUT_NAMES", "EVIDENCE")),
+    *((accuracy, metric, name, None) for name in ("SHARE_IF_NAMES_RIGHT", "SHARE_GROWTH", "EVIDENCE")),
     (accuracy, metric, "EVEN_VARIANCE", None),
     (accuracy, kernel, "DECAY", None),
     (accuracy, kernel, "NOISE", None),

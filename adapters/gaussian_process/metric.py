@@ -17,7 +17,8 @@ EVEN_VARIANCE = 1.5  # how far each coordinate's variance is drawn towards the m
 # The pooled groups' likeliest share of the squared distance. They see texture, layout and backgrounds, and
 # the vector sees things, as names do.
 SHARE_IF_NAMES_WRONG, SHARE_IF_NAMES_RIGHT, SHARE_WITHOUT_NAMES = 0.94, 0.35, 0.5
-EVIDENCE = 1.0  # the held-out errors' weight against that prior; more follows a few photos' luck
+SHARE_GROWTH = 0.6  # with names, its odds grow by this power of the shots, as the groups need more photos
+EVIDENCE = 0.6  # the held-out errors' weight against that prior; more follows a few photos' luck
 _SHARES = np.array([0.1, 0.3, 0.55, 0.8, 0.92], np.float32)  # that are tried
 _USUAL_SPREAD = 0.15  # of one class of photos, over their squared length; stands in where they show none
 
@@ -61,6 +62,7 @@ def _pooled_share(task: Task, groups: list[Array]) -> float:
     `groups` are the task's vectors and then its pooled groups, each centred and stretched.
     """
     by_names = np.interp(name_skill(task), (0, 1), _log_odds([SHARE_IF_NAMES_WRONG, SHARE_IF_NAMES_RIGHT]))
+    by_names += SHARE_GROWTH * np.log(task.distinct[task.counts > 0].mean())
     odds = by_names if task.named.sum() > 1 else _log_odds(SHARE_WITHOUT_NAMES)
     if len(tested := task.testable) and np.count_nonzero(task.counts) > 1:
         own, *pooled = (squared_distances(rows, rows) for rows in groups)

@@ -23,7 +23,7 @@ from fewclip.base.arrays import Array
 # The names' weight, and how much is taken from a name for its mean logit and for how often it wins.
 NAMES, CENTRING, BALANCING = 1.15, 0.3, 1.5
 # The votes' weight against the names, and its power of the number of photos.
-PHOTOS_IF_NAMES_RIGHT, PHOTOS_IF_NAMES_WRONG, GROWTH = 2.5, 22.0, 0.25
+PHOTOS_IF_NAMES_RIGHT, PHOTOS_IF_NAMES_WRONG, GROWTH = 3.5, 22.0, 0.25
 PHOTOS_WITHOUT_NAMES = 14.0  # where it sets only how sure the first answers are
 DOUBT = 0.45  # among scenes, the prior deviation of the logarithm of either part's factor
 _FACTORS = np.linspace(-1.2, 1.2, 7, dtype=np.float32)  # the logarithms that are tried
