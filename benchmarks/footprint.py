@@ -58,7 +58,7 @@ def bare_tower(bundle, photo, runs):
 def measure(encoder, bundle, photo, arguments, helper):
     """A slim bundle's megabytes on disk and in memory, and its seconds: inference, start-up and a file."""
     helper.submit(write_bundle, encoder, bundle).result()
-    predict(bundle, photo)  # the first start on a machine also checks the reference vector
+    predict(bundle, photo)  # so that its files are in the cache
     starts, folders, bare = [], [], []
     for _ in range(arguments.runs):
         starts.append(predict(bundle, photo))

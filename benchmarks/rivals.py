@@ -19,7 +19,7 @@ os.environ.update(CI="true", NNCF_CI="1", HF_HUB_DISABLE_TELEMETRY="1")
 
 FOLDER = BUILD / "rivals"
 CONVOLUTIONAL = ("resnet18", "rn50")
-CALIBRATION = 6  # training images of each set, for static int8
+CALIBRATION = 2  # training images of each set, for static int8
 
 
 def spread(paths, count):
@@ -155,11 +155,11 @@ def _open_openvino(tower, folder, threads, **settings):
 
 
 # Each name's folder, builder and opener. A model is built from those above it.
-TORCH, NNCF = "torch eager", "OpenVINO NNCF int8"
+TORCH, FP32, INT8, NNCF = "torch eager", "onnxruntime fp32", "onnxruntime int8", "OpenVINO NNCF int8"
 RIVALS = {
     TORCH: ("torch", _build_torch, _open_torch),
-    "onnxruntime fp32": ("onnx", _build_onnx, _open_onnx),
-    "onnxruntime int8": ("onnx-int8", _build_onnx_int8, _open_onnx),
+    FP32: ("onnx", _build_onnx, _open_onnx),
+    INT8: ("onnx-int8", _build_onnx_int8, _open_onnx),
     "OpenVINO fp32": ("openvino", _build_openvino, partial(_open_openvino, INFERENCE_PRECISION_HINT="f32")),
     NNCF: ("nncf", _build_nncf, _open_openvino),
 }
@@ -187,9 +187,10 @@ def own_process(**keywords):
     return ProcessPoolExecutor(1, get_context("spawn"), **keywords)
 
 
-def build(tower, data):
+def build(tower, data, names):
     """Make each rival's model, unless it is there."""
-    for name, (folder, builder, _) in RIVALS.items():
+    for name in names:
+        folder, builder, _ = RIVALS[name]
         if not (FOLDER / tower / folder).exists():
             print(f"building {name} for {tower}", flush=True)
             scratch = FOLDER / tower / f"{folder}.partial"

@@ -21,16 +21,17 @@ from fewclip.runtime.datasets.folders import find_images, labelled_images
 from fewclip.runtime.encoder.engines import sessions
 from fewclip.runtime.images.image import open_image
 
-INT8, FAST = "fewclip int8", "fewclip int8 --fast"
+INT8, FAST, NO_KERNELS = "fewclip int8", "fewclip int8 --fast", "fewclip int8 on onnxruntime"
 DEFAULT = "siglip"
 WARM_UP = 2
 PAUSE = 0.05  # seconds for the last contender's threads to stop spinning
 LEAST_GAIN = {"b32": 3, "dinov2": 2, "resnet18": 7}  # against the default tower
+KERNELS_GAIN = {"siglip": (1.5, 1.9), "resnet18": (1.3, 1.5), "rn50": (1.3, 1.5)}  # without VNNI, and with
 
 
 class Ours:
-    def __init__(self, folder, threads):
-        encoder = Encoder(folder, "cpu", threads)
+    def __init__(self, folder, device, threads):
+        encoder = Encoder(folder, device, threads)
         self._towers, self.many = encoder.towers, encoder.encode_image
         self.size = self._towers.manifest.size_of(IMAGE_GRAPH)
 
@@ -96,10 +97,11 @@ def worst_cosine(ours, exact, sets):
 def report(tower, seconds, rates, footprints, vectors, sets):
     """Print a tower's table, and return its targets."""
     keys, ours = [key for key in seconds if key[0] == tower], (tower, INT8)
-    cosines = {key: worst_cosine(vectors[key], vectors[tower, rivals.TORCH], sets) for key in keys}
+    exact = vectors.get((tower, rivals.TORCH)) or vectors[tower, rivals.FP32]
+    cosines = {key: worst_cosine(vectors[key], exact, sets) for key in keys}
     print_table(
         [tower, "Median, ms", "95th percentile", "Time over fewclip int8's", "Folder, images/s"]
-        + ["Peak MB", "Size, MB", "Cosine to torch"],
+        + ["Peak MB", "Size, MB", "Cosine to fp32"],
         [
             [key[1], *1000 * np.percentile(seconds[key], [50, 95]), f"{gain(seconds, ours, key):.2f}"]
             + [rates.get(key, ""), *map(round, footprints[key]), f"{cosines[key]:.4f}"]
@@ -109,29 +111,31 @@ def report(tower, seconds, rates, footprints, vectors, sets):
     gains = {name: gain(seconds, ours, (tower, name)) for _, name in keys if name in rivals.RIVALS}
     quickest, vnni = min(gains, key=gains.get), "with VNNI" in cpu_description()
     least = {
-        f"against the quickest rival, {quickest}": (gains[quickest], 1),
+        f"against the quickest rival, {quickest}": (gains[quickest], 1.15),
         "mean cosine on the worst set": (cosines[ours], 0.998 if tower == DEFAULT else 0.99),
     }
     if tower in LEAST_GAIN:
         least["against the default tower"] = gain(seconds, ours, (DEFAULT, INT8)), LEAST_GAIN[tower]
-    if tower == DEFAULT:
-        least[f"against {rivals.NNCF}"] = gains[rivals.NNCF], 1.05
+    if tower in KERNELS_GAIN:
+        least["against onnxruntime"] = gain(seconds, ours, (tower, NO_KERNELS)), KERNELS_GAIN[tower][vnni]
+    if tower == DEFAULT and rivals.TORCH in gains:
         least[f"against {rivals.TORCH}"] = gains[rivals.TORCH], 3 if vnni else 1.9
-    if (tower, FAST) in keys:
-        fast = gain(seconds, (tower, FAST), (tower, rivals.TORCH))
-        least[f"--fast against {rivals.TORCH}"] = fast, 3.7 if vnni else 2.6
+        if (tower, FAST) in keys:
+            fast = gain(seconds, (tower, FAST), (tower, rivals.TORCH))
+            least[f"--fast against {rivals.TORCH}"] = fast, 3.7 if vnni else 2.6
     return [(f"{tower} {what}", value, "at least", bound) for what, (value, bound) in least.items()]
 
 
-def contenders(towers, data, fast):
+def contenders(towers, names, data, fast):
     """By tower and name, what to make in a process. The default tower always runs, as the yardstick."""
-    kinds = {(DEFAULT, INT8): (Ours, encoder_folder())}
+    kinds = {(DEFAULT, INT8): (Ours, encoder_folder(), "cpu")}
     for tower in towers:
-        rivals.build(tower, data)
-        kinds |= {(tower, name): (rivals.Rival, tower, name) for name in rivals.RIVALS}
-        kinds[tower, INT8] = Ours, encoder_folder(f"{tower}-int8")
+        rivals.build(tower, data, names)
+        kinds |= {(tower, name): (rivals.Rival, tower, name) for name in names}
+        for name, device in ((INT8, "cpu"), (NO_KERNELS, "onnxruntime")):
+            kinds[tower, name] = Ours, encoder_folder(f"{tower}-int8"), device
     if fast and DEFAULT in towers:
-        kinds[DEFAULT, FAST] = Ours, encoder_folder("fast")
+        kinds[DEFAULT, FAST] = Ours, encoder_folder("fast"), "cpu"
     return kinds
 
 
@@ -141,10 +145,14 @@ def main():
     options.add_argument("--images", type=int, default=8, help="of each set, for latency and cosine")
     options.add_argument("--files", type=int, default=100, help="JPEGs in the folder; 0 leaves it out")
     options.add_argument("--no-fast", dest="fast", action="store_false", help="leave out the --fast export")
+    options.add_argument(
+        "--int8", action="store_true", help="only the int8 rivals, and one in fp32 for the cosines"
+    )
     options.add_argument("--threads", type=int, default=sessions.allowed_cpus())
     arguments = options.parse_args()
 
-    kinds, data = contenders(arguments.towers, arguments.data, arguments.fast), arguments.data
+    names = (rivals.FP32, rivals.INT8, rivals.NNCF) if arguments.int8 else rivals.RIVALS
+    kinds, data = contenders(arguments.towers, names, arguments.data, arguments.fast), arguments.data
     paths = {s.name: labelled_images(s / "test")[0] for s in set_folders(data, arguments.sets)}
     paths["photos"] = list(find_images(data / "photos"))
     sets, sample = zip(

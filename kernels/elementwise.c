@@ -71,7 +71,7 @@ static void run_row(const Step *step, const Size index[3], Size start, Size end)
     char *out_row = row_at(out, index[0], index[1], index[2]);
     const Size size = item_size(out->type);
     const bool packed = out->strides[3] == size, copies = step->operation == PLAIN && x->type == out->type;
-    if (copies && packed && x->strides[3] == size) {
+    if (copies && step->factor == 1 && step->shift == 0 && packed && x->strides[3] == size) {
         memcpy(out_row + start * size, x_row + start * size, (end - start) * size);
         return;
     }

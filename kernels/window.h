@@ -32,22 +32,22 @@ INLINE const void *gather_window(const Step *step, Size image, Size y, Size x, i
     const Size top = y * window->stride[0] - window->pad[0], left = x * window->stride[1] - window->pad[1];
     const bool unbroken = left >= 0 && left + window->size[1] <= map->shape[2] &&
                           (window->size[1] == 1 || (window->dilation[1] == 1 && map->strides[2] == pixel));
+    const Size rows = window->size[0], down = window->dilation[0] * map->strides[1];
     char *to = room;
-    for (Size i = 0; i < window->size[0]; i++, to += run) {
+    if (unbroken && top >= 0 && top + (rows - 1) * window->dilation[0] < map->shape[1]) {
+        const char *from = row_at(map, image, top, left);
+        if (rows == 1) return from;
+        for (Size i = 0; i < rows; i++) copy_run(to + i * run, from + i * down, run);
+        return room;
+    }
+    for (Size i = 0; i < rows; i++, to += run) {
         const Size row = top + i * window->dilation[0];
-        if (row < 0 || row >= map->shape[1]) {
-            memset(to, filler, run);
-        } else if (unbroken) {
-            if (window->size[0] == 1) return row_at(map, image, row, left);
-            copy_run(to, row_at(map, image, row, left), run);
-        } else {
-            for (Size j = 0; j < window->size[1]; j++) {
-                const Size column = left + j * window->dilation[1];
-                if (column < 0 || column >= map->shape[2]) {
-                    memset(to + j * pixel, filler, pixel);
-                } else {
-                    copy_run(to + j * pixel, row_at(map, image, row, column), pixel);
-                }
+        for (Size j = 0; j < window->size[1]; j++) {
+            const Size column = left + j * window->dilation[1];
+            if (row < 0 || row >= map->shape[1] || column < 0 || column >= map->shape[2]) {
+                memset(to + j * pixel, filler, pixel);
+            } else {
+                copy_run(to + j * pixel, row_at(map, image, row, column), pixel);
             }
         }
     }

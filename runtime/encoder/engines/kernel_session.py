@@ -32,12 +32,10 @@ def _constants(graph: GraphFile, nodes: list[Node], library: Library) -> dict[st
 class Plan:
     """The program for one size of image, and where its input and outputs lie."""
 
-    def __init__(
-        self, nodes: list[Node], constants: dict[str, Any], outputs: dict[str, str], shape: Any
-    ) -> None:
+    def __init__(self, nodes: list[Node], constants: Any, outputs: dict[str, str], shape: Any) -> None:
         self.program = Program()
         self.pixels = self.program.slot((1, *shape), np.uint8)
-        values = {**constants, "": None, "pixels": self.pixels}
+        values: dict[str, Any] = {**constants, "": None, "pixels": self.pixels}
         last_reader = {name: node for node in nodes for name in node.reads}
         for node in nodes:
             try:
@@ -52,9 +50,8 @@ class Plan:
 
     def _add(self, node: Node, values: dict[str, Any]) -> None:
         named = {keyword: values[name] for keyword, name in node.named.items()}
-        result = OPERATORS[node.kind](
-            self.program, *map(values.__getitem__, node.inputs), **named, **node.attributes
-        )
+        inputs = [values[name] for name in node.inputs]
+        result = OPERATORS[node.kind](self.program, *inputs, **named, **node.attributes)
         values.update(zip(node.outputs, result if isinstance(result, list) else [result], strict=True))
 
 
@@ -63,13 +60,15 @@ class KernelSession:
 
     def __init__(self, path: Path, library: Library, size: tuple[int, int]) -> None:
         """The graph is tried at this (height, width)."""
-        graph, self.library = read_graph(path), library
+        from google.protobuf.message import DecodeError
+
+        self.library = library
         try:
-            nodes = fuse(graph)
+            nodes = fuse(graph := read_graph(path))
             if unknown := sorted({node.kind for node in nodes} - set(OPERATORS)):
                 raise Unsupported(f"they have no {' or '.join(unknown[:3])}")
             constants = _constants(graph, nodes, library)
-        except _MISFITS as error:
+        except (*_MISFITS, DecodeError, OSError) as error:
             raise Unsupported(str(error)) from error
         self.plan_for = lru_cache(_SIZES_KEPT)(partial(Plan, nodes, constants, graph.outputs))
         self.plan_for((*size, 3))

@@ -45,15 +45,10 @@ def int8_linear(
     require(x.shape[-1] == depth, "as many inputs as the weights have")
     rows = p.dense(x, "float32" if given else "uint8").reshape(-1, depth)
     out, bias = p.slot((*x.shape[:-1], width)), _vector(rest.pop("bias", None), width)
-    fields = {
-        "x": rows,
-        "y": codes.panels,
-        "out": out.reshape(-1, width),
-        "window": _single_places(len(rows)),
-    }
+    fields = {"x": rows, "y": codes.panels, "out": out.reshape(-1, width), **_ending(p, out, **rest)}
     fields |= {"rounding": roundings.get(given, "already_codes"), "epsilon": number, "factor": number}
     fields |= {"step": step.item(), "zero": _code(zero), "scales": _vector(scales, width), "bias": bias}
-    p.add("int8_product", **fields, **_ending(p, out, **rest))
+    p.add("int8_product", window=_single_places(len(rows)), **fields)
     return out
 
 
@@ -68,10 +63,9 @@ def dense(p: Program, x: Array, weights: Array, bias: Array | None = None, **end
     rows, matrices = p.dense(x, "float32").reshape(count, 1, -1, depth), weights.reshape(count, depth, width)
     fields = {"x": rows, "y": matrices, "out": out.reshape(count, 1, -1, width), **_ending(p, out, **ending)}
     bias = None if bias is None else _vector(bias, width)
-    kind = (
-        "row_product" if rows.shape[2] == 1 and matrices.strides[2] == weights.itemsize else "float_product"
-    )
-    p.add(kind, window=_single_places(rows.shape[2]), bias=bias, **fields)
+    lone = rows.shape[2] == 1 and matrices.strides[2] == weights.itemsize
+    fields["window"] = _single_places(rows.shape[2])
+    p.add("row_product" if lone else "float_product", bias=bias, **fields)
     return out
 
 
@@ -99,24 +93,20 @@ def _convolve(p: Program, x: Array, weights: Any, given: dict[str, Any], ending:
     require(x.shape[1] == depth * groups, "as many channels as the weights have")
     out: Array = fields["out"]
     if groups == 1:
-        matrix = (
-            weights.panels if quantised else weights.transpose(2, 3, 1, 0).reshape(-1, width).astype("f4")
-        )
+        matrix = weights.panels if quantised else weights.transpose(2, 3, 1, 0).reshape(-1, width)
         fields |= {"y": matrix, "out": out.reshape(-1, width), **_ending(p, out, **ending)}
         p.add("int8_product" if quantised else "float_product", **fields)
     else:
         alone = groups == width and depth == 1 and math.prod(size) <= _LARGEST_WINDOW
         require(alone and "residual" not in ending, "a convolution of all channels, or of each alone")
-        fields |= {
-            "y": weights.reshape(width, -1).T.astype("f4", "C"),
-            "bias": _vector(fields["bias"], width),
-        }
-        p.add("pool", operation="depthwise", **fields)
+        fields["bias"] = _vector(fields["bias"], width)
+        p.add("pool", operation="depthwise", y=weights.reshape(width, -1).T.astype("f4", "C"), **fields)
         out = p.each("max", out, np.zeros((), np.float32)) if ending else out
     return out.transpose(0, 3, 1, 2)
 
 
 def float_conv(p: Program, x: Array, weights: Array, bias: Array | None, window: Any, **ending: Any) -> Array:
+    require(weights.dtype == np.float32 and type(weights) is np.ndarray, "constant float32 weights")
     if "residual" in ending:
         ending["residual"] = ending["residual"].transpose(0, 2, 3, 1)
     return _convolve(p, x, weights, window, ending, bias=_vector(bias, len(weights)))
@@ -155,10 +145,8 @@ def pool(p: Program, operation: str, x: Array, window: Any = None, **given: Any)
 def attention(p: Program, q: Array, k: Array, v: Array, num_heads: int, **fields: Any) -> Array:
     """On (1, tokens, width). The three may be parts of one array."""
     q, k, v = (x if x.strides[-1] == 4 else p.dense(x) for x in (q, k, v))
-    require(q.dtype == k.dtype == v.dtype == np.float32, "float32")
-    require(
-        k.shape == v.shape and q.shape[::2] == k.shape[::2] == (1, q.shape[-1]), "keys that fit the queries"
-    )
+    require(all(x.dtype == np.float32 and x.ndim == 3 for x in (q, k, v)), "rows of floats")
+    require(k.shape == v.shape and q.shape[::2] == k.shape[::2] == (1, q.shape[-1]), "keys like the queries")
     out = p.slot(q.shape)
     for name, x in {"x": q, "y": k, "values": v, "out": out}.items():
         fields[name] = x.reshape(*x.shape[:2], num_heads, -1)
@@ -175,9 +163,8 @@ def weighted_attention(p: Program, q: Array, k: Array, v: Array, split: Array, *
     """After --fast has merged tokens, a key counts for as many patches as it stands for."""
     bias, heads = p.dense(given["key_bias"], "float32"), int(split[2])
     require(bias.size == bias.shape[-1] == k.shape[1] and split.tolist() == [0, 0, heads, -1], "a bias a key")
-    return attention(p, q, k, v, heads, bias=bias, factor=given["factor"].item()).reshape(
-        *q.shape[:2], heads, -1
-    )
+    out = attention(p, q, k, v, heads, bias=bias, factor=given["factor"].item())
+    return out.reshape(*q.shape[:2], heads, -1)
 
 
 def members(p: Program, similarity: Array, places: Array, exempt: Array | None = None) -> Array:

@@ -90,7 +90,10 @@ class Library:
     """One build. ctypes releases the GIL for each call."""
 
     def __init__(self, path: Path) -> None:
-        self.name, self._c = path.stem.removeprefix("kernels_"), ctypes.CDLL(str(path))
+        try:
+            self.name, self._c = path.stem.removeprefix("kernels_"), ctypes.CDLL(str(path))
+        except OSError as error:  # as from a clone that was copied from another kind of machine
+            raise Unsupported(f"they need to be built again ({error})") from error
         require(self._c.fewclip_interface() == _INTERFACE, "to be built again: run `make kernels`")
         self._c.fewclip_suits_cpu.restype = self._c.fewclip_run.restype = c_bool
         self._c.fewclip_packed_bytes.restype = c_ssize_t

@@ -67,9 +67,9 @@ class Program:
         self._leases.add(lease := _Lease(start, np.empty(size, np.uint8)))
         self.arena_bytes = max(self.arena_bytes, start + size)
         order = list(range(len(shape))) if like is None else _outermost_first(like)
-        slot = lease.memory.view(dtype).reshape([shape[axis] for axis in order]).view(Slot)
+        slot: Slot = lease.memory.view(dtype).reshape([shape[axis] for axis in order]).view(Slot)
         slot.lease = lease
-        return slot.transpose(np.argsort(order))  # type: ignore[return-value]
+        return slot.transpose(np.argsort(order))
 
     def _operand(self, array: Array | None) -> Operand:
         if array is None:

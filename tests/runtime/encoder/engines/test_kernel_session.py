@@ -100,6 +100,14 @@ def test_an_operator_that_they_lack_is_named(graph):
         KernelSession(graph, best_library(), (32, 32))
 
 
+def test_a_file_that_is_no_graph_or_no_library(graph):
+    graph.write_bytes(graph.read_bytes()[:1000])
+    with pytest.raises(Unsupported):
+        KernelSession(graph, best_library(), (32, 32))
+    with pytest.raises(Unsupported, match="built again"):
+        library.Library(graph)
+
+
 def test_weights_of_the_wrong_size_or_type_never_reach_c(graph):
     whole = onnx.load(graph)
     weights = {i for node in whole.graph.node if node.op_type in ("QAttention", "MatMul") for i in node.input}
