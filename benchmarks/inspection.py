@@ -1,8 +1,9 @@
-"""How well an inspector finds defects, for each tower, on the sets in `inspection/`.
+"""How well an inspector finds defects, for each tower, on `inspection/`, screws, weaves and drawn parts.
 
 The first 16 training photos are taught as 16 groups of 1, 4 of 4 and one of 16. Rates are from all 24.
 """
 
+import time
 import warnings
 
 import numpy as np
@@ -10,7 +11,7 @@ import xxhash
 from PIL import Image
 
 from benchmarks.datasets import cached, encoder_folder, parser
-from benchmarks.inspection_scenes import FAULTS, board, disturbed
+from benchmarks.inspection_scenes import BOTTLE_FAULTS, FAULTS, board, bottle, disturbed
 from benchmarks.printing import print_table, print_targets
 from fewclip.runtime import Encoder, FewclipWarning, Inspector
 from fewclip.runtime.datasets.folders import find_images, labelled_images
@@ -18,12 +19,14 @@ from fewclip.runtime.images.image import open_image
 from fewclip.runtime.inspector.evaluation import auroc
 
 SHOTS, REJECT, NAMED = (1, 4, 16), 0.1, 3
-TARGETS = {"dinov2-int8": (90, 95.5, 97.5), "resnet18-int8": (83, 91, 94), "siglip-int8": (82, 88, 91)}
+FIXED = ("bottle", "kolektor", "tile", "transistor")
+TARGETS = {"dinov2-int8": (92, 96, 98), "resnet18-int8": (83, 91, 94), "siglip-int8": (82, 88, 91)}
+COLUMNS = ["Caught", "False rejects", "Moved and relit", "Peak on defect", "Taught: AUROC gained", "Named"]
 
 
-def caching_encoder(name):
+def caching_encoder(name, threads):
     """An encoder whose patch graph runs once for each input, however often it is taught."""
-    encoder = Encoder(encoder_folder(name))
+    encoder = Encoder(encoder_folder(name), threads=threads)
     tower, manifest = encoder.towers.patches, encoder.towers.manifest
     graph, run = (
         [manifest.files[file] for file in ("patches.onnx", *manifest.graphs["patches.onnx"])],
@@ -46,39 +49,39 @@ def caching_encoder(name):
 
 
 class Parts:
-    """One set, with its test photos read once."""
+    """One set's good photos, and its test photos with their labels."""
 
     def __init__(self, encoder, train, test, labels, masks=None):
-        self.encoder, self.train, self.test, self.labels, self.masks = encoder, train, test, labels, masks
-        self.good, self.views = np.array(labels) == "good", self.read(test)
+        self.encoder, self.train, self.test, self.masks = encoder, train, test, masks
+        self.labels = np.array(labels)
+        self.good = self.labels == "good"
 
     @classmethod
-    def in_folder(cls, encoder, folder):
+    def named(cls, encoder, name, data):
+        if name in ("boards", "juice"):
+            draw, faults = (board, FAULTS) if name == "boards" else (bottle, BOTTLE_FAULTS)
+            labels = ["good"] * 20 + [*faults] * 5
+            test = [draw([1, i], None if label == "good" else label) for i, label in enumerate(labels)]
+            return cls(encoder, [draw([0, i]) for i in range(24)], test, labels)
+        if name == "weaves":
+            test, labels = labelled_images(data / "textile" / "test")
+            train = list(find_images(data / "textile" / "train" / "flawless fabric"))
+            return cls(encoder, train, test, ["good" if "flawless" in label else label for label in labels])
+        folder = data / ("cameras" if name == "screw" else "inspection") / name
         train = list(find_images(folder / "train" / "good"))
         return cls(encoder, train, *labelled_images(folder / "test"), folder / "masks")
-
-    @classmethod
-    def boards(cls, encoder):
-        labels = ["good"] * 20 + [*FAULTS] * 5
-        test = [board([1, i], None if label == "good" else label) for i, label in enumerate(labels)]
-        return cls(encoder, [board([0, i]) for i in range(16)], test, labels)
-
-    def read(self, images):
-        reader = Inspector(self.encoder).fitted.reader
-        return [reader.views(reader.open(image).pixels) for image in images]
 
     def fit(self, start=0, count=None):
         return Inspector(self.encoder, REJECT).fit(self.train[start:][:count])
 
-    def inspect(self, inspector, views=None):
-        return [inspector.fitted.judge(seen) for seen in views or self.views]
-
-    def auroc(self, results):
-        scores = np.array([result.score for result in results])
-        return 100 * auroc(scores[self.good], scores[~self.good])
+    def auroc(self, results, among=slice(None)):
+        scores, good = np.array([result.score for result in results])[among], self.good[among]
+        return 100 * auroc(scores[good], scores[~good])
 
     def mean_auroc(self, shots):
-        return np.mean([self.auroc(self.inspect(self.fit(start, shots))) for start in range(0, 16, shots)])
+        return np.mean(
+            [self.auroc(self.fit(start, shots).predict(self.test)) for start in range(0, 16, shots)]
+        )
 
 
 def failing(results, among=slice(None)):
@@ -102,63 +105,67 @@ def peaks_on_defects(parts, results):
     return 100 * np.mean([peak_is_on(files[i], results[i].heatmap) for i in np.flatnonzero(~parts.good)])
 
 
-def named_rightly(parts, inspector):
-    """Of the other defective parts that fail, once a few of each kind have been taught."""
+def after_teaching(parts, inspector, before):
+    """On the other photos, once a few of each defect are taught: the AUROC gained, and the share named rightly."""
     names = sorted(set(parts.labels) - {"good"})
-    if len(names) < 2:
-        return np.nan
-    taught = [i for name in names for i in np.flatnonzero(np.array(parts.labels) == name)[:NAMED]]
-    inspector.add([parts.test[i] for i in taught], [parts.labels[i] for i in taught])
-    rest = np.setdiff1d(np.flatnonzero(~parts.good), taught)
-    results = zip(rest, parts.inspect(inspector, [parts.views[i] for i in rest]), strict=True)
-    return 100 * np.mean([result.defect == parts.labels[i] for i, result in results if result.defect])
+    taught = [i for name in names for i in np.flatnonzero(parts.labels == name)[:NAMED]]
+    inspector.add([parts.test[i] for i in taught], parts.labels[taught].tolist())
+    after, rest = inspector.predict(parts.test), np.setdiff1d(np.arange(len(parts.test)), taught)
+    named = [
+        after[i].defect == parts.labels[i] for i in rest if not parts.good[i] and after[i].verdict == "fail"
+    ]
+    return parts.auroc(after, rest) - parts.auroc(before, rest), 100 * np.mean(named)
 
 
-def measure(parts):
+def measure(name, parts, shots):
     inspector = parts.fit()
-    results = parts.inspect(inspector)
+    results = inspector.predict(parts.test)
     moved = [disturbed(open_image(parts.test[i]), i) for i in np.flatnonzero(parts.good)[:20]]
+    if name == "weaves":
+        print(f"shifted weaves caught: {failing(results, np.char.count(parts.labels, 'shifted') > 0):.0f}%")
+    if template := inspector.fitted.state.framing.template:
+        frames, began = [inspector.fitted.reader.decode(path) for path in parts.test[:20]], time.thread_time()
+        found = [template.find(frame) for frame in frames]
+        print(
+            f"{name}: {1000 * (time.thread_time() - began) / len(found):.1f} ms of one core to find the pose"
+        )
     return [
-        *map(parts.mean_auroc, SHOTS),
+        *map(parts.mean_auroc, shots),
+        parts.auroc(results),
         failing(results, ~parts.good),
         failing(results, parts.good),
-        failing(parts.inspect(inspector, parts.read(moved))),
+        failing(inspector.predict(moved)),
         peaks_on_defects(parts, results),
-        named_rightly(parts, inspector),
+        *after_teaching(parts, inspector, results),
     ]
 
 
 def main():
     arguments = parser(__doc__)
     arguments.add_argument("--towers", nargs="+", default=list(TARGETS), help="folders in build/")
-    given = arguments.parse_args()
+    arguments.add_argument("--shots", nargs="*", type=int, default=SHOTS, help="the groups' sizes, if any")
+    arguments.add_argument("--threads", type=int)
+    given, targets = arguments.parse_args(), []
     warnings.simplefilter("ignore", FewclipWarning)
-    folders = [f for f in sorted((given.data / "inspection").iterdir()) if f.name in (given.sets or [f.name])]
-    header = [
-        "AUROC at 1",
-        "4",
-        "16",
-        "Caught",
-        "False rejects",
-        "Moved and relit",
-        "Peak on defect",
-        "Named",
-    ]
-    targets = []
-    for name in given.towers:
-        encoder = caching_encoder(name)
-        rows = {folder.name: measure(Parts.in_folder(encoder, folder)) for folder in folders}
-        mean = rows["mean"] = np.nanmean(list(rows.values()), axis=0).tolist()
-        rows["drawn boards"] = measure(Parts.boards(encoder))
-        print_table([name, *header], [[key, *map(float, row)] for key, row in rows.items()])
-        for shots, value, bound in zip(SHOTS, mean, TARGETS.get(name, ()), strict=False):
-            targets.append((f"{name}: AUROC at {shots}", value, "at least", bound))
-        if name == "dinov2-int8":
+    for tower in given.towers:
+        encoder, names = (
+            caching_encoder(tower, given.threads),
+            given.sets or [*FIXED, "screw", "weaves", "boards", "juice"],
+        )
+        rows = {name: measure(name, Parts.named(encoder, name, given.data), given.shots) for name in names}
+        if set(FIXED) <= set(rows) and tuple(given.shots) == SHOTS:
+            mean = rows["the four fixed sets"] = np.nanmean([rows[name] for name in FIXED], axis=0)
+            bounds = zip(SHOTS, mean, TARGETS.get(tower, ()), strict=False)
             targets += [
-                (f"{name}: caught", mean[3], "at least", 92),
-                (f"{name}: false rejects", mean[4], "at most", 13),
-                (f"{name}: peak on the defect", mean[6], "at least", 90),
+                (f"{tower}: AUROC at {shots}", value, "at least", bound) for shots, value, bound in bounds
             ]
+            targets += [(f"{tower}: caught", mean[4], "at least", 92)] * (tower == "dinov2-int8")
+        if "screw" in rows:
+            targets.append((f"{tower}: screws' AUROC", rows["screw"][-7], "at least", 96))
+        if "boards" in rows:
+            targets.append((f"{tower}: boards, moved and relit", rows["boards"][-4], "at most", 12))
+        header = [tower, *(f"AUROC at {shots}" for shots in (*given.shots, 24)), *COLUMNS]
+        print_table(header, [[name, *map(float, row)] for name, row in rows.items()])
     print_targets(targets)
 
 

@@ -20,12 +20,13 @@ _LEAST_JOINT, _AMPLE_JOINT = 4, 16  # distinct photos, from which a joint scale 
 # These are logarithms of scores.
 _LEAST_TAIL = 0.06  # how much the threshold rises as the rate falls by a factor of e
 _BLIND_TAIL = 0.1  # the same, where the photos are too few to show it
-_LONE_ALLOWANCE = 0.2  # for nudged parts, which one photo cannot show
+_LONE_ALLOWANCE = 0.22  # for nudged parts, which one photo cannot show
 _LEAST_DEVIATION, _FENCE = 0.12, 4  # a photo is odd if it scores this many deviations above the usual
-_NUDGED_TAIL = 0.1  # at most, for nudged parts: a nudge sets their scores more than the part does
+_NUDGED_TAIL = 0.4  # the tail for nudged parts, as a share of what a nudge adds
 #: The amounts move with the light, and faults of the whole frame lie just beyond. So they do not lift the
 #: threshold for nudged parts, and are dulled where such a part would score more than this.
 _NUDGED_AMOUNTS = 1.65
+_SURE_AMOUNTS = 1.3  # nor does what the other scales allow for a nudge dull them beyond this score
 _EVIDENT = 5  # where so many photos lie above the threshold, they set it without a fitted tail
 
 
@@ -164,8 +165,8 @@ class Calibration:
             return _LONE_ALLOWANCE * (len(self.memory) == 1)
         return float(self._logs(2 * nudged + 1).mean())
 
-    def threshold(self, reject: float) -> float:
-        """The score that this share of good parts exceed, even if they are a little moved and relit.
+    def _level(self, reject: float) -> float:
+        """The score that this share of good parts exceed, as they were photographed.
 
         Above their median, the scores' logarithms are taken to fall off exponentially. The mean excess gives
         the slope, with no one photo counting for more than a few.
@@ -177,4 +178,17 @@ class Calibration:
         level = np.median(logs) + tail * rarity
         if reject * len(logs) >= _EVIDENT:
             level = np.quantile(logs, 1 - reject, method="weibull")
-        return math.exp(max(level, self._nudged_level() + min(tail, _NUDGED_TAIL) * rarity))
+        return math.exp(level)
+
+    def threshold(self, reject: float) -> float:
+        """It holds the rate even for parts that are a little moved and relit."""
+        nudged = self._nudged_level()
+        tail = max(_LEAST_TAIL, _NUDGED_TAIL * nudged)
+        return max(self._level(reject), math.exp(nudged + tail * math.log(0.5 / reject)))
+
+    @cached_property
+    def final_gains(self) -> Array:
+        """For new parts: `gains`, with the amounts making up for what nudges add to a usual threshold."""
+        gains = self.gains.copy()
+        gains[:, -1] *= max(1, self.threshold(0.1) / max(self._level(0.1), _SURE_AMOUNTS))
+        return gains

@@ -35,9 +35,9 @@ class Scale:
 
 DETAIL = Scale(weight=1, floor=1, budget=16_000_000)
 LAYOUT = Scale(weight=0.6, floor=0.4, budget=2_000_000, place=4)
-ARRANGEMENT = Scale(weight=0.7, floor=0.4, budget=3_000_000, joint=True)
-COLOURS = Scale(weight=0.65, floor=0.005, budget=100_000, power=1 / 3, joint=True)
-AMOUNTS = Scale(weight=0.85, floor=0.02, budget=400_000, joint=True)
+ARRANGEMENT = Scale(weight=0.9, floor=0.4, budget=3_000_000, joint=True)
+COLOURS = Scale(weight=0.55, floor=0.005, budget=100_000, power=1 / 3, joint=True)
+AMOUNTS = Scale(weight=0.88, floor=0.02, budget=400_000, joint=True)
 SCALES = (DETAIL, LAYOUT, ARRANGEMENT, COLOURS, AMOUNTS)
 
 

@@ -143,7 +143,7 @@ class Scorer:
         distances = {0: detail, 1: layout} | {
             s: self._joint_distances(region, s, view[s]) for s in self.spans[region]
         }
-        maps = {s: grid * self.calibration.gains[region, s] for s, grid in distances.items()}
+        maps = {s: grid * self.calibration.final_gains[region, s] for s, grid in distances.items()}
         score = max(worst_mean(grid, self.worst[s]) ** SCALES[s].power for s, grid in maps.items())
         heats = [
             stretched(grid ** SCALES[s].power, detail.shape) for s, grid in maps.items() if self.cells[s] != 1

@@ -17,7 +17,7 @@ from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError, warn
 from fewclip.export.frozen.frame_graph import FrameInput
 from fewclip.export.frozen.patch_graph import PatchGraph, check_memory
-from fewclip.runtime.inspector.fitted import LEAST_LIKENESS, Fitted
+from fewclip.runtime.inspector.fitted import Fitted
 from fewclip.runtime.inspector.reader import GREY, Size
 from fewclip.runtime.views.regions import Box
 
@@ -174,7 +174,7 @@ class InspectorGraph(PatchGraph):
         distances |= {s: self.joint_distances(region, s, view[s]) for s in scorer.spans[region]}
         for s, found in distances.items():
             grid, power = (
-                self.op("Mul", found, float(scorer.calibration.gains[region, s])),
+                self.op("Mul", found, float(scorer.calibration.final_gains[region, s])),
                 float(scales.SCALES[s].power),
             )
             count = min(scorer.worst[s], shapes[s][0] * shapes[s][1])
@@ -226,7 +226,7 @@ def frozen_inspector(fitted: Fitted, frame: Size | None = None) -> onnx.ModelPro
         "resize": None if state.settings.regions else resize,
         "regions": [{"name": name, "crop": box} for name, box in state.settings.regions.items()],
         "defects": fitted.named[0] if state.defects else [],
-        "least_likeness": LEAST_LIKENESS,
+        "least_likeness": fitted.least_likeness,
         "range": state.levels,
         "source": fitted.towers.manifest.source,
     }

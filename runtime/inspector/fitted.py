@@ -22,7 +22,8 @@ from fewclip.runtime.model import BaseFitted
 from fewclip.runtime.views.pose import corners_of
 
 #: The least cosine of a defect's look with a taught kind's, below which it is of a new kind.
-LEAST_LIKENESS = 0.55
+#: Patches that are not centred have more in common, and need the second.
+_LEAST_LIKENESS = 0.58, 0.68
 
 
 class Fitted(BaseFitted[State]):
@@ -86,11 +87,15 @@ class Fitted(BaseFitted[State]):
                 looks.setdefault(example.label, []).append(defect.look)
         return list(looks), unit(np.array([np.sum(own, axis=0) for own in looks.values()]))
 
+    @property
+    def least_likeness(self) -> float:
+        return _LEAST_LIKENESS[not self.reader.rules.centring]
+
     def _name(self, region: int, finding: Finding) -> str | None:
         if finding.score <= self.threshold or not self.state.defects:
             return None
         likeness = self.named[1] @ self.scorer.look(region, finding)
-        return self.named[0][int(likeness.argmax())] if likeness.max() >= LEAST_LIKENESS else None
+        return self.named[0][int(likeness.argmax())] if likeness.max() >= self.least_likeness else None
 
     def judge(self, frame: Frame, views: Sequence[View]) -> Inspection:
         """A frame that holds no whole part scores at least twice the threshold."""

@@ -63,9 +63,7 @@ def nudged(picture: Image.Image, number: int) -> Image.Image:
         width, height = (round(side * _SUBSTREAM / max(picture.size)) for side in picture.size)
         picture = picture.resize((width, height), Image.Resampling.BILINEAR)
     x, y = (max(1, round(_SHIFT * min(side, 2 * min(picture.size)))) for side in picture.size)
-    pads = (y, y), (x, x), (0, 0)  # what comes into view is made up, in either of two ways
-    padded = np.pad(picture, pads, "edge") if number % 4 < 2 else np.pad(picture, pads, "symmetric")
-    moved = padded[y * (1 - down) :, x * (1 - right) :]
+    moved = np.pad(picture, ((y, y), (x, x), (0, 0)), "edge")[y * (1 - down) :, x * (1 - right) :]
     shown = Image.fromarray(moved[: picture.height, : picture.width])
     return ImageEnhance.Brightness(shown).enhance(1 + brighter * _LIGHT)
 
