@@ -106,7 +106,7 @@ def peaks_on_defects(parts, results):
 
 
 def after_teaching(parts, inspector, before):
-    """On the other photos, once a few of each defect are taught: the AUROC gained, and the share named rightly."""
+    """Once a few of each defect are taught: the rest's AUROC gained, and their share named rightly."""
     names = sorted(set(parts.labels) - {"good"})
     taught = [i for name in names for i in np.flatnonzero(parts.labels == name)[:NAMED]]
     inspector.add([parts.test[i] for i in taught], parts.labels[taught].tolist())

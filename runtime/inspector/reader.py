@@ -63,7 +63,8 @@ def nudged(picture: Image.Image, number: int) -> Image.Image:
         width, height = (round(side * _SUBSTREAM / max(picture.size)) for side in picture.size)
         picture = picture.resize((width, height), Image.Resampling.BILINEAR)
     x, y = (max(1, round(_SHIFT * min(side, 2 * min(picture.size)))) for side in picture.size)
-    moved = np.pad(picture, ((y, y), (x, x), (0, 0)), "edge")[y * (1 - down) :, x * (1 - right) :]
+    padded = np.pad(np.asarray(picture), ((y, y), (x, x), (0, 0)), "edge")
+    moved = padded[y * (1 - down) :, x * (1 - right) :]
     shown = Image.fromarray(moved[: picture.height, : picture.width])
     return ImageEnhance.Brightness(shown).enhance(1 + brighter * _LIGHT)
 
@@ -71,7 +72,8 @@ def nudged(picture: Image.Image, number: int) -> Image.Image:
 def signature(frame: Frame) -> Array:
     """A unit vector of a frame's coarse detail, which only another shot of the same scene comes close to."""
     smalls = [Image.fromarray(pixels).resize((32, 32), Image.Resampling.BILINEAR) for pixels in frame.pixels]
-    details = [np.asarray(small, np.float32) - small.filter(ImageFilter.BoxBlur(2)) for small in smalls]
+    blurred = [small.filter(ImageFilter.BoxBlur(2)) for small in smalls]
+    details = np.array(smalls, np.float32) - np.array(blurred)
     return fold(np.ravel(details))
 
 
@@ -134,10 +136,8 @@ class Reader:
         """With the ignored areas in the frame's commonest shade, which adds few edges."""
         if not self.settings.ignore:
             return picture
-        shade, masked = (
-            np.median(picture.resize((32, 32), Image.Resampling.NEAREST), axis=(0, 1)),
-            picture.copy(),
-        )
+        shade = np.median(np.asarray(picture.resize((32, 32), Image.Resampling.NEAREST)), axis=(0, 1))
+        masked = picture.copy()
         for box in self.settings.ignore:
             masked.paste(tuple(shade.astype(int).tolist()), edges(box, *picture.size))
         return masked
@@ -169,7 +169,7 @@ class Reader:
         """Of the upright part, at the working size; or of the whole frame, at the smallest region's."""
         assert self.framing.template
         step, size = self.rules.multiple, self.framing.template.extent
-        area = self._size**2
+        area = float(self._size**2)
         if self.settings.regions:
             size, area = self.framing.template.size, area / min(box[2] * box[3] for box in self.windows)
         width, height = (

@@ -88,8 +88,8 @@ def gather_for_fit(images: Images, good: GoodNames = None) -> tuple[list[ImageLi
     folders = {path.relative_to(root).parts[:-1] for path in found if isinstance(path, Path)}
     tops = sorted({parts[0] for parts in folders if parts})
     if _good_ones(tops, good) and len({parts[:1] for parts in folders}) > 1:
-        found, names = gather_images(root, None)
-        return _labelled(found, names, _good_ones(names, good))
+        photos, names = gather_images(root, None)
+        return _labelled(photos, names, _good_ones(names, good))
     if inside := [parts[:2] for parts in folders if parts[1:] and inspection_label(parts[1]) == GOOD]:
         raise FewclipError(
             f"{root} holds {'/'.join(max(inside))}, so not all of its photos may be good",

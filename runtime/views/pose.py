@@ -313,9 +313,8 @@ class Canvas:
             for own, s in zip(frame.size, self.template.size, strict=True)
         )
         pad = 2 + round(2 * self.template.margin * width / self.template.size[0])
-        pixels = np.pad(
-            frame.resize((width, height), Image.Resampling.BILINEAR), ((pad, pad), (pad, pad), (0, 0)), "edge"
-        )
+        small = np.asarray(frame.resize((width, height), Image.Resampling.BILINEAR))
+        pixels = np.pad(small, ((pad, pad), (pad, pad), (0, 0)), "edge")
         belt = tuple(np.median(pixels[::16, ::16], axis=(0, 1)).astype(int).tolist())
         mapping = [[width, 0, pad], [0, height, pad]] @ self.matrix / [*size, 1]
         shown = Image.fromarray(pixels).transform(
