@@ -13,8 +13,8 @@ example: $(ENCODER) $(if $(PHOTOS),,$(INSPECTION_ENCODER))
 	@$(BIN)/python examples/compare_adapters.py $(ENCODER) build/example $(if $(PHOTOS),"$$PHOTOS")
 	@$(if $(PHOTOS),,echo && $(BIN)/python examples/inspect_fabrics.py $(INSPECTION_ENCODER) build/example-inspection)
 
-demo: $(ENCODER)
-	$(BIN)/fewclip demo $(ENCODER)
+demo: $(ENCODER) $(INSPECTION_ENCODER)
+	$(BIN)/fewclip demo $(ENCODER) --patch-encoder $(INSPECTION_ENCODER)
 
 # Builds kernels/ in place, with warnings as errors. An install builds it too, and lets a failure pass.
 kernels:
@@ -33,6 +33,8 @@ system-packages:
 		{ $(APT) update && $(APT) install -y gcc libc6-dev clang-format libsimde-dev $(if $(filter x86_64,$(shell uname -m)),gcc-aarch64-linux-gnu libc6-dev-arm64-cross); }
 	@command -v chromium >/dev/null && command -v firefox-esr >/dev/null && command -v qemu-x86_64 >/dev/null && command -v npm >/dev/null || \
 		{ $(APT) update && $(APT) install -y chromium firefox-esr qemu-user $$(command -v npm >/dev/null || echo npm); }
+	@command -v WebKitWebDriver >/dev/null && command -v xvfb-run >/dev/null || \
+		{ $(APT) update && $(APT) install -y --no-install-recommends webkit2gtk-driver xvfb xauth; }
 	@for program in mosquitto mosquitto_sub wrk curl openssl mbpoll; do PATH="$$PATH:/usr/sbin" command -v $$program >/dev/null || \
 		{ $(APT) update && $(APT) install -y mosquitto mosquitto-clients wrk curl openssl mbpoll; } || exit; done
 	@/usr/bin/python3 -c 'import gi; gi.require_version("GstRtspServer", "1.0")' 2>/dev/null || \

@@ -13,6 +13,9 @@ from fewclip.cli.services import read_secret
 
 def demo(
     source: options.Source,
+    patch_encoder: Annotated[
+        Path | None, options.path_option(name="DIR", meaning="Another encoder, for defects and objects.")
+    ] = None,
     host: Annotated[str, Option(metavar="H", help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[
         int | None,
@@ -24,18 +27,19 @@ def demo(
     device: Device = "auto",
     threads: Threads = None,
 ) -> None:
-    """Teach, try and understand a classifier or an inspector in the browser."""
-    from fewclip.demo.server import serve
-    from fewclip.demo.work.source import Source
+    """Teach and try a classifier, an inspector or a detector in the browser."""
     from fewclip.runtime import Encoder, load
     from fewclip.runtime.kinds import is_bundle
 
     password = read_secret(password_file, "password") if password_file else None
-    encoder = Encoder(source, device, threads)
-    facts = (load(source, encoder) if is_bundle(source) else encoder).describe()
-    bundle = source if is_bundle(source) else None
-    shared = Source(encoder, bundle, facts["slim"], inspects=facts["kind"] == "inspector")
+    encoder, bundle = Encoder(source, device, threads), source if is_bundle(source) else None
+    facts = load(bundle, encoder).describe() if bundle else {"kind": "classifier", "slim": False}
+    patches = Encoder(patch_encoder, device, threads) if patch_encoder else None
     with needs("demo"):
+        from fewclip.demo.server import serve
+        from fewclip.demo.work.values import Source
+
+        shared = Source(encoder, bundle, facts["kind"], facts["slim"], patches)
         serve(
             shared, host, port, password, lambda url: terminal.show(f"The demo is at {url} (Ctrl+C stops it)")
         )

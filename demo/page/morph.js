@@ -39,7 +39,10 @@ function morph(old, fresh) {
     return;
   }
   for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
-  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  for (const { name, value } of fresh.attributes) {
+    const held = name === "style" && old.edited; // a box that is being dragged
+    if (!held && old.getAttribute(name) !== value) old.setAttribute(name, value);
+  }
   if (old.matches("input") && !old.edited) {
     old.checked = fresh.checked;
     if (old.hasAttribute("value") && old.value !== fresh.value) old.value = fresh.value;

@@ -1,4 +1,4 @@
-// The photo on trial, the webcam, and regions drawn on either.
+// The photo on trial, and the webcam.
 
 const [stage, frame, still, video] = ["#stage", "#frame", "#still", "video"].map(find);
 
@@ -7,10 +7,10 @@ function show(what, caption) {
   find("#caption").textContent = caption;
 }
 
-function showPicture({ picture, name, caption = name }) {
+function showPicture({ picture, name }) {
   URL.revokeObjectURL(still.src);
   Object.assign(still, { src: picture, alt: name });
-  show("photo", caption);
+  show("photo", name);
 }
 
 // The frame takes the picture's shape, so that the heat map and the boxes lie exactly over it.
@@ -20,8 +20,8 @@ video.onresize = () => video.videoWidth && fitFrame(video.videoWidth, video.vide
 still.onerror = () => still.src.startsWith("blob:") && showServersPicture(); // a TIFF or a HEIC
 
 async function showServersPicture() {
-  const { result } = await act("show_trial", { draw: "none" });
-  if (result) showPicture(result);
+  const reply = await act("show_trial", {}, { draw: "none" });
+  if (reply.picture) showPicture(reply);
 }
 
 // On a phone the answer lies below all the classes.
@@ -36,24 +36,30 @@ async function readFile(file, name) {
     return { error: `${name} is larger than the limit of ${props.limit} MB; shrink it first` };
   }
   const content = await file.arrayBuffer().catch(() => null);
-  return content ? { content } : { error: `${name} cannot be read; if it is a folder, use Add a folder` };
+  return content ? { content } : { error: `${name} cannot be read; if it is a folder, add it under Teach` };
+}
+
+// Before another photo comes. A region stays selected, but an object belongs to its frame.
+function leaveFrame() {
+  stopCamera();
+  if (view.selected?.startsWith("object")) look({ selected: null });
 }
 
 async function tryFile(file) {
-  stopCamera();
+  leaveFrame();
   const { content, error } = await readFile(file, file.name);
   if (error) return say(error);
-  if (!(await act("try", { name: file.name, draw: "photo" }, content)).ok) return;
+  if (!(await act("try_photo", {}, { name: file.name, draw: "photo" }, content)).ok) return;
   showPicture({ picture: URL.createObjectURL(file), name: file.name });
   bringIntoView();
 }
 
 let samples = 0;
 async function trySample() {
-  stopCamera();
-  const { result } = await act("sample", { number: samples++ });
-  if (!result) return;
-  showPicture(result);
+  leaveFrame();
+  const reply = await act("try_sample", { number: samples++ });
+  if (!reply.picture) return;
+  showPicture(reply);
   bringIntoView();
 }
 
@@ -63,6 +69,7 @@ function grabFrame() {
   return canvas.convertToBlob({ type: "image/jpeg", quality: 0.92 });
 }
 
+const WEBCAM = "webcam.jpg";
 const CAMERA_FAULTS = {
   NotAllowedError: "The browser was not allowed to use the webcam; allow it, or choose a photo.",
   NotFoundError: "No webcam was found; connect one, or choose a photo.",
@@ -74,6 +81,7 @@ let camera = null;
 
 function startCamera() {
   if (!camera) {
+    leaveFrame();
     const use = (camera = {});
     find("#camera").textContent = "Stop webcam";
     use.started = openCamera(use).catch((error) => {
@@ -89,7 +97,11 @@ function startCamera() {
 async function openCamera(use) {
   use.stream = await navigator.mediaDevices.getUserMedia({ video: { facingMode: "environment" } });
   if (camera !== use) return release(use);
-  use.stream.getTracks()[0].onended = stopCamera;
+  use.stream.getTracks()[0].onended = () => {
+    if (camera !== use) return;
+    stopCamera();
+    say("The webcam has stopped; check its cable, and press Start webcam.", "warning");
+  };
   video.srcObject = use.stream;
   show("camera", "");
   await video.play();
@@ -103,7 +115,7 @@ async function watchCamera(use) {
     if (image && camera === use) {
       const answered = use.lastFrame;
       use.lastFrame = image;
-      if (!(await act("try", { name: "webcam", draw: "photo" }, image)).ok && camera === use) {
+      if (!(await act("try_photo", {}, { name: WEBCAM, draw: "photo" }, image)).ok && camera === use) {
         use.lastFrame = answered; // the answer on the page is still about that one
         stopCamera();
       }
@@ -118,7 +130,7 @@ const release = (use) => use.stream?.getTracks().forEach((track) => track.stop()
 function stopCamera() {
   if (!camera) return;
   release(camera);
-  if (camera.lastFrame) showPicture({ picture: URL.createObjectURL(camera.lastFrame), name: "webcam" });
+  if (camera.lastFrame) showPicture({ picture: URL.createObjectURL(camera.lastFrame), name: WEBCAM });
   else if (stage.dataset.shows === "camera") show(still.src ? "photo" : "nothing", "");
   camera = null;
   find("#camera").textContent = "Start webcam";
@@ -126,43 +138,10 @@ function stopCamera() {
 
 let holding = false;
 async function record(key) {
-  const details = { key, mode: view.mode, name: "webcam", batch: newBatch() };
+  const [given, details] = [{ key, batch: newBatch() }, { kind: view.kind, name: WEBCAM }];
   await startCamera();
-  while (camera?.stream && (await act("teach", details, await grabFrame())).ok) {
+  while (camera?.stream && (await act("teach", given, details, await grabFrame())).ok) {
     await pause(400);
     if (!holding) return;
   }
 }
-
-function setDrawing(wanted) {
-  frame.classList.toggle("drawing", wanted);
-  find("#sketch").hidden = true;
-  if (wanted) say("Drag across the part of the picture to inspect.", "done");
-}
-
-frame.onpointerdown = (down) => {
-  if (!frame.matches(".drawing")) return;
-  const [bounds, sketch] = [frame.getBoundingClientRect(), find("#sketch")];
-  const within = (share) => Math.round(1000 * Math.min(1, Math.max(0, share))) / 1000;
-  const place = ({ clientX, clientY }) => [
-    within((clientX - bounds.left) / bounds.width),
-    within((clientY - bounds.top) / bounds.height),
-  ];
-  const boxTo = (event) => {
-    const [[x0, y0], [x1, y1]] = [place(down), place(event)];
-    return [Math.min(x0, x1), Math.min(y0, y1), within(Math.abs(x1 - x0)), within(Math.abs(y1 - y0))];
-  };
-  frame.setPointerCapture(down.pointerId);
-  frame.onpointermove = (event) => {
-    const [left, top, width, height] = boxTo(event).map((share) => `${100 * share}%`);
-    Object.assign(sketch.style, { left, top, width, height });
-    sketch.hidden = false;
-  };
-  frame.onpointerup = frame.onpointercancel = (event) => {
-    frame.onpointermove = frame.onpointerup = frame.onpointercancel = null;
-    const box = boxTo(event);
-    const drawn = event.type === "pointerup" && Math.min(box[2], box[3]) > 0.02; // less is a slip, or a tap
-    setDrawing(!drawn);
-    if (drawn) act("add_region", { box });
-  };
-};

@@ -1,7 +1,9 @@
-// Many photos, sent one at a time so that other actions can pass between them.
+// Many files, sent one at a time so that other actions can pass between them.
+// The server is told their names first, so it can list every one that does not arrive.
 
 const newBatch = () => crypto.getRandomValues(new Uint32Array(2)).join("-"); // what one Undo takes back
 const HEADER_BYTES = 64; // by which the runtime knows a photo that has no extension
+const LABEL_FILE = /\.(csv|tsv|json|xml|txt|ya?ml|names)$/i; // which the runtime reads whole
 
 let lastUpload = Promise.resolve();
 const uploads = new Set(); // those that run or wait
@@ -11,69 +13,74 @@ function stopUploads() {
   return lastUpload;
 }
 
-// `plan` gives the photos: each has a `name`, a `file` unless the server has it, and details for `action`.
-function upload(action, plan) {
-  const job = { common: { mode: view.mode, batch: newBatch(), draw: "none" }, stopped: false };
+// `plan` gives the files, each with its `name` and the arguments of `action`. `last` is an action to end with.
+function upload(action, plan, last) {
+  const job = { details: { kind: view.kind, draw: "none" }, batch: newBatch(), stopped: false };
+  const tell = (name, given, draw = "none") => send({ ...job.details, act: name, arguments: given, draw });
   uploads.add(job);
   return (lastUpload = lastUpload.then(async () => {
-    find("#upload").hidden = false;
-    find("#upload span").textContent = "Getting ready…";
+    showWork({ upload: { stage: "Getting ready" } });
     try {
-      if (uploads.size === 1) await send("begin_upload", job.common);
-      const photos = await plan(job.common);
-      const leftOut = photos ? await sendEach(action, photos, job) : [];
-      await send("leave_out", { ...job.common, files: leftOut, draw: "all" });
-      if (leftOut.length) say(leftOut[0] + (leftOut.length > 1 ? ` (Teach lists all ${leftOut.length})` : ""));
-      return photos && !job.stopped;
+      if (uploads.size === 1) await tell("dismiss_left_out");
+      const files = (await plan(job)) ?? [];
+      await tell("expect", { names: files.map(({ name }) => name) });
+      await sendEach(action, files, job, tell);
+      const ended = last && !job.stopped && (await act(last, { batch: job.batch }, job.details));
+      const reason = job.lost ? "it did not reach the demo" : ended?.error ? "its set was refused" : "the upload was stopped";
+      await tell("end_upload", { reason }, "all");
+      const [first, ...others] = element.querySelectorAll("#left_out li");
+      if (first && !ended?.error) say(`Left out ${others.length ? `${others.length + 1} files, listed above` : first.textContent}.`, "warning");
+      if (action === "add_to_heap" && view.kind === "detector" && !job.stopped) find("#waiting .photo")?.click();
     } finally {
       uploads.delete(job);
-      find("#upload").hidden = true;
+      showWork({ upload: null });
     }
   }).catch((error) => say(`The upload failed (${error.message}); try it again.`)));
 }
 
-// Returns a line for each photo that was not added.
-async function sendEach(action, photos, job) {
-  const leftOut = [];
+async function sendEach(action, files, job, tell) {
   let drawn = 0;
-  for (const [done, { file, ...details }] of photos.entries()) {
-    find("#upload span").textContent = `Adding photo ${done + 1} of ${photos.length}…`;
-    let { content, error } = file && !job.stopped ? await readFile(file, details.name) : {};
-    if (job.stopped) error = "the upload was stopped";
+  for (const [done, { file, name, ...given }] of files.entries()) {
+    if (job.stopped) return;
+    showWork({ upload: { stage: `Adding file ${done + 1} of ${files.length}`, share: done / files.length } });
+    let { content, error } = await readFile(file, name);
     if (!error) {
       const draw = Date.now() - drawn > 1500 ? "all" : "none"; // drawing every gallery is slower than a photo
-      const reply = await send(action, { ...job.common, ...details, draw }, content);
+      const reply = await send({ ...job.details, act: action, arguments: given, name, draw }, content);
       if (draw === "all") drawn = Date.now();
-      job.stopped ||= Boolean(reply.lost);
-      error = reply.lost ? "it did not reach the demo" : reply.error;
+      if (reply.lost) job.stopped = job.lost = true;
+      error = reply.error;
     }
-    if (error) leftOut.push(error.includes(details.name) ? error : `${details.name}: ${error}`);
+    if (error) await tell("account_for", { name, reason: error });
   }
-  return leftOut;
 }
 
-const teach = (files, key) => upload("teach", () => files.map((file) => ({ file, name: file.name, key })));
-const addToHeap = (files) => upload("heap", () => files.map((file) => ({ file, name: file.name })));
+const each = (files, more) => ({ batch }) => files.map((file) => ({ file, name: file.name, batch, ...more }));
+const teach = (files, key) => upload("teach", each(files, { key }), view.kind === "inspector" && "set_odd_aside");
+const addToHeap = (files) => upload("add_to_heap", each(files));
+
+// By their paths in the chosen folder.
+function listed(files) {
+  if (files.length <= props.listed) return new Map(files.map((file) => [file.webkitRelativePath, file]));
+  say(`That folder holds over ${props.listed} files; choose a part of it.`);
+}
+
+async function startOf([name, file]) {
+  const start = await file.slice(0, LABEL_FILE.test(name) ? file.size : HEADER_BYTES).arrayBuffer().catch(() => new ArrayBuffer(0));
+  return [name, [...new Uint8Array(start)].map((byte) => byte.toString(16).padStart(2, "0")).join("")];
+}
 
 function teachFolder(files) {
-  if (files.length > props.listed) return say(`That folder holds over ${props.listed} files; choose a part of it.`);
-  const byName = new Map(files.map((file) => [file.webkitRelativePath, file]));
-  upload("teach", async (common) => {
-    const startOf = async ([name, file]) => {
-      const start = await file.slice(0, HEADER_BYTES).arrayBuffer().catch(() => new ArrayBuffer(0));
-      return [name, btoa(String.fromCharCode(...new Uint8Array(start)))];
-    };
+  const byName = listed(files);
+  if (!byName) return;
+  upload("teach", async ({ batch, details }) => {
     const starts = Object.fromEntries(await Promise.all([...byName].map(startOf)));
-    const { result } = await act("plan_folder", common, JSON.stringify(starts));
-    return result?.map(([name, key]) => ({ file: byName.get(name), name, key }));
+    const { result } = await act("plan_folder", { starts, batch }, details);
+    return result?.map(([name, key]) => ({ file: byName.get(name), name, key, batch }));
   });
 }
 
-async function loadExample() {
-  const loaded = await upload("teach", async (common) => {
-    const { result } = await act("plan_example", common);
-    return result?.map(([example, key]) => ({ example, name: `example photo ${example + 1}`, key }));
-  });
-  samples = 0;
-  if (loaded) trySample();
+function teachSet(files) {
+  const byName = listed(files);
+  if (byName) upload("receive", ({ batch }) => [...byName].map(([name, file]) => ({ file, name, upload: batch })), "teach_set");
 }

@@ -1,289 +1,322 @@
-"""What sorting and inspecting have in common: classes, photos, Undo and Save."""
+"""What the kinds of work have in common: photos, regions, the example and the photo on trial."""
 
 import copy
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, Generic, NamedTuple
-from unicodedata import normalize
+import time
+from abc import abstractmethod
+from collections.abc import Sequence
+from itertools import count
+from typing import Any, NamedTuple
 
-from fewclip.demo.limits import MAX_CLASSES, MAX_KEPT_MB, MAX_PHOTOS
-from fewclip.demo.work.history import History, M, Step, Work
-from fewclip.demo.work.jobs import Job
-from fewclip.demo.work.photos import Kept, Photo
-from fewclip.demo.work.source import Source
-from fewclip.runtime import Example, FewclipError
+from fewclip.demo import example_set
+from fewclip.demo.limits import MAX_HEAP, MAX_KEPT_MB, MAX_PHOTOS
+from fewclip.demo.photos import Kept, Photo, preview
+from fewclip.demo.work.actions import action, call
+from fewclip.demo.work.document import Document, Question
+from fewclip.demo.work.values import Box, Loose, M, Marks, Work, counted, quoted, typed_name
+from fewclip.runtime import Example, FewclipError, Inspector
 
-_LONGEST_NAME = 1_000  # the runtime's limit, which a class without photos would meet only later
-
-
-class Note(NamedTuple):
-    """A message that the page has yet to show."""
-
-    text: str
-    kind: str = "done"  # or "warning", or "refused"
+_AT_ONCE = 64
 
 
-class Origin(NamedTuple):
-    """The bundle as it was when it was read, or when work that builds on that reading was last saved."""
-
-    model: Any
-    revision: bytes | None
-
-
-def clean(label: str) -> str:
-    if not label.strip():
-        raise FewclipError("the class name is empty", "type a name, such as cat")
-    if len(label) > _LONGEST_NAME:
-        raise FewclipError(f"the class name is longer than {_LONGEST_NAME:,} characters", "shorten it")
-    return normalize("NFC", label.strip())
+class Trial(NamedTuple):
+    photo: Photo
+    model: object
+    answer: Any
+    milliseconds: float
 
 
-def quoted(labels: list[str]) -> str:
-    more = f" and {len(labels) - 3} more" if len(labels) > 3 else ""
-    return ", ".join(f"“{label}”" for label in labels[:3]) + more
+class Lesson(NamedTuple):
+    """A photo, and what it shows."""
+
+    photo: Kept
+    truth: str | Marks
 
 
-class Desk(ABC, Generic[M]):
-    """One kind of work of one visitor. Every change is made on a draft, so a refused one leaves no trace."""
+class Desk(Document[M]):
+    """One kind of work of one visitor."""
 
-    history: History[M]
-    kept: Work[M]  # as last loaded, saved or downloaded
-
-    def __init__(self, source: Source, bundle: Path | None, scratch: Path, notes: list[Note]) -> None:
-        self.source, self.bundle, self.scratch, self.notes = source, bundle, scratch, notes
-        self.left_out: list[str] = []  # each file of the last upload that was not added, and why
-        self.offer: tuple[str, str] | None = None  # a class's key, and the label that it could merge into
-        self.outdated = False  # whether the bundle was found changed by someone else
-        self.jobs: dict[str, Job] = {}
-        revision, model = self._read_revision(), self._open()
-        #: By `Work.load`. So a Save may follow the Undo of one's own, but not of taking in someone else's.
-        self._origins = [Origin(model, revision)]
-        self.kept = Work(model)
-        self._settle(self.kept)
-        self.history = History((Step(self.kept),))
-
-    def copy_for(self, notes: list[Note]) -> "Desk[M]":
-        """The same work and history, which go their own way from here."""
-        other = copy.copy(self)
-        other.notes, other.left_out, other.jobs = notes, list(self.left_out), {}
-        other._origins = list(self._origins)
-        return other
+    _trial: Trial | None = None
+    _checked: tuple[object, Any] = (None, None)
 
     @abstractmethod
-    def _open(self) -> M:
-        """The bundle as it is now, or a model that knows nothing."""
+    def _example(self) -> list[tuple[Photo, Any]]:
+        """What "Load the example" teaches: photos, and what each shows."""
 
-    @abstractmethod
-    def _keep(self, photo: Photo) -> Photo:
-        """What to hold on to of a photo that was taught."""
+    def sample(self, number: int) -> tuple[Photo, str]:
+        """An untaught photo of the example, and what it shows."""
+        return example_set.fabric_sample(number)
 
-    @abstractmethod
+    def _answer(self, photo: Photo) -> Any:
+        return self.model.predict(photo)
+
     def _twin(self, model: M, added: str) -> Example | None:
         """An earlier example that is the same photo as the one just added."""
+        picture = model.thumbnail(added)
+        twins = (e for e in model.examples if e.id != added and picture and model.thumbnail(e.id) == picture)
+        return next(twins, None)
 
-    def _move(self, draft: Work[M], ids: list[str], label: str) -> None:
-        draft.model.relabel(ids, label)
+    def _sees_anew(self, settings: dict[str, Any]) -> bool:
+        """Whether these settings change what the model sees of the photos that it has."""
+        return False
 
-    def _rename(self, draft: Work[M], old: str, new: str) -> None:
-        if old in draft.model.labels:
-            draft.model.rename(old, new)
+    def collect_jobs(self) -> None:
+        """Take up the result of any job that has ended."""
 
-    def _settle(self, draft: Work[M]) -> None:
-        """The last step of every change."""
-        draft.list_classes(draft.model.labels)
-        draft.photos = {e.id: draft.photos[e.id] for e in draft.model.examples if e.id in draft.photos}
+    def cuts(self) -> list[int]:
+        """The depths at which a download may cut the tower, the deepest first."""
+        return []
 
-    @property
-    def work(self) -> Work[M]:
-        return self.history.done[-1].work
+    def accuracy(self, model: M) -> float | None:
+        """What a download's row says of it."""
+        return None
 
-    @property
-    def model(self) -> M:
-        return self.work.model
+    def boxed_frames(self) -> list[tuple[Kept, Marks]]:
+        """The visitor's own boxes, each on its frame."""
+        regions, photo = tuple(self.model.regions.items()), self.screen.photo
+        return [(self.set_aside(photo), regions)] if regions and photo else []
 
-    @property
-    def origin(self) -> Origin:
-        return self._origins[self.work.load]
-
-    @property
-    def unsaved(self) -> bool:
-        return self.work is not self.kept
+    # The photo on trial
 
     @property
-    def waiting(self) -> list[str]:
-        """The classes that the model cannot hold until they have a photo."""
-        return [label for label in self.work.keys if label not in self.model.labels]
+    def can_answer(self) -> bool:
+        return bool(self.model.examples)
 
-    @contextmanager
-    def changing(self, what: str, batch: str | None = None) -> Iterator[Work[M]]:
-        draft = self.work.draft()
-        yield draft
-        if len(draft.keys) > max(MAX_CLASSES, len(self.work.keys)):
-            raise FewclipError(f"the demo takes at most {MAX_CLASSES} classes", "use `fewclip fit` for more")
-        self._settle(draft)
-        self.history, self.offer = self.history.after(Step(draft, what, batch)), None
+    def trial(self, photo: Photo | None = None) -> Trial | None:
+        """The answer for this photo, or for the one on trial."""
+        photo, last = photo or self.screen.photo, self._trial
+        if photo is None or not self.can_answer:
+            return None
+        if last is None or last.photo is not photo or last.model is not self.model:
+            start = time.perf_counter()
+            answer, spent = self._answer(photo), 1000 * (time.perf_counter() - start)
+            first = last.milliseconds if last and last.photo is photo else spent  # a later one reuses work
+            self._trial = Trial(photo, self.model, answer, first)
+        return self._trial
 
-    def undo(self) -> None:
-        self.history, self.offer = self.history.undo(), None
+    @property
+    def photo(self) -> Photo:
+        if self.screen.photo is None:
+            raise FewclipError("there is no photo on trial", "choose one under Try")
+        return self.screen.photo
 
-    def redo(self) -> None:
-        self.history, self.offer = self.history.redo(), None
+    @action
+    def try_photo(self, photo: Photo) -> None:
+        """A photo that cannot be read leaves the last one on trial."""
+        if self.trial(photo) is None:
+            preview(photo)
+        self.screen.photo = photo
+
+    @action
+    def show_trial(self) -> Photo | None:
+        return self.screen.photo and preview(self.screen.photo)
+
+    @action
+    def open_photo(self, id: str) -> Photo | None:
+        """Put a taught photo on trial, by its example's id, or one of the heap, by its digest."""
+        loose = self.work.heap.get(id)
+        self.try_photo((loose.photo if loose else self.lesson(self.work, self.example(id)).photo).read())
+        return self.show_trial()
+
+    @action
+    def try_sample(self, number: int) -> Photo:
+        photo, shows = self.sample(number)
+        self.try_photo(photo)
+        return Photo(preview(photo), f"A new photo of {shows}")
+
+    @property
+    def report(self) -> Any:
+        """How the model does on its own examples, each held out."""
+        if self._checked[0] is not self.model:
+            self._checked = self.model, self.model.evaluate() if self.can_answer else None
+        return self._checked[1]
+
+    # Photos
 
     def check_room(self, photos: int) -> None:
         if len(self.model.examples) + photos > MAX_PHOTOS:
-            raise FewclipError(f"the demo takes at most {MAX_PHOTOS:,} photos", "use `fewclip add` for more")
+            raise FewclipError(f"the demo takes at most {MAX_PHOTOS:,} photos", "remove some first")
 
-    def set_aside(self, photo: Photo) -> Kept:
-        held = [*self.work.photos.values(), *(loose.photo for loose in self.work.heap.values())]
-        if sum(kept.size for kept in held) + len(photo) > MAX_KEPT_MB * 2**20:
+    def set_aside(self, photo: Photo, beside: Sequence[Kept] = ()) -> Kept:
+        """A frame that teaches many regions is kept once. `beside` are more files that take room."""
+        kept = [*self.work.photos.values(), *(loose.photo for loose in self.work.heap.values()), *beside]
+        held = {(one.digest, one.name): one for one in kept}
+        if sum(one.size for one in held.values()) + len(photo) > MAX_KEPT_MB * 2**20:
             raise FewclipError(f"the demo holds at most {MAX_KEPT_MB:,} MB of photos", "shrink them first")
-        return Kept(photo, self.scratch)
+        return held.get((photo.digest, photo.name)) or Kept(photo, self.scratch)
 
-    def example(self, example_id: str) -> Example:
+    def example(self, id: str) -> Example:
         for example in self.model.examples:
-            if example.id == example_id:
+            if example.id == id:
                 return example
         raise FewclipError("that photo has been removed already")
 
-    def add_classes(self, labels: list[str], batch: str | None = None) -> None:
-        if fresh := [label for label in dict.fromkeys(labels) if label not in self.work.keys]:
-            with self.changing(f"Added {quoted(fresh)}", batch) as draft:
-                draft.list_classes(fresh)
+    def would_mix(self, name: str) -> bool:
+        """Whether a photo of this name would be the visitor's first own one among the example's."""
+        sources = [example.source for example in self.model.examples]
+        return bool(sources) and all(map(example_set.holds, sources)) and not example_set.holds(name)
 
-    def name_classes(self, typed: str) -> None:
-        """Add the classes in a comma-separated list."""
-        labels = [clean(part) for part in [p for p in typed.split(",") if p.strip()] or [""]]
-        if set(labels) <= set(self.work.keys):
-            raise FewclipError(f"there is a class “{labels[0]}” already", "type another name")
-        self.add_classes(labels)
+    def put_example_away(self, batch: str) -> None:
+        boxed = {label for loose in self.work.heap.values() for label, _ in loose.marks or ()}
+        with self.changing("Put the example away", batch) as draft:
+            draft.model = self._new()
+            draft.classes = {k: c for k, c in draft.classes.items() if c in boxed or not example_set.names(c)}
+        self.say("The example was put away, so that it does not mix with your photos.")
 
-    def _additions(self, grown: M, batch: str | None) -> str:
-        """All that one Undo would take back."""
-        earlier = {example.id for example in self.history.before(batch)[-1].work.model.examples}
-        labels = [example.label for example in grown.examples if example.id not in earlier]
-        photos = "a photo" if len(labels) == 1 else f"{len(labels):,} photos"
-        return f"Added {photos} to {quoted(list(dict.fromkeys(labels)))}"
-
-    def teach(self, photo: Photo, key: str, batch: str | None = None) -> str:
-        """Add a photo, or move it here if it was taught before. Returns what happened, as a sentence."""
-        label, heard = self.work.label(key), len(self.notes)
+    def file(self, photo: Photo, label: str, batch: str | None, region: str | None = None) -> str:
+        """Add a photo, or move it here if it was taught before. Returns the example's id."""
         self.check_room(1)
-        grown = copy.copy(self.model)
-        (added,) = grown.add([photo], label)
+        heard, grown = len(self.screen.notes), copy.copy(self.model)
+        added = grown.add([photo], label, region=region)[0]
         if (twin := self._twin(grown, added)) is None:
-            with self.changing(self._additions(grown, batch), batch) as draft:
-                draft.model, draft.photos[added] = grown, self.set_aside(self._keep(photo))
-            return f"Filed under “{label}”."
-        del self.notes[heard:]  # the runtime's warnings of a copy, which is not kept
+            earlier = {example.id for example in self.before(batch)[-1].work.model.examples}
+            labels = [example.label for example in grown.examples if example.id not in earlier]
+            what = f"Added {counted(len(labels), 'photo')} to {quoted(list(dict.fromkeys(labels)))}"
+            with self.changing(what, batch) as draft:
+                draft.model, draft.photos[added] = grown, self.set_aside(photo)
+                if region:
+                    draft.boxes[added] = grown.regions[region]
+            return added
+        del self.screen.notes[heard:]  # the runtime's warnings of a copy, which is not kept
         if twin.label == label:
-            self.notes.append(Note(said := f"{photo.name} is under “{label}” already."))
-            return said
-        with self.changing(f"Moved a photo to “{label}”", batch) as draft:
-            draft.photos[twin.id] = self.set_aside(self._keep(photo))
-            self._move(draft, [twin.id], label)
-        self.notes.append(Note(said := f"Moved {photo.name} from “{twin.label}” to “{label}”."))
-        return said
+            self.say(f"{photo.name} is under “{label}” already.")
+        else:
+            with self.changing(f"Moved a photo to “{label}”", batch) as draft:
+                draft.photos[twin.id] = self.set_aside(photo)
+                self._move(draft, [twin.id], label)
+            self.say(f"Moved {photo.name} from “{twin.label}” to “{label}”.")
+        return twin.id
 
-    def move_photo(self, example_id: str, key: str) -> None:
-        if (label := self.work.label(key)) != self.example(example_id).label:
+    @action
+    def confirm(self, id: str, batch: str | None = None) -> None:
+        """Check does not doubt a photo that the visitor has judged."""
+        what = self.done[-1].what if batch and self.done[-1].batch == batch else "Said that a photo is right"
+        with self.changing(what, batch) as draft:
+            draft.confirmed |= {id}
+
+    @action
+    def teach(self, photo: Photo, key: str, batch: str | None = None) -> None:
+        self.file(photo, self.work.label(key), batch)
+
+    @action
+    def add_to_heap(self, photo: Photo, batch: str | None = None) -> None:
+        if len(self.work.heap) >= MAX_HEAP:
+            raise FewclipError(f"the demo takes at most {MAX_HEAP} unlabelled photos", "label these first")
+        with self.changing("Added unlabelled photos", batch) as draft:
+            draft.heap.setdefault(photo.digest, self._loose(photo))
+
+    def _loose(self, photo: Photo) -> Loose:
+        preview(photo, 160)  # raises for a file that is no photo
+        return Loose(self.set_aside(photo))
+
+    @action
+    def clear_heap(self) -> None:
+        with self.changing("Put the unlabelled photos away") as draft:
+            draft.heap = {}
+
+    @action
+    def move_photo(self, id: str, key: str) -> None:
+        if (label := self.work.label(key)) != self.example(id).label:
             with self.changing(f"Moved a photo to “{label}”") as draft:
-                self._move(draft, [example_id], label)
+                self._move(draft, [id], label)
+                draft.confirmed |= {id}
 
-    def remove_photo(self, example_id: str) -> None:
-        with self.changing(f"Removed a photo from “{self.example(example_id).label}”") as draft:
-            draft.model.remove(example_id)
+    @action
+    def remove_photo(self, id: str) -> None:
+        with self.changing(f"Removed {self.example(id).source}") as draft:
+            draft.model.remove(id)
 
-    def remove_class(self, key: str) -> None:
-        label = self.work.label(key)
-        with self.changing(f"Removed “{label}”") as draft:
-            if label in draft.model.labels:
-                draft.model.remove(label=label)
-            draft.classes = {k: other for k, other in draft.classes.items() if other != label}
+    def lesson(self, work: Work[M], example: Example) -> Lesson:
+        """What would teach this example again."""
+        if example.id not in work.photos:
+            raise FewclipError(
+                f"that needs {example.source} itself, and a bundle holds no whole photos",
+                "remove the bundle's photos under Teach, and add them again",
+            )
+        return Lesson(work.photos[example.id], example.label)
 
-    def rename(self, key: str, typed: str, merge: bool = False) -> None:
-        """Onto another class's name it only offers to merge, unless `merge` accepts that offer."""
-        old, new = self.work.label(key), clean(typed)
-        taken = new in self.work.keys
-        if new == old or (taken and not merge):
-            self.offer = None if new == old else (key, new)
-            return
-        with self.changing(
-            f"Merged “{old}” into “{new}”" if taken else f"Renamed “{old}” to “{new}”"
-        ) as draft:
-            if taken:
-                if ids := [example.id for example in draft.model.examples if example.label == old]:
-                    self._move(draft, ids, new)
-                if old in draft.model.labels:
-                    draft.model.remove(label=old)
-                for merged in [k for k, label in draft.classes.items() if label == old]:
-                    draft.classes[merged] = draft.classes.pop(merged)  # last, so the other keeps its place
-            else:
-                self._rename(draft, old, new)
-            draft.classes = {k: new if label == old else label for k, label in draft.classes.items()}
+    def large(self, example: Example) -> bytes | None:
+        """The best picture that there is of an example."""
+        if kept := self.work.photos.get(example.id):
+            return preview(kept.read(), crop=self.work.boxes.get(example.id))
+        return self.model.thumbnail(example.id)
 
-    @property
-    def can_save(self) -> bool:
-        """Whether there is a folder to save to. A zip cannot be changed in place."""
-        return self.bundle is not None and self.bundle.is_dir()
+    def _learn(self, draft: Work[M], stage: str, lessons: Sequence[Lesson]) -> list[str]:
+        """With progress, and a few dozen photos in memory at a time. Returns their ids."""
+        ids: list[str] = []
 
-    def _read_revision(self) -> bytes | None:
-        """Every save changes a bundle's manifest."""
-        try:
-            return (self.bundle / "manifest.json").read_bytes() if self.bundle else None
-        except OSError:
+        def progress(_: str, done: int, total: int) -> None:
+            reached = len(ids) + min(_AT_ONCE, len(lessons) - len(ids)) * done // max(total, 1)
+            self.screen.meter(stage, reached, len(lessons))
+
+        for start in range(0, len(lessons), _AT_ONCE):
+            photos, truths = zip(*lessons[start : start + _AT_ONCE], strict=True)
+            ids += draft.model.add([photo.read() for photo in photos], truths, progress=progress)
+        if len(ids) == len(lessons):  # which it is unless two files hold one picture
+            draft.photos |= {id: lesson.photo for id, lesson in zip(ids, lessons, strict=True)}
+        return ids
+
+    @action
+    def load_example(self, replace: bool = False) -> Photo | None:
+        """In place of the present work, which the visitor is asked about if it is their own."""
+        typed = any(not example_set.names(label) and label != Inspector.GOOD for label in self.work.keys)
+        taught = any(not example_set.holds(example.source) for example in self.model.examples)
+        if (typed or taught or self.work.heap) and not replace:
+            answers = {
+                "Replace my work": call(self.load_example, replace=True),
+                "Keep it": call(self.dismiss),
+            }
+            self.question = Question(
+                "The example takes the place of your work. Undo brings that back.", answers
+            )
             return None
+        with self.changing("Loaded the example") as draft:
+            draft.model, draft.classes, draft.heap = self._new(), {}, {}
+            lessons = [Lesson(self.set_aside(photo), truth) for photo, truth in self._example()]
+            self._learn(draft, "Learning the example", lessons)
+        return self.try_sample(0)
 
-    def report_kept(self, said: str, is_home: bool = True) -> None:
-        """After a save or a download. The work stays unsaved unless all of it went to its home."""
-        if self.waiting:
-            said = f"{said}, but without {quoted(self.waiting)}: this model needs a photo of every class"
-        elif is_home:
-            self.kept = self.work
-        self.notes.append(Note(f"{said}.", "warning" if self.waiting else "done"))
+    # Settings and regions
 
-    def save(self) -> None:
-        """Write to the bundle that the demo was started on, unless someone else has changed it since."""
-        if self.bundle is None:
-            raise FewclipError("the demo was not started on a bundle of this kind", "download it instead")
-        try:
-            with self.model.edit(self.bundle, device="cpu", threads=1):  # other writers wait meanwhile
-                self.outdated = self._read_revision() != self.origin.revision
-                if not self.outdated:
-                    self.model.save(self.bundle, force=True)  # after an Undo, it has not seen the last save
-                    self._origins[self.work.load] = Origin(self.model, self._read_revision())
-        except FewclipError as error:  # its own remedy names flags of the command line
-            raise FewclipError(f"not saved: {error.problem}", "download it under Take away") from error
-        if self.outdated:
-            raise FewclipError(f"not saved: someone else has changed {self.bundle}", "choose what to keep")
-        self.report_kept(f"Saved to {self.bundle}")
-
-    @abstractmethod
-    def _combine(self, draft: Work[M], theirs: M) -> None:
-        """Bring what changed between its origin and `theirs` into the draft."""
-
-    def catch_up(self, keep_mine: bool) -> None:
-        """Take in what someone else has saved, beside the unsaved changes or in their place."""
-        revision, theirs = self._read_revision(), self._open()
-        what = "Took in the other changes" if keep_mine else "Loaded the saved version"
-        with self.changing(what) as draft:
-            gone = set(self.origin.model.labels if keep_mine else draft.keys) - set(theirs.labels)
-            if keep_mine:
-                self._combine(draft, theirs)
+    def configure(self, what: str, batch: str | None = None, **settings: Any) -> None:
+        """A setting that changes what the model sees of a photo makes it learn every photo again."""
+        with self.changing(what, batch) as draft:
+            if self.model.examples and self._sees_anew(settings):
+                self._learn_again(draft, settings)
             else:
-                draft.model = copy.copy(theirs)
-            gone -= set(draft.model.labels)
-            draft.classes = {key: label for key, label in draft.classes.items() if label not in gone}
-            draft.load = len(self._origins)
-        self._origins.append(Origin(theirs, revision))
-        self.outdated = False
-        if not keep_mine:
-            self.kept = self.work
+                draft.model.configure(**settings)
 
-    def look_for_changes(self) -> None:
-        """A page that has just loaded starts from the bundle as it is, with its unsaved changes on top."""
-        if self._read_revision() != self.origin.revision:
-            self.outdated = True
-            self.catch_up(keep_mine=self.unsaved)
-            self.notes.append(Note(f"Someone else has changed {self.bundle}. Their changes are here now."))
+    def _learn_again(self, draft: Work[M], settings: dict[str, Any]) -> None:
+        fresh = type(self.model)(self.encoder, **draft.model.settings | settings)  # type: ignore[call-arg]
+        lessons = {example.id: self.lesson(draft, example) for example in draft.model.examples}
+        draft.model = fresh
+        ids = self._learn(draft, "Learning the photos again", list(lessons.values()))
+        draft.confirmed = frozenset(
+            new for old, new in zip(lessons, ids, strict=False) if old in draft.confirmed
+        )
+
+    def region(self, number: int) -> str:
+        """The page names a region by its place, which outlasts a rename."""
+        if not 0 <= number < len(self.model.regions):
+            raise FewclipError("that region has been removed already")
+        return list(self.model.regions)[number]
+
+    @action
+    def put_region(self, box: Box, number: int | None = None) -> None:
+        """Draw a region or, with its `number`, move one."""
+        regions = self.model.regions
+        free = next(name for n in count(1) if (name := f"region {n}") not in regions)
+        verb, name = ("Drew", free) if number is None else ("Moved", self.region(number))
+        self.configure(f"{verb} “{name}”", regions=regions | {name: box})
+
+    @action
+    def rename_region(self, number: int, text: str) -> None:
+        regions, old, new = self.model.regions, self.region(number), typed_name(text)
+        if new != old and new in regions:
+            raise FewclipError(f"there is a region “{new}” already", "type another name")
+        renamed = {new if name == old else name: box for name, box in regions.items()}
+        self.configure(f"Renamed “{old}” to “{new}”", regions=renamed)
+
+    @action
+    def remove_region(self, number: int) -> None:
+        others = {name: box for name, box in self.model.regions.items() if name != self.region(number)}
+        self.configure(f"Removed “{self.region(number)}”", regions=others or None)

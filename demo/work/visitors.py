@@ -1,4 +1,4 @@
-"""Which page belongs to which visitor, and when a visitor and their files go."""
+"""A visitor's work of every kind, which page belongs to which visitor, and when they and their files go."""
 
 import shutil
 import threading
@@ -6,12 +6,94 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from secrets import token_hex
+from typing import Any
 
 from fewclip.demo.limits import LINGER_SECONDS, MAX_VISITORS
-from fewclip.demo.work.desk import Note
-from fewclip.demo.work.source import Source
-from fewclip.demo.work.visitor import Visitor
+from fewclip.demo.work import downloads
+from fewclip.demo.work.actions import action, call
+from fewclip.demo.work.class_desk import ClassDesk
+from fewclip.demo.work.desk import Desk
+from fewclip.demo.work.document import Question
+from fewclip.demo.work.feedback import Note, for_the_page
+from fewclip.demo.work.object_desk import ObjectDesk
+from fewclip.demo.work.part_desk import PartDesk
+from fewclip.demo.work.uploads import Uploads
+from fewclip.demo.work.values import Screen, Source
 from fewclip.runtime import FewclipError
+
+DESKS: dict[str, type[Desk[Any]]] = {desk.kind: desk for desk in (ClassDesk, PartDesk, ObjectDesk)}
+
+
+class Visitor:
+    """Its requests hold `turn`. With an `earlier` visitor, it starts from a copy of that one's work."""
+
+    def __init__(self, source: Source, scratch: Path, earlier: "Visitor | None" = None) -> None:
+        self.turn = threading.Lock()
+        self.screen = Screen(earlier.screen.photo, Uploads(earlier.screen.uploads)) if earlier else Screen()
+        self.downloads = scratch / "downloads" / token_hex(16)  # no one else can guess its name
+        self.kind: str = earlier.kind if earlier else source.kind
+        self.desks: dict[str, Desk[Any]] = {}
+        self._unavailable: dict[str, str] = {}  # why this encoder cannot do a kind of work
+        for kind, desk in DESKS.items():
+            try:
+                if earlier and kind in earlier.desks:
+                    self._carry_on(earlier.desks[kind])
+                else:
+                    self.desks[kind] = desk(source, scratch, self.screen)
+            except FewclipError as error:
+                self._unavailable[kind] = str(error)
+
+    def _carry_on(self, earlier: Desk[Any]) -> None:
+        desk = self.desks[earlier.kind] = earlier.copy_for(self.screen)
+        if "training" in earlier.jobs:
+            desk.say("A training does not carry over to a new page; start it again.", warning=True)
+        try:
+            desk.look_for_changes()
+        except FewclipError as error:
+            desk.say(for_the_page(error), warning=True)
+
+    @property
+    def desk(self) -> Desk[Any]:
+        """That of the present kind of work."""
+        if self.kind not in self.desks:
+            raise FewclipError(self._unavailable[self.kind])
+        return self.desks[self.kind]
+
+    @property
+    def busy(self) -> bool:
+        """Whether a job has news to come."""
+        jobs = [item for desk in self.desks.values() for item in desk.jobs.items()]
+        return any(job.running or name == "training" for name, job in jobs)
+
+    @property
+    def unsaved(self) -> bool:
+        return any(desk.unsaved or "training" in desk.jobs for desk in self.desks.values())
+
+    def stop_jobs(self) -> None:
+        for job in [job for desk in self.desks.values() for job in desk.jobs.values()]:
+            job.meter.cancelled |= job.running
+
+    @action
+    def save(self) -> Path | None:
+        """To the bundle's folder if there is one, and otherwise as the fullest download."""
+        if self.desk.bundle and self.desk.can_save:
+            self.desk.save_bundle(self.desk.bundle)
+            return None
+        return self.download(next(iter(downloads.choices(self.desk))))
+
+    @action
+    def download(self, choice: str) -> Path:
+        """A page cannot know whether its download was kept, so only the visitor can call the work saved."""
+        desk, path = self.desk, downloads.pack_bundle(self.desk, choice, self.downloads)
+        is_home = choice == next(iter(downloads.choices(desk))) and not desk.can_save
+        if desk.report_bundle(f"Packed {path.name}") and is_home and desk.unsaved:
+            answers = {"Yes, I have it": call(desk.mark_saved), "No": call(desk.dismiss)}
+            desk.question = Question(f"Has your browser saved {path.name}?", answers)
+        return path
+
+    @action
+    def download_boxes(self) -> Path:
+        return downloads.pack_boxes(self.desk, self.downloads)
 
 
 @dataclass
@@ -43,7 +125,9 @@ class Visitors:
             self._make_room()
             visitor = Visitor(self._source, self._scratch, before.visitor if before else None)
             if earlier and not before:
-                visitor.notes.append(Note("The demo no longer has this tab's earlier work.", "warning"))
+                visitor.screen.notes.append(
+                    Note("The demo no longer has this tab's earlier work.", "warning")
+                )
             self._stays[token := token_hex(16)] = _Stay(visitor, session)
             return token
 

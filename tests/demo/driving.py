@@ -1,14 +1,16 @@
 """Start the demo as a user does, and work its page in Chromium. The latency benchmark uses this too."""
 
+import io
 import os
 import re
 import shutil
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
+import pytest
 from playwright.sync_api import expect, sync_playwright
 
 PATIENCE = int(os.environ.get("FEWCLIP_PATIENCE", 120_000))  # ms; a slow machine must not fail a test
@@ -33,9 +35,11 @@ def demo(source, *arguments, port=None, **keywords):
 
 
 @contextmanager
-def chromium():
+def chromium(video=None):
+    """Its webcam plays `video`, a file of JPEGs end to end, or else a test card."""
     with sync_playwright() as playwright:
         flags = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
+        flags += [f"--use-file-for-fake-video-capture={video}"] if video else []
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
 
 
@@ -98,6 +102,62 @@ class Visit:
         expect(self.page.get_by_role("tab", name=name)).to_have_attribute("aria-selected", "true")
         expect(self.find("#panel > *").first).to_be_visible()
 
+    def switch(self, kind):
+        self.page.get_by_role("button", name=kind).click()
+        self.settled()
+
+    def settled(self):
+        """Until every action so far has been answered."""
+        expect(self.find("#bar")).to_have_attribute("aria-busy", "false")
+        expect(self.find("#working")).to_be_hidden()
+
+    def did(self, what):
+        expect(self.find("#last")).to_contain_text(what)
+        self.settled()
+
+    def drag(self, start, end, finger=False):
+        """Between two places on the photo, in fractions."""
+        self.settled()
+        self.find("#frame").evaluate("frame => frame.scrollIntoView({ block: 'center' })")
+        frame = self.find("#frame").bounding_box()
+        a, b = (
+            {"x": frame["x"] + x * frame["width"], "y": frame["y"] + y * frame["height"]}
+            for x, y in (start, end)
+        )
+        if finger:
+            touch = self.page.context.new_cdp_session(self.page)
+            for kind, points in (("touchStart", [a]), ("touchMove", [b]), ("touchEnd", [])):
+                touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+            return
+        for place, step in ((a, self.page.mouse.down), (b, self.page.mouse.up)):
+            self.page.mouse.move(**place)
+            step()
+
+    def boxes(self, look):
+        """The sides of each box of that CSS class, end to end, in fractions of the picture that is shown."""
+        frame = self.find("#still").bounding_box()
+        boxes = [box.bounding_box() for box in self.find(f"#overlay .{look}").all()]
+        origin = {"x": frame["x"], "y": frame["y"], "width": 0, "height": 0}
+        sides = {"x": "width", "y": "height", "width": "width", "height": "height"}
+        return [(box[key] - origin[key]) / frame[side] for box in boxes for key, side in sides.items()]
+
+    def small_controls(self):
+        """Those that a finger would miss."""
+        return self.find("#page :is(button, select, a, .box i):visible").evaluate_all(
+            "all => all.filter(n => Math.min(n.offsetWidth, n.offsetHeight) < 44).map(n => n.outerHTML)"
+        )
+
+    def has_focus_near(self, selector):
+        expect(self.find(f"{selector} :focus")).to_have_count(1)
+
+    def run_snippet(self, folder, photo):
+        """What Take away's Python prints, beside the download and that photo."""
+        shutil.copy(photo, Path(folder, "photo.jpg"))
+        with pytest.MonkeyPatch.context() as patch, redirect_stdout(io.StringIO()) as printed:
+            patch.chdir(folder)
+            exec(self.find("#python").inner_text(), {})
+        return printed.getvalue()
+
     def unfold(self, fold):
         self.find(f"#{fold} > button").click()
         expect(self.find(f"#{fold} > button")).to_have_attribute("aria-expanded", "true")
@@ -126,7 +186,7 @@ class Visit:
     def teach_folder(self, folder):
         self.choose("Add a folder of class folders", folder)
         expect(self.find("#last")).to_contain_text(re.compile(r"Added \d+ photos"))
-        expect(self.find("#upload")).to_be_hidden()
+        self.settled()
 
     def has(self, **photos):
         """Exactly these classes, with this many photos each."""
@@ -169,15 +229,24 @@ class Visit:
         return path
 
     @contextmanager
-    def holding_requests(self):
-        """The next request waits until the block ends, as on a slow network. Yields a way to await it."""
+    def holding_requests(self, from_first_file=False):
+        """Requests wait until the block ends, as on a slow network. Yields a way to await the first.
+
+        `from_first_file` lets an upload announce its files first.
+        """
         held = []
+
+        def hold(route):
+            if from_first_file and "Adding file" not in self.find("#working span").text_content():
+                route.continue_()
+            else:
+                held.append(route)
 
         def wait():
             while not held:
                 self.page.wait_for_timeout(50)
             return held
 
-        self.page.route("**/component_server/", lambda route: held.append(route))
+        self.page.route("**/component_server/", hold)
         yield wait
         self.page.unroute("**/component_server/")  # which lets the held ones go on

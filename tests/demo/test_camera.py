@@ -1,6 +1,6 @@
 """In Chromium, with its fake camera: the webcam, and finding defects."""
 
-import shutil
+import re
 
 import pytest
 from PIL import Image, ImageDraw
@@ -16,9 +16,10 @@ _LIST_STREAMS = """() => {
     window.streams = [];
     navigator.mediaDevices.getUserMedia = (wanted) => (streams.push(open(wanted)), streams.at(-1));
 }"""
-_UNPLUG = """() => {
-    navigator.mediaDevices.getUserMedia = () => Promise.reject(new DOMException("", "NotFoundError"));
+_FAIL = """(name) => {
+    navigator.mediaDevices.getUserMedia = () => Promise.reject(new DOMException("", name));
 }"""
+_UNPLUG = "async () => (await streams.at(-1)).getTracks()[0].dispatchEvent(new Event('ended'))"
 _RUNNING = "async () => (await Promise.all(streams)).filter((stream) => stream.active).length"
 
 
@@ -38,8 +39,19 @@ def test_teaching_while_the_webcam_runs_and_a_slow_answer_drops_frames(visit, ad
         user.page.wait_for_timeout(1000)  # ten more frames were due
         assert len(held) == 1
 
+    user.switch("Find and count objects")
+    expect(user.find("#draw-object")).to_be_enabled()
+    user.drag((0.2, 0.3), (0.5, 0.7))  # which holds the frame
+    user.did("Drew a box")
+    expect(user.find("#still")).to_have_js_property("naturalWidth", 320)
+    user.press("Teach this frame")
+    user.did("Taught a frame with 1 box")
+    user.press("Start webcam")
+    expect(user.find("#teach-frame")).to_be_visible()  # a later frame, with what is proposed there
+    expect(user.find("#counts")).to_contain_text("object")
 
-def test_stop_ends_every_stream_and_a_missing_camera_is_called_that(visit, address):
+
+def test_stop_ends_every_stream_and_an_unplugged_or_busy_camera_is_called_that(visit, address):
     user = visit(address).ready()
     user.page.evaluate(_LIST_STREAMS)
     user.find("#camera").dblclick()
@@ -49,13 +61,16 @@ def test_stop_ends_every_stream_and_a_missing_camera_is_called_that(visit, addre
     # Start, Stop and Start again, before any stream comes.
     user.find("#camera").evaluate("(button) => [1, 2, 3].forEach(() => button.click())")
     assert user.page.evaluate(_RUNNING) == 1
-    user.press("Stop webcam")
+    expect(user.find("video")).to_be_visible()
+    user.page.evaluate(_UNPLUG)
+    user.is_told("The webcam has stopped")
     assert user.page.evaluate(_RUNNING) == 0
 
-    user.page.evaluate(_UNPLUG)
-    user.press("Start webcam")
-    user.is_told("No webcam was found")
-    expect(user.find("#camera")).to_have_text("Start webcam")
+    for fault, said in (("NotFoundError", "No webcam was found"), ("NotReadableError", "in use by another")):
+        user.page.evaluate(_FAIL, fault)
+        user.press("Start webcam")
+        user.is_told(said)
+        expect(user.find("#camera")).to_have_text("Start webcam")
 
 
 @pytest.fixture
@@ -69,58 +84,51 @@ def parts(tmp_path):
     return good, tmp_path / "marked.png"
 
 
-def boxes_on_the_picture(user, kind):
-    """As fractions of the picture that is shown."""
-    frame = user.find("#still").bounding_box()
-    boxes = [box.bounding_box() for box in user.find(f"#overlay .{kind}").all()]
-    origin = {"x": frame["x"], "y": frame["y"], "width": 0, "height": 0}
-    sides = {"x": "width", "y": "height", "width": "width", "height": "height"}
-    return [(box[key] - origin[key]) / frame[side] for box in boxes for key, side in sides.items()]
-
-
-def test_finding_defects_with_a_heat_map_regions_and_a_slider(visit, address, tiny2, parts, tmp_path):
+def test_finding_defects_with_a_heat_map_a_threshold_regions_and_an_ignored_area(
+    visit, address, tiny, parts, tmp_path
+):
     (good, marked), user = parts, visit(address).ready()
-    user.page.get_by_role("button", name="Find defects from good photos").click()
+    user.switch("Find defects from good photos")
     user.teach("good", good)
     user.has(good=8)
     user.try_photo(marked)
-    reference = Inspector(tiny2).fit(good)
+    reference = Inspector(tiny).fit(good)
     result = reference.predict(marked)
     expect(user.verdict).to_have_text("Fail")
     expect(user.find("#heat")).to_be_visible()
     expect(user.find("#frame")).to_have_css("aspect-ratio", "1.5 / 1")
-    assert result.boxes and boxes_on_the_picture(user, "defect") == pytest.approx(
-        sum(result.boxes, ()), abs=0.01
-    )
+    assert result.boxes and user.boxes("defect") == pytest.approx(sum(result.boxes, ()), abs=0.01)
+    expect(user.find("#scores .pass")).to_have_count(8)
+    assert user.find("#scores .own").bounding_box()["x"] > user.find("#threshold").bounding_box()["x"]
 
+    user.page.get_by_role("spinbutton").fill(f"{1.2 * result.score:.2f}")
+    user.page.keyboard.press("Enter")
+    expect(user.verdict).to_have_text("Pass")
     user.page.get_by_role("slider").fill("30")
     reference.reject = 0.3
-    assert reference.threshold < result.threshold
     expect(user.find(".latency")).to_contain_text(f"fails above {reference.threshold:.2f}")
-    user.name("stain")
-    user.press("stain", user.find("#corrections"))
-    expect(user.find("#defect")).to_have_text("stain")
+    expect(user.page.get_by_role("spinbutton")).to_have_value("")
 
+    user.press("Ignore an area")
+    user.drag((0.5, 0.4), (1.1, 1.1))
+    user.did("Drew an area to ignore")
+    assert float(re.search(r"scores ([\d.]+)", user.find(".latency").inner_text())[1]) < result.score / 3
+    user.press("Delete")
+    user.did("Removed an area")
     user.press("Draw a region")
-    frame = user.find("#still").bounding_box()
-    for step, (x, y) in ((user.page.mouse.down, (0.5, 0.5)), (user.page.mouse.up, (0.1, 0.1))):
-        user.page.mouse.move(frame["x"] + x * frame["width"], frame["y"] + y * frame["height"])
-        step()
+    user.drag((0.5, 0.5), (0.1, 0.1))
     expect(user.verdict).to_have_text("Pass")  # the mark lies outside it
-    assert boxes_on_the_picture(user, "region") == pytest.approx([0.1, 0.1, 0.4, 0.4], abs=0.01)
-    user.press("stain", user.find("#corrections"))
-    user.is_told("It still passes")
+    assert user.boxes("region") == pytest.approx([0.1, 0.1, 0.4, 0.4], abs=0.01)
     taken = Inspector.load(user.download("slim", tmp_path))
     assert taken.regions["region 1"] == pytest.approx((0.1, 0.1, 0.4, 0.4), abs=0.01)
-    assert (taken.reject, taken.labels, taken.predict(marked).verdict) == (0.3, ["good", "stain"], "pass")
+    assert (taken.reject, taken.predict(marked).verdict) == (0.3, "pass")
     user.press("Undo")
     expect(user.verdict).to_have_text("Fail")
 
     user.tab("Teach")
-    user.teach("good", shutil.copy(marked, tmp_path / "slip.png"))  # the same photo, so it moves
-    user.has(good=9, stain=0)
-    user.tab("Check")
-    expect(user.find("#doubtful img").first).to_have_attribute("alt", "slip.png")
+    user.press("This is a defect")
+    user.has(good=8, defect=1)
+    expect(user.find("#scores .fail")).to_have_count(1)
     heat = user.find("#heat").get_attribute("src")
     user.press("Start webcam")
     expect(user.find("#heat")).not_to_have_attribute("src", heat)

@@ -72,9 +72,9 @@ def test_only_a_host_that_others_reach_without_a_password_warns():
         assert check_host("127.0.0.1", None)
 
 
-def test_signing_in_saving_and_a_restart(visit, tiny, shots, other_photos, tmp_path):
+def test_signing_in_saving_and_a_restart(visit, plain, shots, other_photos, tmp_path):
     """On a slim bundle of format 1, through another address than 127.0.0.1."""
-    Classifier(tiny).fit(shots).save(bundle := tmp_path / "bundle", slim=True)
+    Classifier(plain).fit(shots).save(bundle := tmp_path / "bundle", slim=True)
     (tmp_path / "password").write_text("sésame\n", "utf-8")
     port, red = free_port(), sorted((other_photos / "red").iterdir())
     with demo(bundle, "--host", "127.0.0.2", "--password-file", tmp_path / "password", port=port) as address:
@@ -96,9 +96,9 @@ def test_signing_in_saving_and_a_restart(visit, tiny, shots, other_photos, tmp_p
                 other.add(other_photos / "blue" / photo.name, "blue")
             user.teach("red", photo)
             user.press("Save")
-            expect(user.find("#conflict")).to_be_visible()
+            expect(user.find("#asking")).to_be_visible()
             user.press(way_out) if way_out else user.reload().press("Save")
-            expect(user.find("#conflict")).to_have_count(0)
+            expect(user.find("#asking")).to_have_count(0)
             user.has(blue=blue, green=6, red=blue + 1, bare=0)
         user.is_told("Saved to")
         assert len(Classifier.load(bundle).examples) == 23
@@ -108,7 +108,7 @@ def test_signing_in_saving_and_a_restart(visit, tiny, shots, other_photos, tmp_p
         user.press("Reload")
         user.sign_in("sésame").has_photos("bare", 0)
         user.page.get_by_role("button", name="Find defects").click()
-        expect(user.find("#panel .problem")).to_contain_text("export")
+        expect(user.find("#panel .problem")).to_contain_text("cannot be done here")
     expect(user.find("#trouble")).to_contain_text("does not answer")
     with demo(bundle, "--host", "127.0.0.2", port=port):
         expect(user.find("#trouble")).to_contain_text("was restarted")

@@ -29,6 +29,8 @@ def test_a_tap_enlarges_a_photo_and_every_change_can_be_undone(visit, address, s
     user.press("blue", user.find("#viewer"))
     user.has(blue=7, green=6, lone=0, red=5)
     user.press("Remove class", user.card("green"))
+    user.has(blue=7, lone=0, red=5)
+    user.has_focus_near(".class[data-label=lone]")
     user.rename("blue", "navy")
     user.has(navy=7, lone=0, red=5)
     for _ in range(4):
@@ -60,7 +62,7 @@ def test_photos_follow_their_class_through_a_rename_a_merge_and_a_removal(visit,
         user.teach("c", blue[3:])
         wait()
         user.press("Remove class", user.card("c"))
-    expect(user.find("#left-out")).to_contain_text("5.png: its class has been removed")
+    expect(user.find("#left_out")).to_contain_text("5.png: its class has been removed")
     user.has(red=2, blue=3)
 
     user.try_photo(red[2])
@@ -73,7 +75,7 @@ def test_photos_follow_their_class_through_a_rename_a_merge_and_a_removal(visit,
 
     user.rename("red", "blue")
     user.press("Keep both")
-    expect(user.find(".offer")).to_have_count(0)
+    expect(user.find("#asking")).to_have_count(0)
     user.rename("red", "blue")
     user.press("Merge the two")
     user.has(blue=6)
@@ -102,13 +104,16 @@ def test_a_duplicated_tab_is_a_copy_and_unsaved_work_warns(visit, address, scrat
     with first.page.expect_download() as saved:
         first.press("Save")
     assert Classifier.load(shutil.copy(saved.value.path(), tmp_path / "a.zip")).labels == ["heirloom", "more"]
+    expect(first.find("#unsaved")).to_have_text("Unsaved changes")  # the download may have been cancelled
+    first.press("Yes, I have it")
     expect(first.find("#unsaved")).to_be_empty()
     (download,) = scratch.rglob("classifier.zip")
-    with first.holding_requests() as wait:
-        first.teach("more", shots / "red" / "1.png")
+    with first.holding_requests(from_first_file=True) as wait:
+        first.teach("more", [shots / "red" / "1.png", shots / "red" / "2.png"])
         wait()
         first.page.reload()
     assert first.warnings == 2
+    expect(first.find("#left_out li").last).to_have_text("2.png: the page was reloaded before it was sent")
     for _ in range(1200):
         if download.exists():
             first.page.wait_for_timeout(100)
@@ -139,8 +144,8 @@ def test_a_folder_follows_the_runtimes_rules_and_every_file_left_out_is_named(
         (folder / name).write_text("no picture")
     user.teach_folder(folder)
     user.has(blue=6, green=6, red=6)
-    lines = user.find("#left-out li").all_inner_texts()
-    assert sorted(line.split()[0] for line in lines) == sorted(f"train/{name}" for name in strays)
+    lines = user.find("#left_out li").all_inner_texts()
+    assert sorted(line.partition(":")[0] for line in lines) == sorted(f"train/{name}" for name in strays)
 
 
 def test_names_stay_text_and_bad_input_loses_nothing(visit, address, shots, tmp_path):
@@ -166,11 +171,11 @@ def test_names_stay_text_and_bad_input_loses_nothing(visit, address, shots, tmp_
     (notes := tmp_path / "<b>notes.jpg").write_text("no picture")
     (huge := tmp_path / "huge.png").write_bytes(bytes(MAX_UPLOAD_MB * 2**20 + 1))
     user.teach("猫", notes)
-    user.is_told("<b>notes.jpg is not an image")
+    user.is_told("Left out <b>notes.jpg: not an image")
     user.choose("Choose a photo", huge)
     user.is_told(f"huge.png is larger than the limit of {MAX_UPLOAD_MB} MB")
     user.press("Add classes")
-    user.is_told("the class name is empty")
+    user.is_told("the name is empty")
     user.rename("猫", " ")
     expect(user.card("猫").get_by_label("Class name")).to_have_value("猫")
     for tab in ("Compare", "Understand", "Check"):

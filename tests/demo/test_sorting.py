@@ -9,9 +9,8 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from fewclip.demo.example_set import example_photos, sample
-from fewclip.demo.work.methods import METHODS
-from fewclip.runtime import Classifier, Encoder
+from fewclip.demo.example_set import example_photos, fabric_sample
+from fewclip.runtime import Classifier, Encoder, list_adapters
 from tests.conftest import COLOURS, fewclip, picture
 from tests.demo.driving import PHONE, demo
 
@@ -29,7 +28,7 @@ def predicted_by_the_command(bundle, photo):
 
 
 def test_from_names_to_a_download_that_gives_the_same_answer(
-    visit, address, tiny2, shots, other_photos, tmp_path
+    visit, address, tiny, shots, other_photos, tmp_path
 ):
     user, photo = visit(address).ready(), other_photos / "red" / "0.png"
     user.never_say_unknown()
@@ -37,7 +36,7 @@ def test_from_names_to_a_download_that_gives_the_same_answer(
     user.rename("cat", "red")  # a class without photos answers to its new name
     user.has_photos("red", 0)
     user.try_photo(photo)
-    reference = Classifier(tiny2, list(COLOURS))
+    reference = Classifier(tiny, list(COLOURS))
     assert user.scores() == shown(reference.predict(photo))
     expect(user.find(".latency")).to_contain_text(" ms, by auto")
 
@@ -45,7 +44,7 @@ def test_from_names_to_a_download_that_gives_the_same_answer(
     reference.add(shots)
     user.tab("Compare")
     user.unfold("more-methods")
-    for adapter in (name for name, method in METHODS.items() if not method.trains):
+    for adapter in (name for name, method in list_adapters().items() if not method.trains):
         assert user.scores(f"#method-{adapter}") == shown(reference.with_adapter(adapter).predict(photo))
     user.press("Use this", user.find("#method-zero-shot"))
     user.press("red", user.find("#corrections"))
@@ -116,11 +115,13 @@ def test_unknown_has_no_bars_and_is_what_understand_explains(visit, address, sho
     expect(user.verdict).to_have_text("Unknown")
     expect(user.find("#still")).to_have_js_property("naturalWidth", 32)  # though no browser reads a TIFF
     assert "%" not in user.find("#result").inner_text()
+    user.download("whole", tmp_path)
+    assert user.run_snippet(tmp_path, stranger) == "unknown\n"
     user.tab("Understand")
     expect(user.find("#because")).to_contain_text(re.compile(r"is unknown, because\s+it looks less like"))
 
 
-def test_check_leads_with_what_to_do(visit, address, tiny2, shots, tmp_path):
+def test_check_leads_with_what_to_do(visit, address, tiny, shots, tmp_path):
     user = visit(address).ready()
     user.name("red", "blue")
     user.teach("red", shots / "red" / "0.png")
@@ -133,7 +134,7 @@ def test_check_leads_with_what_to_do(visit, address, tiny2, shots, tmp_path):
     ]
     user.choose("Add photos", sorted((shots / "red").iterdir())[1:], user.find("#needy li").first)
     expect(user.find("#score")).to_contain_text("Only 1 of 2 classes could be tested")
-    expect(user.find("#upload")).to_be_hidden()
+    user.settled()
     assert "100%" not in user.find("#panel").inner_text()
 
     folder = shutil.copytree(shots, tmp_path / "shots")
@@ -143,9 +144,9 @@ def test_check_leads_with_what_to_do(visit, address, tiny2, shots, tmp_path):
         user.press("Remove class", user.card(label))
         expect(user.card(label)).to_have_count(0)
     user.teach_folder(folder)
-    report = Classifier(tiny2).fit(folder).evaluate()
+    report = Classifier(tiny).fit(folder).evaluate()
     user.tab("Check")
-    doubtful = list(dict.fromkeys(m.source for m in (*report.mislabelled, *report.mistakes)))
+    doubtful = [mistake.source for mistake in report.mislabelled]
     expect(user.find("#todo")).to_contain_text(f"Look at the {len(doubtful)} doubtful photo")
     listed = user.find("#doubtful img").evaluate_all("images => images.map((image) => image.alt)")
     assert [str(tmp_path / name) for name in listed] == doubtful
@@ -153,7 +154,12 @@ def test_check_leads_with_what_to_do(visit, address, tiny2, shots, tmp_path):
     user.unfold("all-answers")
     cells = [str(report.confusions[a].get(b, "")) for a in report.classes for b in report.classes]
     assert user.find("#matrix td:not(:last-child)").all_inner_texts() == cells
-    user.press("Move to blue", user.find("#doubtful figure:has([alt='shots/red/stray.png'])"))
+    stray = user.find(".doubts figure:has([alt='shots/red/stray.png'])")
+    user.press("This one is right", stray)
+    expect(stray).to_have_count(0)
+    user.press("Undo")
+    expect(stray.locator("option:enabled")).to_have_text(["blue", "green"])
+    stray.get_by_label("Move to").select_option("blue")
     user.tab("Teach")
     user.has(blue=6, green=6, red=6)
 
@@ -173,7 +179,7 @@ def labels_stay_in_place(page):
     }""")
 
 
-def test_many_classes_keep_their_labels_and_the_plot_its_colours(visit, address, tiny2, tmp_path):
+def test_many_classes_keep_their_labels_and_the_plot_its_colours(visit, address, tiny, tmp_path):
     for number, colour in enumerate(np.random.default_rng(0).integers(0, 255, (37, 3))):
         (folder := tmp_path / "many" / f"breed number {number}").mkdir(parents=True)
         for i in range(2):
@@ -189,25 +195,24 @@ def test_many_classes_keep_their_labels_and_the_plot_its_colours(visit, address,
     )
     assert len(set(legend)) == len(legend) == 5 and set(drawn) == set(legend) and len(drawn) == 2 * 5 * 2
 
-    report = Classifier(tiny2).fit(folder.parent).evaluate()
+    report = Classifier(tiny).fit(folder.parent).evaluate()
     user.tab("Check")
-    assert user.find("#doubtful figure").count() >= len(report.mistakes) > 24
+    assert user.find(".doubts figure").count() >= len(report.mistakes) > 24
     expect(user.find("#confusions li").first).to_contain_text("was taken for")
     label, rival, _ = report.main_confusions[0]
     right = report.confusions[label].get(label, 0)
     reason = f"{label}: add 4, as it gets {right} of 2 right, and is most often taken for “{rival}”."
     assert reason in user.find("#needy li > span").all_inner_texts()
-    expect(user.find("#todo")).to_contain_text("filed wrongly. Add photos")
+    expect(user.find("#todo")).to_contain_text("Add photos to")
     user.unfold("all-answers")
     assert labels_stay_in_place(user.page)
-    (tmp_path / "report.html").write_text(report.html(), "utf-8")
-    user.page.set_content((tmp_path / "report.html").read_text("utf-8"))
+    user.page.set_content(report.html())
     assert labels_stay_in_place(user.page)
 
 
-def test_the_heap_asks_about_the_photos_that_suggest_picks(visit, address, tiny2, other_photos, tmp_path):
+def test_the_heap_asks_about_the_photos_that_suggest_picks(visit, address, tiny, other_photos, tmp_path):
     heap = [shutil.copy(p, tmp_path / f"{p.parent.name}-{p.name}") for p in sorted(other_photos.glob("*/*"))]
-    user, reference = visit(address).ready(), Classifier(Encoder(tiny2), list(COLOURS))
+    user, reference = visit(address).ready(), Classifier(Encoder(tiny), list(COLOURS))
     user.name(*COLOURS)
     user.choose("Add unlabelled photos", heap)
     for _ in range(3):
@@ -220,20 +225,24 @@ def test_the_heap_asks_about_the_photos_that_suggest_picks(visit, address, tiny2
     user.press("Undo")
     expect(user.find("#question img")).to_have_attribute("alt", asked.name)
     expect(user.find(".class figure")).to_have_count(2)
-    user.press("Put the heap away")
+    user.press("Put them all away")
     expect(user.find("#question")).to_have_count(0)
 
 
-@pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_on_a_phone_the_example_answers_in_view_and_all_text_can_be_read(visit, address, scheme):
-    user = visit(address, color_scheme=scheme, **PHONE).ready()
-    user.press("Load the example")
-    expect(user.verdict).to_be_in_viewport()
-    assert user.find("#still").get_attribute("alt").endswith(sample(0)[1].name)
-    for tab in ("Compare", "Understand", "Check", "Take away", "Teach"):
-        user.tab(tab)
-        assert user.page.evaluate("document.documentElement.scrollWidth") <= 390
-        assert (least := user.least_contrast())[0] >= 4.5, least
+def test_on_a_phone_the_example_answers_in_view_and_all_can_be_read_and_pressed(visit, address):
+    user = visit(address, **PHONE).ready()
+    for kind in ("Sort photos", "Find defects", "Find and count"):
+        user.switch(kind)
+        user.press("Load the example")
+        user.did("Loaded the example")
+        expect(user.find("#result .latency")).to_be_in_viewport()
+        for tab in user.page.get_by_role("tab").all_inner_texts()[::-1]:
+            user.tab(tab)
+            assert user.page.evaluate("document.documentElement.scrollWidth") <= 390
+            assert user.small_controls() == []
+            for _ in ("dark", "light"):
+                user.page.evaluate("document.body.classList.toggle('dark')")
+                assert (least := user.least_contrast())[0] >= 4.5, least
 
 
 @pytest.mark.real
@@ -241,13 +250,13 @@ def test_the_real_model_learns_the_example_and_a_training_can_be_cancelled(visit
     with demo(real) as address:
         user = visit(address).ready()
         user.press("Load the example")
-        expect(user.verdict).to_have_text(sample(0)[0])
+        expect(user.verdict).to_have_text(fabric_sample(0)[1])
         assert set(user.scores()) == set(example_photos())
         user.tab("Compare")
         user.press("Train DeFo")
         expect(user.find("#training")).to_contain_text("Training DeFo")
         user.press("Cancel")
-        user.is_told("DeFo was not trained: cancelled")
+        expect(user.find("#notes .done", has_text="Cancelled the training of DeFo")).to_be_visible()
         user.press("Train DeFo")
         expect(user.find("#training")).to_be_visible()
         user.reload().is_told("A training does not carry over")
