@@ -15,6 +15,8 @@ from fewclip.base.arrays import Array
 NUDGED_PHOTOS = 4
 _CROWD = 0.75  # of the photos
 _ALIKE = 0.97  # the least cosine of a near-duplicate's signature with the first of its kind
+#: Given to all signatures alike, so that sensor noise parts them as little as it does a tower's vectors.
+_COMMON = 2.0
 _BANK_ARRAYS = ("rows", "places", "shots", "novelty")
 
 
@@ -85,7 +87,7 @@ class Memory:
     def groups(self) -> Array:
         """(photos,): for each, the first of its near-duplicates. One look among several is no burst."""
         signatures = unit(self.signatures.astype(np.float32))
-        firsts = _groups(signatures)
+        firsts = _groups(unit(np.pad(signatures, ((0, 0), (0, 1)), constant_values=_COMMON)))
         return np.where((signatures * signatures[firsts]).sum(axis=1) >= _ALIKE, firsts, np.arange(len(self)))
 
     def arrays(self) -> dict[str, Array]:

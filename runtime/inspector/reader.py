@@ -71,10 +71,11 @@ def nudged(picture: Image.Image, number: int) -> Image.Image:
 
 def signature(frame: Frame) -> Array:
     """A unit vector of a frame's coarse detail, which only another shot of the same scene comes close to."""
-    smalls = [Image.fromarray(pixels).resize((32, 32), Image.Resampling.BILINEAR) for pixels in frame.pixels]
-    blurred = [small.filter(ImageFilter.BoxBlur(2)) for small in smalls]
-    details = np.array(smalls, np.float32) - np.array(blurred)
-    return fold(np.ravel(details))
+    smalls = [
+        Image.fromarray(pixels).resize((128, 128), Image.Resampling.BILINEAR) for pixels in frame.pixels
+    ]
+    details = np.array(smalls, np.float32) - np.array([s.filter(ImageFilter.BoxBlur(10)) for s in smalls])
+    return fold(details.reshape(-1, 32, 4, 32, 4, 3).sum(axis=(2, 4)).ravel())
 
 
 def _within(box: Box, window: Box) -> Box:
