@@ -65,7 +65,7 @@ def peak_rate(int8, scratch):
     (scratch / "product.onnx").write_bytes(graph.model().SerializeToString())
     session, _ = sessions.open_session(scratch / "product.onnx", "cpu", 1)
     rows, best = np.ones((ROWS, INNER), np.uint8 if int8 else np.float32), math.inf
-    for _ in range(100):
+    for _ in range(300):
         start = time.perf_counter()
         sessions.run(session, x=rows)
         best = min(best, time.perf_counter() - start)

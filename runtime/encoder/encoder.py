@@ -21,7 +21,8 @@ PathLike = str | os.PathLike[str]
 class Encoder:
     """Threads may share an encoder. Each tower loads when it is first needed.
 
-    `device` is "auto", "cpu", "cuda" or "tensorrt"; `threads` defaults to the CPUs that the process may use.
+    `device` is "auto", "cpu", "cuda" or "tensorrt", or "kernels" or "onnxruntime" for the CPU on that engine.
+    `threads` defaults to the CPUs that the process may use.
     """
 
     def __init__(self, path: PathLike, device: str = "auto", threads: int | None = None) -> None:

@@ -17,7 +17,7 @@ from fewclip.runtime.views.exposure import light_and_sharpness
 from fewclip.runtime.views.regions import Box, cut, squashed
 from fewclip.runtime.views.sweep import Sweep, region_vectors
 
-_LONG_RUN = 16  # images a core, from which a core each gains more than opening another session costs
+_LONG_RUN = 16  # images a core, from which a core each gains more than the idle cores at the end lose
 
 
 @dataclass(frozen=True)
