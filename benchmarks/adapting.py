@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from benchmarks.datasets import cached
+from fewclip.adapters.gaussian_process.metric import fit_metric
 from fewclip.adapters.heads.queries import Queries
 from fewclip.adapters.heads.registry import ADAPTERS
 from fewclip.adapters.model import Model
@@ -25,8 +26,12 @@ def text_vectors(encoder, texts):
 def head_of(task, adapter, options=None, learned=None):
     """The head of one of the papers' methods, without the calibration and the novelty that a Model fits."""
     chosen = ADAPTERS[adapter]
+    regression = (
+        SimpleNamespace(metric=fit_metric(task)) if adapter == "mater" and len(task.vectors) else None
+    )
+    options = chosen.options(**options or {})
     return chosen.fit(
-        SimpleNamespace(task=task, options=chosen.options(**options or {}), learned=learned, gpu=False)
+        SimpleNamespace(task=task, options=options, learned=learned, regression=regression, gpu=False)
     )
 
 

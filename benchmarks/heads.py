@@ -34,7 +34,9 @@ def through_the_api(adapter, path):
     """Seconds to fit, to predict one row and to add one; the peak megabytes; the answers."""
     stored = np.load(path)
     labels = list(map(str, stored["targets"]))
-    classifier = Classifier(encoder_folder(), adapter=adapter)
+    classifier = Classifier(
+        encoder_folder(), adapter=adapter, options={"alpha": 2} if adapter == "mater" else None
+    )
     classes = tuple(Class(str(c), (str(c),), True, text) for c, text in enumerate(stored["text"]))
     state = replace(classifier.fitted.state, classes=classes)  # the classes come with their text vectors
     Contract.__init__(classifier, classifier.encoder, state)

@@ -18,16 +18,16 @@ from fewclip.runtime.datasets.folders import labelled_images
 #: Each curve's adapter and options. The dashed ones are the rivals as MATeR's paper sets them.
 CURVES = {
     "zero-shot": ("zero-shot", {}, ":"),
-    "MATeR": ("mater", {}, "-"),
-    "MATeR, label-only": ("mater-text", {}, "-"),
+    "MATeR": ("mater", mater.PAPER, "-"),
+    "MATeR, label-only": ("mater-text", {"text_scale": 1}, "-"),
     "Tip-Adapter, alpha=0.5 beta=1": ("tip-adapter", {"alpha": 0.5, "beta": 1}, "--"),
     "Logistic regression, C=1": ("linear-probe", {"c": 1}, "--"),
-    "MATeR, alpha=auto": ("mater", {"alpha": "auto"}, "-"),
+    "mater": ("mater", {}, "-"),
     "tip-adapter": ("tip-adapter", {}, "-"),
     "tip-x": ("tip-x", {}, "-"),
     "linear-probe": ("linear-probe", {}, "-"),
 }
-GROWN = "DeFo, recipe=grow (one draw)"
+GROWN = "defo (one draw)"
 CALIP_WEIGHTS = np.linspace(0, 2, 21), np.linspace(0, 0.1, 11)  # the ranges that its authors search
 
 
@@ -113,7 +113,8 @@ def main():
         "words": lambda: defo.nearest_words(loaded, arguments.epochs),
         "sizes": lambda: defo.sizes(loaded, arguments.everything),
         "late-class": lambda: targets.declared_late(loaded),
-        "targets": lambda: targets.accuracy(loaded, arguments.everything),
+        "mater-targets": lambda: targets.mater_defaults(loaded),
+        "defo-targets": lambda: targets.defo_default(loaded, arguments.everything),
         "speed": lambda: targets.speed(loaded),
     }
     options = parser(__doc__)

@@ -18,7 +18,7 @@ from fewclip.adapters.heads.registry import ADAPTERS
 from fewclip.runtime.encoder.preprocess import random_view
 from fewclip.runtime.images.image import open_image
 
-SHOTS, GROW = 16, {"recipe": "grow"}
+SHOTS, GROW, QUICK = 16, {"recipe": "grow"}, {"recipe": "quick"}
 #: The paper trains for 50. These come to about 40 and 20 steps, and take 10 minutes on one core.
 EPOCHS = {"eurosat": 8, "pets": 1}
 PAPER_SIZES = {"defo": {"queries": 128, "length": 16}, "coop": {}, "target-optimization": {}}
@@ -42,7 +42,7 @@ def table_4(loaded, everything):
     for adapter, theirs in published.DEFO_TABLE_4.items():
         affordable = ("RN50", "B/32") if adapter == "defo" else ("RN50",)
         ours = [
-            taught(*pair, adapter)
+            taught(*pair, adapter, QUICK if ADAPTERS[adapter].trainer else None)
             if everything or title in affordable or not ADAPTERS[adapter].trainer
             else ""
             for title, pair in loaded.items()
@@ -106,7 +106,7 @@ def sizes(loaded, everything):
     rows = [
         [
             " ".join(f"{key}={value}" for key, value in options.items()) or "defaults",
-            *(taught(*pair, "defo", options) for pair in chosen.values()),
+            *(taught(*pair, "defo", QUICK | options) for pair in chosen.values()),
         ]
         for options in [*cases, {"form": "free"}, {"steps": 0}]
     ]

@@ -16,6 +16,7 @@ from fewclip.adapters.sphere import frechet_mean, normalise
 
 UNLABELLED, UNLABELLED_SEEDS = (1, 2, 3, 5, 10), 10
 TEXT_SCALES = 0.5, 0.3  # the paper's figures are met only with texts that are less spread than unit vectors
+PAPER = {"alpha": 2}
 TABLE_3 = gap.nearest_text, gap.nearest_photo, gap.nearest_shifted_text, gap.mean_shift, gap.ensemble
 TABLE_1 = gap.nearest_text, gap.mean_shift, gap.mean_shift_cosine, gap.rotation, gap.relative
 
@@ -25,9 +26,11 @@ def zero_shot(sets):
 
 
 def adapted(sets, adapter, shots, draws=SEEDS, **options):
-    return Figure.of(
-        sets, lambda s, seed: head_of(s.task(shots, seed), adapter, options).scores(s.test), draws
-    )
+    def scores(s, seed):
+        head = head_of(s.task(shots, seed), adapter, options)
+        return head.scores(s.test_features if head.reads_pooled else s.test)
+
+    return Figure.of(sets, scores, draws)
 
 
 def one_shot(sets, method):
@@ -72,7 +75,7 @@ def table_3(loaded):
 def table_1(loaded):
     columns, start = [], published.MATER_TABLE_1["Zero-shot"]
     for _, sets in loaded.values():
-        plain, *others = [*(one_shot(sets, method) for method in TABLE_1), adapted(sets, "mater", 1)]
+        plain, *others = [*(one_shot(sets, method) for method in TABLE_1), adapted(sets, "mater", 1, **PAPER)]
         columns.append([plain, *((figure - plain).signed() for figure in others)])
     theirs = [start, *(f"{x - start:+.1f}" for x in list(published.MATER_TABLE_1.values())[1:])]
     print_table(
@@ -91,11 +94,13 @@ def label_only(loaded):
             *(f"{x:+.1f}" for x in (*published.MATER_TABLE_5, published.MATER_TABLE_4)),
         ]
     ]
-    for (title, (encoder, sets)), scale in product(loaded.items(), (1, TEXT_SCALES[-1])):
+    for (title, (encoder, sets)), scale in product(loaded.items(), (1, None)):
         shared = with_clips_prompts(encoder, sets)
         gains = {s.name: x.signed() for s, x in zip(shared, gain(shared, scale).by_set(), strict=True)}
         cells = [gains.get(name, "") for name in published.MATER_SETS]
-        rows.append([f"{title}, text_scale={scale}", *cells, gain(sets, scale).signed()])
+        rows.append(
+            [f"{title}, {'text_scale=1' if scale else 'the default'}", *cells, gain(sets, scale).signed()]
+        )
     print_table(["Label-only, gain over zero-shot", *published.MATER_SETS, "All sets"], rows)
 
 
@@ -105,7 +110,9 @@ def fewer_than_one_shot(loaded):
     def gain(sets, count):
         def scores(s, seed):
             photos = np.random.default_rng(seed).permutation(s.task(1, seed).vectors)[:count]
-            return head_of(replace(s.task(0, seed), unlabelled=photos), "mater-text").scores(s.test)
+            return head_of(
+                replace(s.task(0, seed), unlabelled=photos), "mater-text", {"text_scale": 1}
+            ).scores(s.test)
 
         return (Figure.of(sets, scores, UNLABELLED_SEEDS) - zero_shot(sets)).signed()
 
@@ -138,10 +145,11 @@ def averaging(loaded):
 
 
 def options(loaded):
-    cases = {"The paper's: alpha=2, inverse-mean": {}}
+    cases = {"The paper's: alpha=2, inverse-mean": PAPER}
     cases |= {f"alpha={alpha}": {"alpha": alpha} for alpha in (0.5, 1, 4)}
-    cases |= {reduction: {"reduction": reduction} for reduction in REDUCTIONS[1:]}
-    cases |= {"alpha=auto, text_scale=1": {"alpha": "auto", "text_scale": 1}, "alpha=auto": {"alpha": "auto"}}
+    cases |= {reduction: {**PAPER, "reduction": reduction} for reduction in REDUCTIONS[1:]}
+    cases |= {"The default": {}, "features=vector": {"features": "vector"}}
+    cases |= {"power=1": {"power": 1}, "centring=1": {"centring": 1}}
     rows = [
         [name, *(adapted(sets, "mater", 16, **case) for _, sets in loaded.values())]
         for name, case in cases.items()

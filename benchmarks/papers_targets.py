@@ -7,9 +7,11 @@ import numpy as np
 
 from benchmarks.adapting import head_of, trained
 from benchmarks.datasets import SEEDS
+from benchmarks.datasets import SHOTS as ALL_SHOTS
 from benchmarks.papers_defo import GROW, SHOTS, taught
 from benchmarks.papers_mater import adapted, zero_shot
 from benchmarks.printing import cpu_description, print_table, print_targets
+from fewclip.adapters.model import Model
 from fewclip.adapters.sphere import normalise
 from fewclip.runtime import Classifier
 
@@ -17,30 +19,37 @@ PROBES = 100, 300, 1000, 3000, 10_000  # values of C, of which the best on the t
 LARGE = 20_000
 
 
-def accuracy(loaded, everything):
+def mater_defaults(loaded):
     targets, rows = [], []
+    for title, (_, sets) in loaded.items():
+        names = zero_shot(sets)
+        ours = {shots: adapted(sets, "mater", shots) for shots in ALL_SHOTS}
+        gains = {f"mater at {shots}": figure - names for shots, figure in ours.items()}
+        worst = min(x.mean for gain in gains.values() for x in gain.by_set())
+        gains["mater-text"] = adapted(sets, "mater-text", 1) - names
+        rows += [[f"{title}, {name}", *_by_set(gain)] for name, gain in gains.items()]
+        for shots, least in {1: 77, 4: 87, 16: 92}.items() if title == "SigLIP" else ():
+            targets.append((f"{title}: mater at {shots}, %", ours[shots].mean, "at least", least))
+        targets.append((f"{title}: its gain on the worst set", worst, "at least", -2))
+        targets.append((f"{title}: mater-text's gain", gains["mater-text"].mean, "at least", 0))
+    print_table(["Gain over zero-shot", "Mean", *(s.name for s in sets)], rows)
+    print_targets(targets)
+
+
+def defo_default(loaded, everything):
+    targets, rows, draws = [], [], SEEDS if everything else 1
     for title, (encoder, sets) in loaded.items():
-        chosen, draws = adapted(sets, "mater", SHOTS, alpha="auto"), SEEDS if everything else 1
         grown = taught(encoder, sets, "defo", GROW, draws=draws)
         probes = {c: adapted(sets, "linear-probe", SHOTS, draws, c=c) for c in PROBES}
-        best = max(probes, key=lambda c: probes[c].mean)
-        gains = {
-            "MATeR over zero-shot": adapted(sets, "mater", SHOTS) - zero_shot(sets),
-            "alpha=auto over zero-shot": chosen - zero_shot(sets),
-            "grow over linear-probe": grown - adapted(sets, "linear-probe", SHOTS, draws),
-            f"grow over the best probe, C={best}": grown - probes[best],
-        }
-        rows += [
-            [f"{title}, {name}", gain.signed(), *(f"{x.mean:+.1f}" for x in gain.by_set())]
-            for name, gain in gains.items()
-        ]
-        if title == "SigLIP":
-            targets.append((f"{title}: MATeR with alpha=auto, %", chosen.mean, "at least", 88))
-        worst = min(gain.mean for gain in gains["alpha=auto over zero-shot"].by_set())
-        targets.append((f"{title}: its gain over zero-shot on the worst set", worst, "at least", -2))
-        targets.append((f"{title}: grow's gain over the probe", (grown - probes[best]).mean, "at least", 0))
-    print_table([f"Gain at {SHOTS} shots", "Mean", *(s.name for s in sets)], rows)
+        best, gain = max(probes, key=lambda c: probes[c].mean), grown - probes[1000]
+        rows += [[title, *_by_set(gain)], [f"{title}, at the best C, {best}", *_by_set(grown - probes[best])]]
+        targets.append((f"{title}: defo's gain over the probe", gain.mean, "at least", 1.5))
+    print_table([f"defo over linear-probe at {SHOTS} shots", "Mean", *(s.name for s in sets)], rows)
     print_targets(targets)
+
+
+def _by_set(gain):
+    return [gain.signed(), *(f"{x.mean:+.1f}" for x in gain.by_set())]
 
 
 def declared_late(loaded):
@@ -50,12 +59,11 @@ def declared_late(loaded):
     (encoder, sets), rows = loaded["RN50"], []
     for s in sets:
         whole, last = s.task(SHOTS, 0), len(s.labels) - 1
-        kept = whole.targets < last
-        task = whole.subset(kept).narrowed()
+        task = whole.subset(whole.targets < last)
         earlier = replace(task, text=task.text[:last])
         queries = trained(encoder, replace(s, labels=s.labels[:last]), earlier, "defo", 0, GROW)
         before = head_of(earlier, "defo", None, queries).scores(s.test)
-        after = head_of(task, "defo", None, queries.following(np.arange(last))).scores(s.test)
+        after = Model(task, "defo", None, queries.following(np.arange(last))).scores(s.test_features)
         late, plain = s.test_targets == last, s.test @ s.text.T
         cases = (plain, late), (after, late), (before, ~late), (after, ~late)
         rows.append([s.name, *(100 * np.mean((x.argmax(axis=1) == s.test_targets)[at]) for x, at in cases)])
@@ -83,7 +91,7 @@ def speed(loaded):
     noise = rng.normal(0, 0.3 / encoder.dim**0.5, (LARGE, encoder.dim))
     vectors = normalise(s.train[drawn] + (s.train[first] - s.train[second]) / 2 + noise)
     rows = []
-    for options in ({}, {"alpha": "auto"}, {"reduction": "inverse-min"}):
+    for options in ({}, {"alpha": 2}, {"alpha": 2, "reduction": "inverse-min"}):
         classifier = Classifier(encoder, adapter="mater", options=options)
         fit = _seconds(classifier.fit_embeddings, vectors, labels[s.train_targets[drawn]].tolist())
         rows.append([options or "the defaults", fit, _seconds(classifier.evaluate)])

@@ -32,18 +32,25 @@ REDUCTIONS = {
 }
 
 
-def scores(task, queries, alpha=2.0, reduction="inverse-mean", text_scale=1.0):
-    """Equation 5, with the text distances inverted. Without a `reduction`, the label-only form."""
+def scores(
+    task, queries, alpha=2.0, reduction="inverse-mean", text_scale=1.0, centring=1.0, power=1.0, points=None
+):
+    """Equation 5, with the text distances inverted. Without a `reduction`, the label-only form.
+
+    The last three are fewclip's departures. `points` are the examples' and the queries' for the image term.
+    """
     images, text = np.vstack([task.vectors, task.unlabelled]).astype(float), task.text.astype(float)
     centre = frechet_mean(images)
-    examples, names = log_map(centre, task.vectors), log_map(frechet_mean(text), text)  # equation 2
+    names, tangents = text_scale * log_map(frechet_mean(text), text), log_map(centre, queries.astype(float))
+    examples, places = points or (log_map(centre, task.vectors), tangents)  # equation 2
     classes = [examples[task.targets == c] for c in range(len(text))]
+    power = power if reduction == "inverse-mean" else 1
     rows = []
-    for query in log_map(centre, queries.astype(float)):
-        row = softmax(alpha / np.linalg.norm(query - text_scale * names, axis=1))
+    for query, place in zip(tangents, places, strict=True):
+        squares = ((query - names) ** 2).sum(axis=1) - 2 * (1 - centring) * names @ centre
+        row = softmax(alpha / np.sqrt(squares))
         if reduction:
-            row += softmax(
-                np.array([REDUCTIONS[reduction](np.linalg.norm(query - z, axis=1)) for z in classes])
-            )
+            distances = [np.linalg.norm(place - z, axis=1) ** power for z in classes]
+            row += softmax(np.array(list(map(REDUCTIONS[reduction], distances))) ** (1 / power))
         rows.append(row)
     return np.array(rows)

@@ -58,6 +58,8 @@ def opened(name):
     info["examples"] = [{key: e[key] for key in ("id", "label", "source")} for e in info["examples"]]
     if threshold := expected["info"].get("threshold"):  # its tail is fitted now
         expected = expected | {"info": expected["info"] | {"threshold": pytest.approx(threshold, rel=0.1)}}
+    if "options" in info:  # the defaults that it was fitted with are now written out
+        info["options"] = {key: info["options"][key] for key in expected["info"]["options"]}
     assert {key: info[key] for key in expected["info"]} == expected["info"]
     assert all(taught.thumbnail(example.id) for example in taught.examples) == (folder.name == "whole")
     return taught, expected

@@ -28,7 +28,7 @@ _BEFORE_WORD = "a photo of"
 class DefoOptions(PromptOptions):
     """In the few-shot `form`, the first queries end in the class names."""
 
-    recipe: str = field(default="quick", metadata={"choices": ("quick", "grow", "paper")})
+    recipe: str = field(default="grow", metadata={"choices": ("quick", "grow", "paper")})
     form: str = field(default="few-shot", metadata={"choices": ("few-shot", "free")})
     queries: int | None = field(default=None, metadata={"range": (1, 16384)})
 

@@ -32,6 +32,10 @@ class Builder(Protocol):
     def strangeness(self) -> str:
         """(q, 1): `Novelty.by_photos`."""
 
+    @property
+    def whitened(self) -> str:
+        """(q, D): the whole rows, in the regression's metric."""
+
     def op(self, kind: str, *operands: Operand, **attributes: Any) -> str:
         """Any ONNX operator. Arrays and numbers become constants."""
 

@@ -6,10 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from fewclip.adapters.gaussian_process.task import Task
-from fewclip.adapters.heads.adapter import Adapter, from_photos
-from fewclip.adapters.heads.head import LinearHead
+from fewclip.adapters.heads.adapter import Adapter, Given
+from fewclip.adapters.heads.head import Head, LinearHead
 from fewclip.adapters.heads.held_out import fold_scores
-from fewclip.adapters.heads.optimisers import ITERATIONS, fit_logistic, with_named_classes
+from fewclip.adapters.heads.named_classes import with_named_classes
+from fewclip.adapters.heads.optimisers import ITERATIONS, fit_logistic
 from fewclip.base.arrays import Array
 
 _BIAS_INPUT = 100.0  # so large that the biases escape the penalty, as in scikit-learn
@@ -38,7 +39,7 @@ class LinearProbe(LinearHead):
         weights = (basis @ layer[:-1]).T
         names = np.zeros_like(weights), np.zeros(task.classes)
         photos = weights, _BIAS_INPUT * layer[-1] - weights @ task.centre
-        self.set_weights(*with_named_classes(task, names, photos, task.counts == 0))
+        self.set_weights(names, photos)
 
     def _fit(self, chosen: Array, iterations: int = ITERATIONS) -> Array:
         task, start = self.task, np.zeros((self._inputs.shape[1], self.task.classes), np.float32)
@@ -64,15 +65,23 @@ class LinearProbe(LinearHead):
         return fold_scores(self.task, score)
 
     def held_out(self, indices: Array) -> Array:
-        return np.where(
-            self.task.counts > 0, self._fold_scores[indices], self.scores(self.task.vectors[indices])
-        )
+        scores: Array = self._fold_scores[indices]
+        return scores
+
+
+def _fit(given: Given) -> Head | None:
+    task = given.task
+    return (
+        with_named_classes(LinearProbe(task, given.options), given, task.counts == 0)
+        if len(task.vectors)
+        else None
+    )
 
 
 LINEAR_PROBE = Adapter(
     "Linear probe",
     "Draws straight borders between your photos, and ignores the names.",
-    from_photos(LinearProbe),
+    _fit,
     ProbeOptions,
     works_without_text=True,
 )

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fewclip.adapters.gaussian_process.task import Task
+from fewclip.adapters.gaussian_process.metric import Metric
+from fewclip.adapters.gaussian_process.task import NAMES_SAMPLE, Task, name_accuracy
 from fewclip.adapters.heads.adapter import AUTO_OR_POSITIVE, Adapter, Given
 from fewclip.adapters.heads.head import Builder, Head
 from fewclip.adapters.heads.held_out import best_setting, neutral, trial_examples
 from fewclip.adapters.heads.mater_held_out import HeldOutAffinity
-from fewclip.adapters.heads.mater_index import FLOOR, Support, distances_of
+from fewclip.adapters.heads.mater_index import FLOOR, Points, Support, distances_of
 from fewclip.adapters.sphere import frechet_mean, log_map, softmax, squared_distances
 from fewclip.base.arrays import Array
 
@@ -21,21 +22,55 @@ REDUCTIONS = ("inverse-mean", "inverse-min", "negative-min")
 _ALPHAS, _TEXT_SCALES = (2.0, 0.01, 0.03, 0.1, 0.2, 0.35, 0.6, 1.0, 4.0, 8.0, 16.0), (0.3, 1.0, 0.1)
 
 
+# Unless the paper's form is asked for: the share of the images' mean that the names lose, and the power of
+# the inverse mean. Where the texts stand alone, no photo corrects them, so they are centred more.
+CENTRING, POWER, TEXT_CENTRING, TEXT_SCALE = 0.45, 8.0, 0.7, 0.1
+# The spread of the text term's logits where the names are always right, and its power of their skill.
+_NAMES_SPREAD, _NAMES_POWER = 0.8, 1.5
+_TEXT_SCALE, _CENTRING = {"range": (0.01, 100.0)}, {"range": (0.0, 1.0)}
+
+
 @dataclass(frozen=True)
 class MaterOptions:
-    """The paper's defaults. `alpha=auto` also chooses whichever of the other two is not given."""
+    """With a number for `alpha`, what is not given is as in the paper.
 
-    alpha: float | str = field(default=2.0, metadata=AUTO_OR_POSITIVE)
+    `auto` chooses it on held-out examples, with `reduction` and `text_scale` unless they are given.
+    """
+
+    alpha: float | str = field(default="auto", metadata=AUTO_OR_POSITIVE)
     reduction: str | None = field(default=None, metadata={"choices": REDUCTIONS})
     #: Multiplies the texts' tangent vectors. At the paper's 1, a name near the names' mean wins too often.
-    text_scale: float | None = field(default=None, metadata={"range": (0.01, 100.0)})
+    text_scale: float | None = field(default=None, metadata=_TEXT_SCALE)
+    #: At the paper's 1, a name keeps nothing of its lead on the images' mean, even where that is deserved.
+    centring: float | None = field(default=None, metadata=_CENTRING)
+    #: Of the inverse mean. At the paper's 1, a class's far examples count almost as much as its near ones.
+    power: float | None = field(default=None, metadata={"range": (1.0, 10.0)})
+    features: str | None = field(default=None, metadata={"choices": ("all", "vector")})
+
+    def filled(self) -> tuple[float, float, bool]:
+        """The centring, the power, and whether the image term has the middle features."""
+        ours = self.alpha == "auto"
+        centring = (CENTRING if ours else 1.0) if self.centring is None else self.centring
+        return (
+            centring,
+            self.power or (POWER if ours else 1.0),
+            self.features == "all" if self.features else ours,
+        )
 
 
 @dataclass(frozen=True)
 class LabelOnlyOptions:
-    """`text_scale` is as in `MaterOptions`."""
+    """As in `MaterOptions`. With a `text_scale`, the centring is the paper's unless it is given."""
 
-    text_scale: float = field(default=1.0, metadata={"range": (0.01, 100.0)})
+    text_scale: float | None = field(default=None, metadata=_TEXT_SCALE)
+    centring: float | None = field(default=None, metadata=_CENTRING)
+
+    def filled(self) -> tuple[float, float, bool]:
+        return (
+            (1.0 if self.text_scale else TEXT_CENTRING) if self.centring is None else self.centring,
+            1.0,
+            False,
+        )
 
 
 class Setting(NamedTuple):
@@ -58,18 +93,29 @@ class Mater(Head):
 
     spread_misleads = True
 
-    def __init__(self, task: Task, options: MaterOptions | LabelOnlyOptions, gpu: bool = False) -> None:
+    def __init__(
+        self,
+        task: Task,
+        options: MaterOptions | LabelOnlyOptions,
+        gpu: bool = False,
+        metric: Metric | None = None,
+    ) -> None:
         self.task, (self.centre, text_centre) = task, tangent_bases(task)
         text = log_map(text_centre, task.text)  # equation 2
-        self._held_out = HeldOutAffinity(task, self.centre)
+        centring, self.power, wants_middle = options.filled()
+        #: Added to each image's tangent vector, as far as its product with the texts goes.
+        self.lean = (1 - centring) * self.centre
+        self.points = Points(task, self.centre, metric if wants_middle else None)
+        self.reads_pooled = self.points.metric is not None
+        self._held_out = HeldOutAffinity(task, self.points, self.power)
         if isinstance(options, MaterOptions):
             self.options, votes = self._settle(options, text), len(task.vectors) > 0
         else:
-            self.options, votes = Setting(1.0, text_scale=options.text_scale), False
+            self.options, votes = Setting(1.0, text_scale=options.text_scale or TEXT_SCALE), False
         self.text = self.options.text_scale * text
         # A class's mean and spread say little of its nearest example, so the minima always scan them all.
         exact = self.options.reduction != "inverse-mean"
-        self.support = Support(task, self.centre, gpu, exact) if votes else None
+        self.support = Support(task, self.points, gpu, exact) if votes else None
         # Both softmaxes are nearly flat, so scores differ by about 1 / k of what goes into them.
         self.sharpness = 10.0 * task.classes / self.options.alpha / self.options.text_scale
 
@@ -78,15 +124,35 @@ class Mater(Head):
         if not isinstance(options.alpha, str):
             return Setting(options.alpha, reductions[0], options.text_scale or 1.0)
         scales = (options.text_scale,) if options.text_scale else _TEXT_SCALES
+        first = Setting(self._first_alpha(scales[0], text), reductions[0], scales[0])
         if not len(examples := trial_examples(self.task)):
-            return Setting(_ALPHAS[0] / scales[0], reductions[0], scales[0])
-        return best_setting(self.task, examples, self._trials(examples, text, reductions, scales))
+            return first
+        return best_setting(self.task, examples, self._trials(examples, text, first, reductions, scales))
+
+    def _first_alpha(self, scale: float, text: Array) -> float:
+        """From how often the names are right on the examples, which one photo a class is enough to tell."""
+        task = self.task
+        if self.points.metric is None or task.classes < 2:
+            return _ALPHAS[0] / scale
+        skill = max(name_accuracy(task) - 1 / task.classes, 0.01) / (1 - 1 / task.classes)
+        tangents = log_map(
+            self.centre, task.vectors[task.even_sample(np.arange(len(task.vectors)), NAMES_SAMPLE)]
+        )
+        spread = float(self._text_affinity(tangents, scale * text).std(axis=1).mean())
+        return float(_NAMES_SPREAD * skill**_NAMES_POWER / max(spread, 1e-3))
 
     def _trials(
-        self, examples: Array, text: Array, reductions: tuple[str, ...], scales: tuple[float, ...]
+        self,
+        examples: Array,
+        text: Array,
+        first: Setting,
+        reductions: tuple[str, ...],
+        scales: tuple[float, ...],
     ) -> Iterator[tuple[Setting, Array]]:
         tangents = log_map(self.centre, self.task.vectors[examples])
         photos = {name: self._photos_part(self._held_out.affinity(examples, name)) for name in reductions}
+        names = softmax(first.alpha * self._text_affinity(tangents, first.text_scale * text))
+        yield first, names + photos[first.reduction]
         for scale in scales:
             affinity = self._text_affinity(tangents, scale * text)
             for alpha in _ALPHAS:
@@ -101,8 +167,8 @@ class Mater(Head):
 
     def _text_affinity(self, tangents: Array, text: Array) -> Array:
         """Equation 4 prints plain distances, whose softmax would pick the farthest class: invert them."""
-        distances = distances_of(squared_distances(tangents, text).astype(np.float64))
-        return neutral(1 / distances, self.task.named)
+        squares = squared_distances(tangents, text).astype(np.float64) - 2 * text @ self.lean
+        return neutral(1 / distances_of(squares), self.task.named)
 
     def _image_affinity(self, tangents: Array, support: Support) -> Array:
         """Equation 3, or its variants in footnote 1."""
@@ -117,12 +183,12 @@ class Mater(Head):
             nearest = np.tile(np.where(task.counts > 0, np.inf, 1), (len(tangents), 1))
             np.minimum.at(nearest.reshape(-1), cells, distances.astype(np.float64))
             return 1 / nearest if self.options.reduction == "inverse-min" else -nearest
-        inverses = total(1 / distances)
+        inverses = total(distances**-self.power)
         if not support.exact:  # those that were not among the nearest, at their root mean squared distance
             rest = task.counts - total(None)
             remainder = task.counts * support.mean_squares(tangents) - total(squares)
-            inverses += rest / distances_of(remainder / np.maximum(rest, 1))
-        mean: Array = inverses / np.maximum(task.counts, 1)
+            inverses += rest / distances_of(remainder / np.maximum(rest, 1)) ** self.power
+        mean: Array = (inverses / np.maximum(task.counts, 1)) ** (1 / self.power)
         return mean
 
     def _names_part(self, tangents: Array) -> Array:
@@ -133,10 +199,10 @@ class Mater(Head):
 
     def parts(self, queries: Array) -> tuple[Array, Array]:
         """The two terms of equation 5."""
-        tangents = log_map(self.centre, queries)
-        names = self._names_part(tangents)
+        names = self._names_part(log_map(self.centre, queries[:, : self.task.dim]))
         if self.support is None:
             return names, np.zeros_like(names)
+        tangents = self.points.of_rows(queries)
         step = max(1, _DISTANCES_AT_ONCE // len(self.task.vectors)) if self.support.exact else len(queries)
         affinity = [
             self._image_affinity(tangents[i : i + step], self.support) for i in range(0, len(queries), step)
@@ -157,28 +223,30 @@ class Mater(Head):
         normal = op("Sub", graph.vectors, op("Mul", cosines, self.centre))
         tangents = op("Mul", normal, op("Div", angles, op("Sin", angles)))
 
-        def distances(points: Array) -> str:
-            return op("Sqrt", op("Max", graph.squared_distances(tangents, points), FLOOR**2))
+        def distances(squares: str) -> str:
+            return op("Sqrt", op("Max", squares, FLOOR**2))
 
         def part(affinity: str, known: Array) -> str:
             if not known.any():
                 return op("Softmax", op("Mul", affinity, 0.0))
             return op("Softmax", op("Where", known, affinity, graph.reduce("Mean", affinity, known)))
 
-        names = part(op("Div", self.options.alpha, distances(self.text)), task.named)
+        squares = op("Sub", graph.squared_distances(tangents, self.text), 2 * self.text @ self.lean)
+        names = part(op("Div", self.options.alpha, distances(squares)), task.named)
         if self.support is None:
             return names
-        examples = log_map(self.centre, task.vectors[np.concatenate(task.members)])
-        nearness = op("Neg" if reduction == "negative-min" else "Reciprocal", distances(examples))
+        examples = self.points.of_examples(np.concatenate(task.members))
+        far = distances(graph.squared_distances(graph.whitened if self.reads_pooled else tangents, examples))
+        kind, power = ("Mean", self.power) if reduction == "inverse-mean" else ("Max", 1.0)
+        nearness = op("Neg", far) if reduction == "negative-min" else op("Pow", far, -power)
         classes = graph.multi("Split", int(taught.sum()), nearness, task.counts[taught], axis=1)
-        kind = "Mean" if reduction == "inverse-mean" else "Max"
-        affinity = op("Concat", *(graph.reduce(kind, c) for c in classes), axis=1)
+        affinity = op("Pow", op("Concat", *(graph.reduce(kind, c) for c in classes), axis=1), 1 / power)
         return op("Add", names, part(op("Gather", affinity, np.cumsum(taught) - 1, axis=1), taught))
 
 
 def _fit(given: Given) -> Mater | None:
-    task = given.task
-    return Mater(task, given.options, given.gpu) if len(task.vectors) + len(task.unlabelled) else None
+    task, metric = given.task, given.regression and given.regression.metric
+    return Mater(task, given.options, given.gpu, metric) if len(task.vectors) + len(task.unlabelled) else None
 
 
 MATER = Adapter("MATeR", "Compares the photo with both the names and your photos.", _fit, MaterOptions)

@@ -6,8 +6,8 @@ import numpy as np
 
 from fewclip.adapters.gaussian_process.task import Task
 from fewclip.adapters.heads.held_out import ClassColumns
-from fewclip.adapters.heads.mater_index import class_moments, distances_of
-from fewclip.adapters.sphere import log_map, squared_distances, squared_lengths
+from fewclip.adapters.heads.mater_index import Points, class_moments, distances_of
+from fewclip.adapters.sphere import squared_distances, squared_lengths
 from fewclip.base.arrays import Array
 
 SAMPLE = 1000  # examples whose distances the inverse mean takes; more are nearer to exact, and slower
@@ -17,9 +17,9 @@ _DISTANCES_AT_ONCE = 8_000_000
 class _Tangents:
     """The tangent vectors of some of the examples, in the order of their classes."""
 
-    def __init__(self, task: Task, centre: Array, most: int | None) -> None:
+    def __init__(self, task: Task, points: Points, most: int | None) -> None:
         self.columns = ClassColumns(task, most)
-        self._vectors = log_map(centre, task.vectors[self.columns.examples])
+        self._vectors = points.of_examples(self.columns.examples)
         self._lengths = squared_lengths(self._vectors)
 
     def squares(self, tangents: Array) -> Array:
@@ -30,20 +30,24 @@ class _Tangents:
 class HeldOutAffinity:
     """Every example against every other costs n squared, so a large set's inverse mean is estimated."""
 
-    def __init__(self, task: Task, centre: Array) -> None:
-        self.task, self.centre = task, centre
+    def __init__(self, task: Task, points: Points, power: float) -> None:
+        self.task, self.points, self.power = task, points, power
 
     @cached_property
     def _all(self) -> _Tangents:
-        return _Tangents(self.task, self.centre, None)
+        return _Tangents(self.task, self.points, None)
 
     @cached_property
     def _sample(self) -> _Tangents:
-        return _Tangents(self.task, self.centre, max(2, SAMPLE // int(np.count_nonzero(self.task.counts))))
+        return _Tangents(self.task, self.points, max(2, SAMPLE // int(np.count_nonzero(self.task.counts))))
 
     @cached_property
     def _moments(self) -> tuple[Array, Array]:
-        return class_moments(self.task, self.centre)
+        return class_moments(self.task, self.points)
+
+    def _inverse_mean(self, columns: ClassColumns, distances: Array, kept: Array) -> Array:
+        mean: Array = columns.mean(distances**-self.power, kept) ** (1 / self.power)
+        return mean
 
     def _estimate(self, examples: Array, tangents: Array) -> Array:
         """A class's root mean square distance has a closed form. A sample says how far 1 / it is too low."""
@@ -52,17 +56,17 @@ class HeldOutAffinity:
         # The burst that is left out lies at a distance of nearly 0, and so added nothing to the sum.
         exact[np.arange(len(own)), own] *= task.counts[own] / (task.counts[own] - task.burst_sizes[examples])
         distances, kept = distances_of(self._sample.squares(tangents)), columns.outside(examples)
-        ratios = columns.mean(1 / distances, kept) * np.sqrt(columns.mean(distances**2, kept))
+        ratios = self._inverse_mean(columns, distances, kept) * np.sqrt(columns.mean(distances**2, kept))
         affinity: Array = np.maximum(ratios, 1) / distances_of(exact)
         return affinity
 
     def _part(self, examples: Array, reduction: str) -> Array:
-        tangents = log_map(self.centre, self.task.vectors[examples])
+        tangents = self.points.of_examples(examples)
         if reduction == "inverse-mean" and len(self.task.vectors) > SAMPLE:
             return self._estimate(examples, tangents)
         columns, squares = self._all.columns, self._all.squares(tangents)
         if reduction == "inverse-mean":
-            return columns.mean(1 / distances_of(squares), columns.outside(examples))
+            return self._inverse_mean(columns, distances_of(squares), columns.outside(examples))
         nearest = distances_of(columns.least(squares, columns.outside(examples)))
         return 1 / nearest if reduction == "inverse-min" else -nearest
 

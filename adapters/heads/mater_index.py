@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fewclip.adapters.faiss_library import gpu_works, load_faiss, one_thread
+from fewclip.adapters.gaussian_process.metric import Metric
 from fewclip.adapters.gaussian_process.task import Task
 from fewclip.adapters.sphere import log_map, squared_distances
 from fewclip.base.arrays import Array
@@ -23,17 +24,35 @@ _GPU_SCRATCH = 256 << 20  # bytes; FAISS would reserve up to 1.5 GB beside the t
 _GPU_LOCK = Lock()
 
 
+class Points:
+    """Where the image term takes its distances: the paper's tangent space at the images' mean.
+
+    With a `metric`, that space also has the middle features, and each coordinate's variance is evened out.
+    """
+
+    def __init__(self, task: Task, centre: Array, metric: Metric | None = None) -> None:
+        self.task, self.centre, self.metric = task, centre, metric
+        self.width = task.width if metric else task.dim
+
+    def of_rows(self, rows: Array) -> Array:
+        """(q, width), of queries."""
+        return self.metric.whiten(rows) if self.metric else log_map(self.centre, rows)
+
+    def of_examples(self, chosen: Array | slice) -> Array:
+        return self.of_rows(self.task.features(chosen) if self.metric else self.task.vectors[chosen])
+
+
 def distances_of(squares: Array) -> Array:
     """The roots of squared distances, and at least FLOOR."""
     distances: Array = np.sqrt(np.maximum(squares, FLOOR**2))
     return distances
 
 
-def class_moments(task: Task, centre: Array) -> tuple[Array, Array]:
-    """Each class's (k, d) mean tangent vector, and its examples' (k,) mean squared distance from that."""
-    means, spreads = np.zeros_like(task.text), np.zeros(task.classes)
+def class_moments(task: Task, points: Points) -> tuple[Array, Array]:
+    """Each class's (k, width) mean tangent vector, and its examples' (k,) mean squared distance from that."""
+    means, spreads = np.zeros((task.classes, points.width), np.float32), np.zeros(task.classes)
     for c in np.flatnonzero(task.counts):
-        tangents = log_map(centre, task.vectors[task.members[c]])
+        tangents = points.of_examples(task.members[c])
         means[c], spreads[c] = tangents.mean(axis=0), tangents.var(axis=0).sum()
     return means, spreads
 
@@ -60,20 +79,20 @@ def _on_gpu() -> Iterator[None]:
 class Support:
     """A small set gives every distance. A large one gives the nearest, and each class's mean and spread."""
 
-    def __init__(self, task: Task, centre: Array, gpu: bool, exact: bool) -> None:
-        faiss, dim = load_faiss(), task.vectors.shape[1]
+    def __init__(self, task: Task, points: Points, gpu: bool, exact: bool) -> None:
+        faiss, dim = load_faiss(), points.width
         self.exact = exact or len(task.vectors) <= EXACT_UP_TO
         self.gpu = gpu and not self.exact and gpu_works()
         if self.exact:
             self.index = faiss.IndexFlatL2(dim)
-            self.index.add(log_map(centre, task.vectors))
+            self.index.add(points.of_examples(slice(None)))
             return
-        self.means, self.spreads = class_moments(task, centre)
+        self.means, self.spreads = class_moments(task, points)
         if self.gpu:
             with _on_gpu():
                 self.index = faiss.index_cpu_to_gpu(_gpu_resources(), 0, faiss.IndexFlatL2(dim))
-                for part in np.array_split(task.vectors, len(task.vectors) // EXACT_UP_TO):
-                    self.index.add(log_map(centre, part))
+                for part in np.array_split(np.arange(len(task.vectors)), len(task.vectors) // EXACT_UP_TO):
+                    self.index.add(points.of_examples(part))
             return
         # The class means are the coarse quantiser, so the index needs no training and a list is a class.
         taught = np.flatnonzero(task.counts)
@@ -83,7 +102,7 @@ class Support:
         self.index.nprobe = max(_LEAST_PROBES, _PROBED_EXAMPLES * len(taught) // len(task.vectors))
         for place, c in enumerate(taught):
             ids = task.members[c].astype(np.int64)
-            tangents, lists = log_map(centre, task.vectors[ids]), np.full(len(ids), place, np.int64)
+            tangents, lists = points.of_examples(ids), np.full(len(ids), place, np.int64)
             self.index.add_core(len(ids), *map(faiss.swig_ptr, (tangents, ids, lists)))
 
     def search(self, tangents: Array) -> tuple[Array, Array, Array]:

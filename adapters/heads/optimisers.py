@@ -2,14 +2,11 @@
 
 import numpy as np
 
-from fewclip.adapters.gaussian_process.task import Task, text_weights
+from fewclip.adapters.gaussian_process.task import Task
 from fewclip.adapters.sphere import softmax
 from fewclip.base.arrays import Array
 
 ITERATIONS = 100  # enough for a firm penalty; a weak one needs more to reach its optimum
-_TAKEN = 0.02  # the share of examples that a class without photos may win; less, and one stray silences it
-
-Part = tuple[Array, Array]  # (k, d) weights and (k,) biases
 
 
 class Adam:
@@ -67,21 +64,3 @@ def fit_logistic(
 def sharpness_of_logistic(task: Task) -> float:
     """Logistic regression is too sure of itself on few examples, and right on many."""
     return 1 - 0.3 / (1 + float(task.distinct.mean()) / 32)
-
-
-def with_named_classes(task: Task, names: Part, photos: Part, unlearned: Array) -> tuple[Part, Part]:
-    """Both parts of a linear head, with rows for the `unlearned` classes, of which it knows only the names.
-
-    Such a class scores as the mean taught class, plus its name's zero-shot lead over theirs. The examples
-    are known not to belong to it, so it is held back if it would take more than a few of them.
-    """
-    if not unlearned.any():
-        return names, photos
-    taught, text = task.counts > 0, text_weights(task)
-    for array in (*names, *photos):
-        array[unlearned] = array[taught].mean(axis=0)
-    names[0][unlearned] += text[unlearned] - text[taught].mean(axis=0)
-    scores = task.vectors @ (names[0] + photos[0]).T + names[1] + photos[1]
-    leads = scores[:, unlearned] - scores[:, taught].max(axis=1, keepdims=True)
-    photos[1][unlearned] -= np.maximum(np.quantile(leads, 1 - _TAKEN, axis=0), 0)
-    return names, photos

@@ -12,9 +12,10 @@ import numpy as np
 
 from fewclip.adapters.gaussian_process.task import Task
 from fewclip.adapters.heads.adapter import Given
-from fewclip.adapters.heads.head import LinearHead, QueryShare
+from fewclip.adapters.heads.head import Head, LinearHead, QueryShare
 from fewclip.adapters.heads.held_out import fold_scores
-from fewclip.adapters.heads.optimisers import fit_logistic, sharpness_of_logistic, with_named_classes
+from fewclip.adapters.heads.named_classes import with_named_classes
+from fewclip.adapters.heads.optimisers import fit_logistic, sharpness_of_logistic
 from fewclip.adapters.heads.query_span import fit_span_layer
 from fewclip.base.arrays import Array
 
@@ -97,9 +98,8 @@ class QueryHead(LinearHead):
             self.layer = self._fit(np.ones(len(task.vectors), bool))
         identity = initial_layer(self.owners, task.classes)[0]
         #: The classes with neither a photo nor a query, such as one declared after the training.
-        self._by_name = (task.counts == 0) & ~identity.any(axis=0)
-        names, photos = self._fold(identity), self._fold(self.layer - identity)
-        self.set_weights(*with_named_classes(task, names, photos, self._by_name))
+        self.by_name = (task.counts == 0) & ~identity.any(axis=0)
+        self.set_weights(self._fold(identity), self._fold(self.layer - identity))
 
     def _fit(self, chosen: Array) -> Array:
         inputs, targets = self._inputs[chosen], self.task.targets[chosen]
@@ -125,9 +125,13 @@ class QueryHead(LinearHead):
         return fold_scores(self.task, lambda out: self._inputs[out] @ self._fit(~out))
 
     def held_out(self, indices: Array) -> Array:
-        return np.where(self._by_name, self.scores(self.task.vectors[indices]), self._fold_scores[indices])
+        scores: Array = self._fold_scores[indices]
+        return scores
 
 
-def fit_query_head(given: Given) -> QueryHead | None:
+def fit_query_head(given: Given) -> Head | None:
     """The `fit` of an adapter that trains queries."""
-    return QueryHead(given.task, given.learned) if len(given.task.vectors) else None
+    if not len(given.task.vectors):
+        return None
+    head = QueryHead(given.task, given.learned)
+    return with_named_classes(head, given, head.by_name)

@@ -62,16 +62,19 @@ class HeadGraph(Graph):
         assert self.fitted.regression is not None
         return self.fitted.regression
 
+    @cached_property
+    def whitened(self) -> str:
+        rows, metric = self.vectors, self.regression.metric
+        if self.pooled and self.task.pooled:
+            rows = self.op("Concat", rows, self.pooled, axis=1)
+        return self.op("Mul", self.op("Sub", rows, metric.centre), metric.stretch)
+
     def kernel(self, landmarks: kernel.Landmarks) -> str:
         """The first landmarks of a voter with guesses are the regression's own, so one kernel serves both."""
         kernels, count = self._widest
         if len(landmarks) <= count:
             return self.op("Slice", kernels, [0], [len(landmarks)], [1])
-        rows, metric = self.vectors, self.regression.metric
-        if self.pooled and self.task.pooled:
-            rows = self.op("Concat", rows, self.pooled, axis=1)
-        whitened = self.op("Mul", self.op("Sub", rows, metric.centre), metric.stretch)
-        squares = self.squared_distances(whitened, np.concatenate(landmarks.blocks))
+        squares = self.squared_distances(self.whitened, np.concatenate(landmarks.blocks))
         self._widest = self.op("Exp", self.op("Mul", squares, -kernel.DECAY)), len(landmarks)
         return self._widest[0]
 

@@ -25,6 +25,18 @@ def current_manifest(body: Keys) -> Keys:
     return body
 
 
+def _with_earlier_defaults(settings: Keys) -> Keys:
+    """An option that was not given keeps the value that it was fitted with."""
+    options = settings["options"]
+    paper = {"centring": 1.0, "power": 1.0, "features": "vector"} if options.get("alpha") == "auto" else {}
+    earlier = {
+        "mater": {"alpha": 2.0, **paper},
+        "mater-text": {"text_scale": 1.0},
+        "defo": {"recipe": "quick"},
+    }
+    return settings | {"options": earlier.get(settings["adapter"], {}) | options}
+
+
 def _state_from_1(header: Keys) -> Keys:
     return {"kind": "classifier", "graph": "image.onnx", "groups": [], "cut": None, "levels": None} | header
 
@@ -75,7 +87,7 @@ def _state_from_2(header: Keys, arrays: dict[str, Array]) -> Keys:
     if header["kind"] == "inspector":
         _inspector_from_2(header, arrays)
     if header["kind"] == "classifier":  # its examples were read as the checkpoint does
-        header |= {"centred": True, "sweep": None}
+        header |= {"centred": True, "sweep": None, "settings": _with_earlier_defaults(header["settings"])}
     return header
 
 

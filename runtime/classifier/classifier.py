@@ -16,7 +16,7 @@ from fewclip.runtime.classifier import evaluation, explanation, lessons, suggest
 from fewclip.runtime.classifier.batches import check_vectors, warn_if_read_otherwise
 from fewclip.runtime.classifier.explanation import Explanation, MapPoint
 from fewclip.runtime.classifier.fitted import Fitted
-from fewclip.runtime.classifier.names import ClassNames, declaring_untrained
+from fewclip.runtime.classifier.names import ClassNames, declaring
 from fewclip.runtime.classifier.prediction import Prediction, region_column
 from fewclip.runtime.classifier.report import Report
 from fewclip.runtime.classifier.settings import check_settings
@@ -169,7 +169,7 @@ class Classifier(Model[State, Fitted, Prediction]):
 
     def declare(self, labels: ClassNames) -> None:
         """Add classes by name, or give existing ones new names. Declared classes stay without photos."""
-        self._change("declare", lambda old: declaring_untrained(self._towers.cut(old.cut), old, labels))
+        self._change("declare", lambda old: declaring(self._towers.cut(old.cut), old, labels))
 
     def with_adapter(
         self, adapter: str, options: Mapping[str, Any] | None = None, *, progress: Progress | None = None

@@ -24,17 +24,6 @@ def declaring(towers: Towers, state: State, labels: ClassNames | None) -> State:
     return state
 
 
-def declaring_untrained(towers: Towers, old: State, labels: ClassNames) -> State:
-    """`declaring`, where no training follows. A name seldom wins against classes with learned prompts."""
-    state = declaring(towers, old, labels)
-    if old.learned is not None and (late := [label for label in state.labels if label not in old.labels]):
-        warn(
-            f"the prompts were trained without {late[0]!r}, whose name alone will seldom win; "
-            "add photos of it, or use the adapter auto"
-        )
-    return state
-
-
 def _warn_of_same_prompts(tower: TextTower, classes: Sequence[Class], fresh: set[str]) -> None:
     seen: dict[tuple[int, ...], str] = {}
     for c in classes:

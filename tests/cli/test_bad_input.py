@@ -61,7 +61,7 @@ def refused(command, folder, status=1):
         (f"fit bundle --adapter knn {OVER}", "unknown adapter 'knn'.*mater"),
         (f"fit bundle --adapter mater --option beta=1 {OVER}", "unknown option 'beta'.*alpha"),
         (f"fit bundle --adapter mater --option alpha=nan {OVER}", "alpha is nan"),
-        (f"fit bundle --adapter defo --option queries=2 {OVER}", "queries"),
+        (f"fit bundle --adapter defo --option recipe=quick --option queries=2 {OVER}", "queries"),
         (f"fit bundle --shots 0 {OVER}", "shots is 0"),
         (f"fit bundle --seed -1 {OVER}", "seed is -1"),
         (f"fit bundle --reject 5 {OVER}", "reject is 5"),

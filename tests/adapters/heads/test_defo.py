@@ -1,4 +1,3 @@
-from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -125,6 +124,18 @@ def test_a_class_declared_after_the_training_scores_by_its_name(recipe, form):
     assert accuracy(model, vectors[targets < 3], targets[targets < 3]) > 0.9
 
 
+def test_a_late_class_with_a_weak_name_keeps_its_zero_shot_recall_and_spares_the_rest():
+    world = World(6, noise=2, name_noise=1.5)
+    task, (vectors, targets) = world.task([16] * 5 + [0]), world.photos(100)
+    earlier, late = replace(task, text=task.text[:5]), targets == 5
+    queries = training(earlier).run(lambda _: None)
+    model = Model(task, "defo", None, queries.following(np.arange(5)))
+    by_name = np.mean((vectors[late] @ task.text.T).argmax(axis=1) == 5)
+    assert by_name > 0.3 and accuracy(model, vectors[late], targets[late]) > by_name - 0.15
+    before = accuracy(Model(earlier, "defo", None, queries), vectors[~late], targets[~late])
+    assert accuracy(model, vectors[~late], targets[~late]) > before - 0.03
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("adapter", ["defo", "coop", "target-optimization", "linear-probe"])
 def test_a_declared_class_is_likeliest_on_what_looks_like_its_name_also_after_a_reload(
@@ -138,9 +149,7 @@ def test_a_declared_class_is_likeliest_on_what_looks_like_its_name_also_after_a_
     classifier = Classifier(encoder, adapter=adapter, templates=["{}"]).fit_embeddings(
         train[:24], labels[:24]
     )
-    trains = adapter != "linear-probe"
-    with pytest.warns(FewclipWarning, match="trained without 'dog'") if trains else nullcontext():
-        classifier.declare(["dog"])
+    classifier.declare(["dog"])
     classifier.save(tmp_path / "bundle")
     for each in (classifier, Classifier.load(tmp_path / "bundle")):
         answers = each.predict_embeddings(test)
@@ -184,7 +193,8 @@ def test_the_paper_recipe_trains_on_views_and_says_when_it_has_none(tiny, shots)
 
 
 @pytest.mark.parametrize(
-    ("options", "message"), [({"queries": 2}, "3 classes.*form=free"), ({"length": 99}, "at most 22")]
+    ("options", "message"),
+    [({"recipe": "quick", "queries": 2}, "3 classes.*form=free"), ({"length": 99}, "at most 22")],
 )
 def test_options_that_cannot_work_are_refused_before_any_image_is_read(tiny, shots, options, message):
     stages = []
@@ -221,7 +231,7 @@ def test_a_slim_bundle_adds_and_removes_a_class_at_once_and_keeps_its_prompts(ti
 
 
 def test_a_query_from_noise_has_no_words_but_its_best_examples(tiny, shots):
-    classifier = Classifier(tiny, adapter="defo", options={"queries": 4}).fit(shots)
+    classifier = Classifier(tiny, adapter="defo", options={"recipe": "quick", "queries": 4}).fit(shots)
     state = classifier.fitted.state
     red = next(query for query in classifier.explain(picture("red", 50)).queries if query.label == "red")
     place = classifier.labels.index("red")
@@ -264,9 +274,7 @@ def test_words_are_given_only_where_they_are_near_and_read_as_the_query_does():
 def test_growing_keeps_up_with_a_linear_probe_on_real_vectors(data):
     encoder, (eurosat,) = load_sets(data, ["eurosat"])
     task, labels = eurosat.task(16, 0), np.array(eurosat.labels)
-    classifier = Classifier(
-        encoder, adapter="defo", options={"recipe": "grow"}, templates=["a satellite image of {}."]
-    )
+    classifier = Classifier(encoder, adapter="defo", templates=["a satellite image of {}."])
     classifier.fit_embeddings(task.vectors, labels[task.targets].tolist())
     report = classifier.evaluate_embeddings(eurosat.test, labels[eurosat.test_targets].tolist())
     assert 100 * report.accuracy >= eurosat.accuracy(head_of(task, "linear-probe").scores(eurosat.test)) - 1

@@ -10,10 +10,12 @@ from benchmarks.datasets import SHOTS, load_sets
 from fewclip.adapters import sphere
 from fewclip.adapters.heads import mater_held_out
 from fewclip.adapters.heads import mater_index as support
-from fewclip.adapters.heads.mater import REDUCTIONS
+from fewclip.adapters.heads.mater import CENTRING, POWER, REDUCTIONS, TEXT_CENTRING, TEXT_SCALE
 from fewclip.adapters.model import Model
 from fewclip.base.errors import FewclipError
 from tests.adapters.tasks import World, accuracy
+
+PAPER = {"alpha": 2}
 
 
 def test_the_frechet_mean_of_an_arc_is_its_mean_angle_and_not_the_euclidean_one():
@@ -35,7 +37,7 @@ def test_the_log_map_keeps_geodesic_lengths_and_the_exponential_undoes_it():
 def test_it_is_the_papers_formula(classes, shots):
     world = World(classes, noise=2.5)
     task, (queries, _) = world.task(shots), world.photos(200 // classes)
-    ours, plain = Model(task, "mater").head.scores(queries), plain_mater.scores(task, queries)
+    ours, plain = Model(task, "mater", PAPER).head.scores(queries), plain_mater.scores(task, queries)
     assert ours == pytest.approx(plain, abs=1e-5)
     assert np.mean(ours.argmax(axis=1) == plain.argmax(axis=1)) >= 0.99
 
@@ -51,14 +53,16 @@ def test_alpha_and_the_reductions_with_uneven_classes(reduction):
 def test_the_label_only_form_needs_only_unlabelled_images():
     world = World()
     task, queries = replace(world.task(0), unlabelled=world.strangers(3)), world.strangers(20)
-    ours = Model(task, "mater-text").head.scores(queries)
+    ours = Model(task, "mater-text", {"text_scale": 1}).head.scores(queries)
     assert ours == pytest.approx(plain_mater.scores(task, queries, 1.0, None), abs=1e-5)
-    assert np.array_equal(Model(task, "mater").head.scores(queries).argmax(axis=1), ours.argmax(axis=1))
+    assert np.array_equal(
+        Model(task, "mater", PAPER).head.scores(queries).argmax(axis=1), ours.argmax(axis=1)
+    )
 
 
 def test_a_query_that_is_an_example_gets_its_label():
     task = World(noise=5).task(2)
-    assert np.array_equal(Model(task, "mater").head.scores(task.vectors).argmax(axis=1), task.targets)
+    assert np.array_equal(Model(task, "mater", PAPER).head.scores(task.vectors).argmax(axis=1), task.targets)
 
 
 def plain_held_out(task, index, **options):
@@ -70,7 +74,7 @@ def plain_held_out(task, index, **options):
 @pytest.mark.parametrize("reduction", REDUCTIONS)
 def test_a_left_out_example_scores_as_if_it_had_no_label(reduction):
     task = World().task([3, 2, 5, 3, 3])
-    held_out = Model(task, "mater", {"reduction": reduction}).head.held_out(np.array([0, 6]))
+    held_out = Model(task, "mater", {**PAPER, "reduction": reduction}).head.held_out(np.array([0, 6]))
     plain = [plain_held_out(task, i, reduction=reduction) for i in (0, 6)]
     assert held_out == pytest.approx(np.array(plain), abs=1e-5)
 
@@ -94,9 +98,20 @@ def test_alpha_auto_is_as_good_as_the_better_extreme(noise, name_noise):
     extremes = [accuracy(Model(task, "mater", {"alpha": alpha}), *test) for alpha in (0.01, 16)]
     model = Model(task, "mater", {"alpha": "auto"})
     assert np.ptp(extremes) > 0.15 and accuracy(model, *test) > max(extremes) - 0.05
-    assert model.head.scores(test[0]) == pytest.approx(
-        plain_mater.scores(task, test[0], *model.head.options), abs=1e-5
-    )
+
+
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+def test_the_default_is_the_formula_with_its_stated_departures(reduction):
+    world, rng = World(), np.random.default_rng(0)
+    task = world.task([2, 3, 9, 4, 12])
+    task = replace(task, pooled=(rng.normal(size=(30, 16)).astype(np.float32),))
+    rows = np.hstack([world.strangers(20), rng.normal(size=(20, 16))], dtype=np.float32)
+    model = Model(task, "mater", {"reduction": reduction})
+    points = model.whitened(task.features(slice(None))), model.whitened(rows)
+    plain = plain_mater.scores(task, rows[:, :64], *model.head.options, CENTRING, POWER, points)
+    assert model.scores(rows) == pytest.approx(plain, abs=1e-5)
+    label_only = plain_mater.scores(task, rows[:, :64], 1.0, None, TEXT_SCALE, TEXT_CENTRING)
+    assert Model(task, "mater-text").scores(rows) == pytest.approx(label_only, abs=1e-5)
 
 
 def test_alpha_auto_chooses_the_reduction_unless_one_is_given():
@@ -105,16 +120,19 @@ def test_alpha_auto_chooses_the_reduction_unless_one_is_given():
     ring = rng.permutation(world.photos(4)[0])
     middle = sphere.normalise(world.image_cone + rng.normal(0, 0.08, (48, 64))).astype(np.float32)
     task = replace(world.task_of(np.vstack([ring, middle]), np.arange(96) // 48), text=world.text[[0, 0]])
-    assert Model(task, "mater", {"alpha": "auto"}).head.options.reduction.endswith("-min")
+    assert Model(task, "mater", {"power": 1, "features": "vector"}).head.options.reduction.endswith("-min")
     given = {"alpha": "auto", "reduction": "inverse-mean"}
     assert Model(task, "mater", given).head.options.reduction == "inverse-mean"
 
 
-def test_with_nothing_to_hold_out_alpha_auto_only_shrinks_the_texts():
-    def chosen(**options):
-        return Model(World().task(1), "mater", {"alpha": "auto", **options}).head.options
+def test_with_one_photo_a_class_the_names_count_as_far_as_they_are_right():
+    def with_one(name_noise, **options):
+        world = World(10, 2.5, name_noise)
+        return accuracy(Model(world.task(1), "mater", options), *world.photos(60))
 
-    assert chosen() == (2 / 0.3, "inverse-mean", 0.3) and chosen(text_scale=1) == (2, "inverse-mean", 1)
+    for name_noise, better in ((0.1, 50), (9, 0.01)):
+        assert with_one(name_noise) > with_one(name_noise, alpha=better, text_scale=0.3) - 0.05
+    assert with_one(0.1) > with_one(0.1, alpha=0.01) + 0.2
 
 
 def test_shrinking_the_texts_stops_a_vague_name_from_winning_everything():
@@ -141,7 +159,7 @@ def large():
 @pytest.mark.parametrize("reduction", REDUCTIONS)
 def test_a_large_set_agrees_with_the_formula(large, reduction):
     task, queries, targets = large
-    head = Model(task, "mater", {"reduction": reduction}).head
+    head = Model(task, "mater", {**PAPER, "reduction": reduction}).head
     plain = plain_mater.scores(task, queries, reduction=reduction).argmax(axis=1)
     assert head.support.exact == (reduction != "inverse-mean") and np.mean(plain == targets) < 0.9
     assert np.mean(head.scores(queries).argmax(axis=1) == plain) >= 0.98
@@ -155,7 +173,7 @@ def test_a_gpu_takes_only_a_large_set_and_its_failure_is_named(large, monkeypatc
     monkeypatch.setattr(support, "_gpu_resources", lambda: None)
     monkeypatch.setattr(faiss, "index_cpu_to_gpu", lambda resources, device, index: index, raising=False)
     assert not Model(World().task(4), "mater", gpu=True).head.support.gpu
-    head = Model(task, "mater", gpu=True).head
+    head = Model(task, "mater", PAPER, gpu=True).head
     assert head.support.gpu and head.support.index.ntotal == len(task.vectors)
     assert head.scores(queries[:20]) == pytest.approx(plain_mater.scores(task, queries[:20]), abs=1e-4)
 
@@ -172,9 +190,12 @@ def test_real_vectors(data):
     _, (eurosat,) = load_sets(data, ["eurosat"])
     for shots in SHOTS:
         task = eurosat.task(shots, 0)
-        ours, plain = Model(task, "mater").head.scores(eurosat.test), plain_mater.scores(task, eurosat.test)
+        ours, plain = (
+            Model(task, "mater", PAPER).head.scores(eurosat.test),
+            plain_mater.scores(task, eurosat.test),
+        )
         assert np.mean(ours.argmax(axis=1) == plain.argmax(axis=1)) >= 0.99
     assert eurosat.accuracy(eurosat.test @ eurosat.text.T) == pytest.approx(48, abs=3)
     assert eurosat.accuracy(ours) == pytest.approx(68, abs=5)
-    chosen = Model(task, "mater", {"alpha": "auto"}).head.scores(eurosat.test)
-    assert eurosat.accuracy(chosen) > eurosat.accuracy(ours) + 5
+    chosen = Model(task, "mater").scores(eurosat.test_features)
+    assert eurosat.accuracy(chosen) > eurosat.accuracy(ours) + 12
