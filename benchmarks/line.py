@@ -290,7 +290,11 @@ def long_run(options, scratch):
                     sizes.append((psutil.Process(watch.pid).memory_info().rss / 1e6, disk / 1e6))
     print(f"Memory and disk in MB, after each {step:,} frames: {np.round(sizes, 1).tolist()}")
     memory, disk = np.max(sizes, 0) - sizes[0]
-    return [("Growth of memory, MB", memory, "at most", 10), ("Growth of the disk, MB", disk, "at most", 5)]
+    return [
+        ("Frames that were measured", step * len(sizes), "at least", 10 * step),
+        ("Growth of memory, MB", memory, "at most", 10),
+        ("Growth of the disk, MB", disk, "at most", 5),
+    ]
 
 
 def main():
