@@ -14,6 +14,7 @@ from fewclip.cli import app
 from tests.cameras import write_frames
 from tests.cli.running import ok
 from tests.conftest import picture
+from tests.shapes import tray, write_coco
 from tests.videos import write_video
 
 ROOT = Path(__file__).parents[1]
@@ -60,6 +61,9 @@ def test_the_code_runs(page, tiny, shots, other_photos, tmp_path, monkeypatch):
     shutil.copytree(shots / "red", "good")
     for seed, name in enumerate(("photo.jpg", "fox1.jpg", "fox2.jpg")):
         picture((220, 120, 20), seed).save(name)
+    write_coco(Path("trays"), range(2))
+    Path("frames").mkdir()
+    tray(9)[0].save("frames/new.png")
     write_frames(Path("lot"), 6, 4, range(2))
     write_video(Path("clip.mp4"), [picture("red", 0)] * 2, "mpeg4", "yuv420p")
     names = {}

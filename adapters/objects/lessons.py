@@ -28,8 +28,7 @@ class Lesson:
     is_checked: bool = False  # every object is known to have its box
 
     def holds(self, points: Array) -> Array:
-        inside: Array = ((points >= 0) & (points < self.grid.shape[1::-1])).all(axis=1)
-        return inside
+        return np.asarray(((points >= 0) & (points < self.grid.shape[1::-1])).all(axis=1))
 
 
 class Rows(NamedTuple):

@@ -49,9 +49,8 @@ class Sight(NamedTuple):
         across = min(columns, int(patches / down))
         worth = abs(self.grid - self.grid.mean(axis=(0, 1), dtype=np.float32)).mean(axis=2)
         worth /= worth.sum() + 1
-        worth += np.histogram2d(
-            *centres(self.placed(boxes)).T[::-1], (rows, columns), [(0, rows), (0, columns)]
-        )[0]
+        x, y = centres(self.placed(boxes)).T
+        worth += np.histogram2d(y, x, (np.arange(rows + 1), np.arange(columns + 1)))[0]
         sums = sliding_window_view(sliding_window_view(worth, down, 0).sum(axis=2), across, 1).sum(axis=2)
         top, left = np.unravel_index(sums.argmax(), sums.shape)
         window = self.in_frame(np.array([[left, top, across, down]]))[0].tolist()

@@ -108,7 +108,10 @@ def frozen_detector(fitted: Fitted, frame: tuple[int, int] | None = None) -> onn
     state, stride, _ = fitted.state, grid_rules(fitted.towers).stride, fitted.finder
     assert state.size is not None
     usual = Counter(tuple(taught.sights[0].placed([WHOLE_FRAME])[0, 2:].round()) for taught in state.frames)
-    shape = working_shape(*frame or usual.most_common(1)[0][0], state.size, stride)
+    width, height = (int(patches) * stride for patches in usual.most_common(1)[0][0])
+    shape = working_shape(*(frame or (width, height)), state.size, stride)
+    if not frame and np.allclose(shape, (width, height), atol=stride):  # They differ by rounding alone.
+        shape = width, height
     metadata = {
         "kind": "detector",
         "labels": fitted.labels,

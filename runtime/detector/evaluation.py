@@ -105,7 +105,7 @@ def _report(fitted: Fitted, trials: Sequence[_Trial], held_out: bool, reason: st
         reason = f"the detector was never taught {', '.join(map(repr, untaught[:5]))}"
     unboxed = fitted.state.unboxed
     return DetectionReport(
-        **vars(_figures(trials)) | {"average_precision": _ratio(sum(precisions), len(precisions))},
+        **vars(replace(_figures(trials), average_precision=_ratio(sum(precisions), len(precisions)))),
         f1_any_class=_figures(trials, by_class=False).f1,
         exact_counts=_ratio(sum(exact), len(trials)),
         frames=len(trials),

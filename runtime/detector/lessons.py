@@ -4,7 +4,6 @@ import math
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,7 +79,7 @@ def _upright(image: ImageLike, boxes: Sequence[LabelledBox]) -> Sequence[Labelle
 
 
 def _of_set(path: object, testing: bool) -> list[Lesson]:
-    if not isinstance(path, str | os.PathLike) or has_photo_extension(Path(path)):
+    if not isinstance(path, str | os.PathLike) or has_photo_extension(str(path)):
         raise FewclipError(f"{source_name(path)} came without boxes", f"{_WANTED}, or in Python {_PAIRS}")
     try:
         frames = labelled_frames(path, testing)
@@ -148,7 +147,7 @@ def taught(towers: Towers, state: State, lessons: Sequence[Lesson], progress: Pr
             sights.append(
                 Sight.of(patch_grid(towers, moved, rules), (1 - half / width, half / height, -1, 1))
             )
-        frame = TaughtFrame(lesson.boxes, tuple(sights), xxhash.xxh3_128_hexdigest(pixels))
+        frame = TaughtFrame(lesson.boxes, tuple(sights), xxhash.xxh3_128_hexdigest(pixels.tobytes()))
         example = new_example(frame.label, source_name(lesson.image), light_and_sharpness(picture))
         return example, frame, preprocess.thumbnail(picture, _THUMBNAIL)
 
