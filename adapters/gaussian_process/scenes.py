@@ -87,7 +87,8 @@ def find_scenes(origins: Origins, bursts: Array, order: Array) -> Array:
     A burst stays together, and all that was cut from frames is taken for one camera's scene, -1.
     """
     scenes, signatures = bursts.copy(), origins.signatures
-    whole = order[(bursts[order] == order) & (origins.frames[order] < 0) & np.asarray(signatures.any(axis=1))[order]]
+    is_seen = (origins.frames < 0) & signatures.any(axis=1)
+    whole = order[(bursts[order] == order) & is_seen[order]]
     sample = signatures[whole[:_SAMPLE]].astype(np.float32)
     if len(sample) and (clusters := _clusters(sample)):
         names = whole[[cluster[0] for cluster in clusters]]
