@@ -22,14 +22,14 @@ def refused(*arguments):
 
 
 @pytest.mark.slow
-def test_compare_picks_a_choice_whose_command_works(tiny2):
+def test_compare_picks_a_choice_whose_command_works(tiny2, plain):
     write_photos(Path("my photos"), 10)
-    result = data("compare", "my photos", tiny2, "encoder")
+    result = data("compare", "my photos", tiny2, plain)
     choices, best = result["choices"], max(choice["accuracy"] for choice in result["choices"])
     assert {(c["encoder"], c["depth"]) for c in choices} >= {
         (str(tiny2), 1),
         (str(tiny2), 3),
-        ("encoder", None),
+        (str(plain), None),
     }
     assert all(c["low"] < c["accuracy"] <= c["high"] and c["milliseconds"] > 0 for c in choices)
     (pick,) = (choice for choice in choices if choice["picked"])
