@@ -22,7 +22,7 @@ _LEAST_TAIL = 0.06  # how much the threshold rises as the rate falls by a factor
 _BLIND_TAIL = 0.1  # the same, where the photos are too few to show it
 _LONE_ALLOWANCE = 0.22  # for nudged parts, which one photo cannot show
 _LEAST_DEVIATION, _FENCE = 0.12, 4  # a photo is odd if it scores this many deviations above the usual
-_NUDGED_TAIL = 0.4  # the tail for nudged parts, as a share of what a nudge adds
+_NUDGED_TAIL, _MOST_NUDGED_TAIL = 0.4, 0.2  # the tail for nudged parts, as a share of what a nudge adds
 #: The amounts move with the light, and faults of the whole frame lie just beyond. So they do not lift the
 #: threshold for nudged parts, and are dulled where such a part would score more than this.
 _NUDGED_AMOUNTS = 1.65
@@ -183,7 +183,7 @@ class Calibration:
     def threshold(self, reject: float) -> float:
         """It holds the rate even for parts that are a little moved and relit."""
         nudged = self._nudged_level()
-        tail = max(_LEAST_TAIL, _NUDGED_TAIL * nudged)
+        tail = min(max(_LEAST_TAIL, _NUDGED_TAIL * nudged), _MOST_NUDGED_TAIL)
         return max(self._level(reject), math.exp(nudged + tail * math.log(0.5 / reject)))
 
     @cached_property

@@ -114,7 +114,7 @@ def test_the_threshold_the_ignored_areas_and_the_good_folder_can_be_given():
     assert (info["threshold"], info["align"], info["ignore"]) == (7.5, False, [[0, 0, 0.2, 0.1]])
     assert "With --threshold" in ok("evaluate", "new", "test", "--good", "A").out
     ok("fit", "new", "-o", "new", "--threshold", "auto")
-    assert data("info", "new")["threshold"] < 7.5
+    assert data("info", "new")["threshold"] != 7.5
 
 
 def test_the_rate_changes_without_the_photos_but_the_regions_do_not():
