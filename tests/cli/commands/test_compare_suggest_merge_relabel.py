@@ -34,7 +34,8 @@ def test_compare_picks_a_choice_whose_command_works(tiny2, plain):
     assert all(c["low"] < c["accuracy"] <= c["high"] and c["milliseconds"] > 0 for c in choices)
     (pick,) = (choice for choice in choices if choice["picked"])
     assert pick["accuracy"] >= best - 0.05
-    ok(*shlex.split(result["command"])[1:], "--slim", "--force")
+    shutil.rmtree("bundle")  # or its history would count towards the size
+    ok(*shlex.split(result["command"])[1:], "--slim")
     assert Classifier.load("bundle").depth == pick["depth"]
     assert Classifier.load("bundle").evaluate().accuracy == pytest.approx(pick["accuracy"])
     size = sum(path.stat().st_size for path in Path("bundle").rglob("*") if path.is_file())
