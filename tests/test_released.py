@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from fewclip import runtime
 from fewclip.runtime import Encoder
@@ -103,3 +104,11 @@ def test_a_bundle_can_go_back_to_the_state_that_its_release_saved(name, tmp_path
     assert restored.examples == before.examples and runtime.load(bundle).predict(PHOTOS) == before.predict(
         PHOTOS
     )
+
+
+@pytest.mark.filterwarnings("ignore::fewclip.runtime.FewclipWarning")
+def test_a_saved_inspector_learns_more_good_photos_until_every_scale_counts():
+    inspector, photo = runtime.load(V2 / "inspector"), Image.open(PHOTOS[0]).convert("RGB")
+    assert inspector.predict(photo).verdict == "fail"
+    inspector.add([photo.rotate(angle, fillcolor="blue") for angle in range(0, 280, 40)])
+    assert inspector.predict(photo).verdict == "pass" and inspector.fitted.calibration.gains.all()

@@ -23,6 +23,6 @@ def test_a_wrong_arrangement_fails_and_a_slight_shift_and_change_of_light_pass(r
 
 
 def test_one_photo_is_enough_to_start(real):
-    inspector, stained = Inspector(real).fit([board(0)]), board(1)
+    inspector, stained = Inspector(real, 0.1).fit([board(0)]), board(1)
     stained.paste("red", (150, 150, 200, 200))
     assert verdicts(inspector, [board(1), stained]) == ["pass", "fail"]

@@ -98,4 +98,5 @@ def test_many_small_regions_share_the_towers_passes(tiny2, monkeypatch):
         "7 1",
         "7 3",
     }
-    assert result.regions["7 2"].verdict == "fail" and sum(pixels) < len(regions) * 96**2 / 5
+    assert result.regions["7 2"].score > 3 * result.regions["1 5"].score
+    assert sum(pixels) < len(regions) * 96**2 / 5

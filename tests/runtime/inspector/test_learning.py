@@ -116,8 +116,8 @@ def test_the_threshold_is_the_same_however_the_photos_came(tiny2):
     fitted = Inspector(tiny2, regions=halves).fit(photos)
     for order in (photos, photos[::-1]):
         added = Inspector(tiny2, regions=halves)
-        for photo in order:
-            added.add(photo)
+        for some in (order[:1], order[1:2], order[2:-1], order[-1:]):
+            added.add(some)
         assert added.threshold == pytest.approx(fitted.threshold, rel=0.2)
 
 
