@@ -5,11 +5,12 @@ import warnings
 
 import numpy as np
 
-from benchmarks.datasets import SEEDS, TOWERS, load_sets, parser
+from benchmarks.datasets import SEEDS, TOWERS, encoder_folder, load_sets, parser
 from benchmarks.printing import cpu_description, print_table, print_targets
 from fewclip.adapters.model import Model
-from fewclip.runtime import Classifier, FewclipWarning
+from fewclip.runtime import Classifier, Encoder, FewclipWarning
 from fewclip.runtime.bundle.manifest import IMAGE_GRAPH
+from fewclip.runtime.datasets.folders import find_images
 from fewclip.runtime.encoder.preprocess import to_pixels
 from fewclip.runtime.images.image import open_image
 
@@ -33,10 +34,14 @@ def taught(encoder, labelled):
     return Classifier(encoder).fit_embeddings(labelled.train_features[drawn], labels)
 
 
-def answering(encoder, labelled):
-    """A function that answers one photo of the set, which is at the tower's size already."""
-    classifier = taught(encoder, labelled)
-    pixels = to_pixels(open_image(labelled.train_paths[0]), encoder.towers.manifest.image)
+def answering(encoder, photo):
+    """A function that answers a photo at the tower's size. Its 10 classes of 16 examples are seeded."""
+    rng, width = np.random.default_rng(0), encoder.towers.width
+    rows = (rng.normal(size=(10, 1, width)) + rng.normal(size=(10, 16, width))).reshape(-1, width)
+    classifier = Classifier(encoder, templates=["{}"]).fit_embeddings(
+        rows, [f"class {i // 16}" for i in range(160)]
+    )
+    pixels = to_pixels(open_image(photo), encoder.towers.manifest.image)
     return lambda: classifier.predict(pixels)
 
 
@@ -70,14 +75,15 @@ def report_accuracy(loaded):
     return checks
 
 
-def report_time(loaded, rounds):
-    seconds = median_seconds({tower: answering(e, sets[0]) for tower, (e, sets) in loaded.items()}, rounds)
+def report_time(towers, photo, rounds):
+    loaded = {tower: Encoder(encoder_folder(f"{tower}-int8")) for tower in towers}
+    seconds = median_seconds({tower: answering(e, photo) for tower, e in loaded.items()}, rounds)
     first = next(iter(loaded))
     speeds = {tower: seconds[first] / seconds[tower] for tower in loaded}
-    print(f"{cpu_description()}; {loaded[first][0].towers.threads} threads; the median of {rounds}\n")
+    print(f"{cpu_description()}; {loaded[first].towers.threads} threads; the median of {rounds}\n")
     print_table(
         ["Tower", "Pixels to answer, ms", f"Speed against {first}", "Image tower, MB"],
-        [[tower, 1000 * seconds[tower], speeds[tower], megabytes(e)] for tower, (e, _) in loaded.items()],
+        [[tower, 1000 * seconds[tower], speeds[tower], megabytes(e)] for tower, e in loaded.items()],
     )
     aimed = [tower for tower in loaded if tower in LEAST_SPEED and first == "siglip"]
     return [
@@ -92,9 +98,13 @@ def main():
     options.add_argument("--rounds", type=int, default=40)
     arguments = options.parse_args()
     warnings.simplefilter("ignore", FewclipWarning)
-    loaded = {tower: load_sets(arguments.data, arguments.sets, f"{tower}-int8") for tower in arguments.towers}
-    checks = [] if arguments.only == "time" else report_accuracy(loaded)
-    checks += [] if arguments.only == "accuracy" else report_time(loaded, arguments.rounds)
+    checks, data, towers = [], arguments.data, arguments.towers
+    if arguments.only != "time":
+        checks += report_accuracy(
+            {tower: load_sets(data, arguments.sets, f"{tower}-int8") for tower in towers}
+        )
+    if arguments.only != "accuracy":
+        checks += report_time(towers, next(iter(find_images(data / "photos"))), arguments.rounds)
     print_targets(checks)
 
 

@@ -15,6 +15,8 @@ from fewclip.runtime.encoder.engines.kernel_session import KernelSession
 from fewclip.runtime.encoder.engines.library import Unsupported, best_library, require
 from fewclip.runtime.encoder.engines.shared_session import SharedSession
 
+_PACKERS = 4  # threads. Each holds a matrix, and more would only wait for memory
+
 
 class CheckedGraph:
     """The session opens on first use, and has to give the manifest's reference vector.
@@ -48,9 +50,8 @@ class CheckedGraph:
             return None
         try:
             require(self.manifest.precision == "int8", "an int8 encoder")
-            session = KernelSession(
-                graph, best_library(), (self.manifest.image.height, self.manifest.image.width)
-            )
+            size = self.manifest.image.height, self.manifest.image.width
+            session = KernelSession(graph, best_library(), size, min(self.threads, _PACKERS))
         except Unsupported as error:
             if self.device == "kernels":
                 raise FewclipError(f"the kernels cannot run {graph}: {error}", "use device cpu") from error

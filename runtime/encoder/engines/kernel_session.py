@@ -20,11 +20,11 @@ _SIZES_KEPT = 16  # sizes of image whose programs are kept. Writing one takes a 
 _MISFITS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
 
 
-def _constants(graph: GraphFile, nodes: list[Node], library: Library) -> dict[str, Any]:
+def _constants(graph: GraphFile, nodes: list[Node], library: Library, threads: int) -> dict[str, Any]:
     """Those that the nodes read. The weights of int8 products are packed, and held in no other form."""
     whole = [node for node in nodes if node.attributes.get("window", {}).get("group", 1) == 1]
     names = list(dict.fromkeys(node.named["codes"] for node in whole if "codes" in node.named))
-    packed = dict(zip(names, library.pack([graph.tensors[name] for name in names]), strict=True))
+    packed = dict(zip(names, library.pack([graph.tensors[n] for n in names], threads), strict=True))
     read = {name for node in nodes for name in node.reads} & graph.tensors.keys()
     return {name: packed.get(name) or graph.tensors[name].read() for name in read}
 
@@ -58,8 +58,8 @@ class Plan:
 class KernelSession:
     """Threads may share it. A graph or a size that it cannot run raises `Unsupported`."""
 
-    def __init__(self, path: Path, library: Library, size: tuple[int, int]) -> None:
-        """The graph is tried at this (height, width)."""
+    def __init__(self, path: Path, library: Library, size: tuple[int, int], threads: int = 1) -> None:
+        """The graph is tried at this (height, width). `threads` pack its weights."""
         from google.protobuf.message import DecodeError
 
         self.library = library
@@ -67,7 +67,7 @@ class KernelSession:
             nodes = fuse(graph := read_graph(path))
             if unknown := sorted({node.kind for node in nodes} - set(OPERATORS)):
                 raise Unsupported(f"they have no {' or '.join(unknown[:3])}")
-            constants = _constants(graph, nodes, library)
+            constants = _constants(graph, nodes, library, threads)
         except (*_MISFITS, DecodeError, OSError) as error:
             raise Unsupported(str(error)) from error
         self.plan_for = lru_cache(_SIZES_KEPT)(partial(Plan, nodes, constants, graph.outputs))

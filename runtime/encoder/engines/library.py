@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from fewclip.base.arrays import Array
+from fewclip.base.ordered_map import ordered_map
 from fewclip.runtime.encoder.engines.graph_file import Tensor
 
 INSTRUCTION_SETS = ("avx512_vnni", "avx_vnni", "avx512", "avx2", "neon_sdot")  # the quickest first
@@ -99,7 +100,7 @@ class Library:
         self._c.fewclip_packed_bytes.restype = c_ssize_t
         self.suits_cpu: bool = self._c.fewclip_suits_cpu()
 
-    def pack(self, weights: Sequence[Tensor]) -> list[Packed]:
+    def pack(self, weights: Sequence[Tensor], threads: int = 1) -> list[Packed]:
         """Each is a matrix (inputs, outputs), or a convolution's (outputs, channels, rows, columns).
 
         They share one allocation, which is large enough for numpy to ask for huge pages.
@@ -108,11 +109,14 @@ class Library:
         require(all(0 < min(s) <= max(s) <= 2**15 for s in shapes), "weights whose sums fit 31 bits")
         ends = np.cumsum([0, *(self._c.fewclip_packed_bytes(*map(c_ssize_t, shape)) for shape in shapes)])
         rooms = np.split(aligned_bytes(ends[-1]), ends)[1:-1]
-        for tensor, room in zip(weights, rooms, strict=True):
-            require((codes := tensor.read()).dtype == np.int8, "int8 weights")
-            matrix = codes if codes.ndim == 2 else codes.transpose(0, 2, 3, 1).reshape(len(codes), -1).T
-            self._c.fewclip_pack(ctypes.byref(operand(matrix)), c_void_p(room.ctypes.data))
-        return [Packed(tensor.shape, room) for tensor, room in zip(weights, rooms, strict=True)]
+        jobs = zip(rooms, weights, strict=True)
+        return list(ordered_map(lambda job: self._pack_into(*job), jobs, threads, 2 * threads))
+
+    def _pack_into(self, room: Array, tensor: Tensor) -> Packed:
+        require((codes := tensor.read()).dtype == np.int8, "int8 weights")
+        matrix = codes if codes.ndim == 2 else codes.transpose(0, 2, 3, 1).reshape(len(codes), -1).T
+        self._c.fewclip_pack(ctypes.byref(operand(matrix)), c_void_p(room.ctypes.data))
+        return Packed(tensor.shape, room)
 
     def run(self, steps: "ctypes.Array[Step]", arena: Array, threads: int) -> None:
         if not self._c.fewclip_run(steps, c_ssize_t(len(steps)), c_void_p(arena.ctypes.data), threads):
