@@ -21,7 +21,7 @@ kernels:
 	FEWCLIP_STRICT_BUILD=1 $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) setup.py --quiet build_ext --inplace
 
 test: lint system-packages
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
 test-quick: $(VENV)/.dev
 	$(BIN)/ruff check .

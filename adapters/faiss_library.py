@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from fewclip.base.errors import warn
-from fewclip.base.forks import repair_after_fork
 from fewclip.base.libraries import native_cause, needs_runtime
+from fewclip.base.threads import repair_after_fork
 
 _GPU_TRIAL = """
 import faiss, numpy

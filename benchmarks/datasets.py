@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import xxhash
+from filelock import FileLock
 from PIL import ImageOps
 
 from fewclip.adapters.gaussian_process.scenes import Origins
@@ -52,10 +53,12 @@ def encoder_folder(kind="int8"):
     if name not in TOWERS or precision not in ("int8", "fp32", "fp16", "fast"):
         return BUILD / kind
     folder = BUILD / f"{name}-{precision}"
-    if not folder.exists():
-        flags = ["--fast"] if precision == "fast" else ["--precision", precision]
-        command = [sys.executable, "-m", "fewclip.cli", "export", TOWERS[name], "-o", folder, *flags]
-        subprocess.run(command, check=True)
+    BUILD.mkdir(parents=True, exist_ok=True)
+    with FileLock(BUILD / f"{folder.name}.lock"):  # the tests run in several processes
+        if not folder.exists():
+            flags = ["--fast"] if precision == "fast" else ["--precision", precision]
+            command = [sys.executable, "-m", "fewclip.cli", "export", TOWERS[name], "-o", folder, *flags]
+            subprocess.run(command, check=True)
     return folder
 
 

@@ -14,7 +14,7 @@ from PIL import Image
 from benchmarks.datasets import load_sets, parser
 from benchmarks.printing import cpu_description, print_table, print_targets
 from benchmarks.towers import median_seconds, taught
-from fewclip.base.ordered_map import ordered_map
+from fewclip.base.threads import ordered_map
 from fewclip.runtime import FewclipWarning
 from fewclip.runtime.datasets.folders import find_images, labelled_images
 from fewclip.runtime.encoder.preprocess import size_needed, to_pixels

@@ -25,7 +25,7 @@ from fewclip.cli.commands import (
 )
 
 app = typer.Typer(
-    help="Class names and a few photos in; a small, fast, offline image classifier out.",
+    help="Class names and a few photos in; a small, fast, offline model that classifies, inspects or counts.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

@@ -79,7 +79,7 @@ def gather_images(
     """Images with a label each, from both lists or from labelled sets. `testing` takes a set's test split."""
     found = [] if images is None else list(each_image(images))
     paths = [image for image in found if isinstance(image, str | os.PathLike)]
-    photos = any(has_photo_extension(Path(path)) and Path(path).is_file() for path in paths)
+    photos = any(has_photo_extension(os.fspath(path)) and Path(path).is_file() for path in paths)
     if labels is None and len(paths) == len(found) and not photos:
         sets = [labelled_images(path, testing=testing) for path in paths]
         found = [image for own, _ in sets for image in own]

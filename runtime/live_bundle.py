@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fewclip.base.errors import FewclipError
-from fewclip.base.forks import Lock
+from fewclip.base.threads import Lock
 from fewclip.runtime.bundle.bundle import turn_to_change
 from fewclip.runtime.bundle.manifest import MANIFEST, read_manifest
 from fewclip.runtime.encoder.encoder import PathLike

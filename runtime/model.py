@@ -13,41 +13,20 @@ from typing import Any, ClassVar, Generic, overload
 from typing_extensions import Self, TypeVar
 
 from fewclip.base.errors import FewclipError
-from fewclip.base.forks import Lock
+from fewclip.base.threads import Lock
 from fewclip.runtime.answers import Answer, Evaluation, counted
 from fewclip.runtime.bundle import archive, bundle
 from fewclip.runtime.bundle.manifest import Manifest
 from fewclip.runtime.encoder.encoder import Encoder, PathLike
-from fewclip.runtime.encoder.image_tower import Reading
 from fewclip.runtime.encoder.towers import Towers
 from fewclip.runtime.examples import Example, ExampleKeys, check_ids, find_examples
 from fewclip.runtime.images.image import ImageLike, Images, is_image
 from fewclip.runtime.merge import merged, updated
 from fewclip.runtime.progress import Progress
-from fewclip.runtime.taught import Taught
+from fewclip.runtime.taught import BaseFitted, Taught
 
 S = TypeVar("S", bound=Taught, default=Any)
 A = TypeVar("A", bound=Answer, default=Any)
-
-
-class BaseFitted(Generic[S]):
-    """A state with all that is worked out from it. Being immutable, it answers while its successor is built.
-
-    `whole` is the encoder's towers, and `towers` are those as this state runs them. What is costly waits for
-    its first use, so that a bundle opens quickly.
-    """
-
-    def __init__(self, whole: Towers, state: S) -> None:
-        self.whole, self.towers, self.state = whole, whole, state
-
-    def followed_by(self, whole: Towers, state: S) -> Self:
-        """For the next state. A kind reuses its work here, and does now whatever may fail or warn."""
-        return type(self)(whole, state)
-
-    @property
-    def reading(self) -> Reading:
-        """How the image tower reads a photo for this state."""
-        return Reading(levels=self.state.levels)
 
 
 F = TypeVar("F", bound=BaseFitted[Any], default=Any)

@@ -5,15 +5,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from itertools import accumulate
-from typing import Any
+from typing import Any, Generic
 
 import numpy as np
-from typing_extensions import Self
+from typing_extensions import Self, TypeVar
 
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError, warn
 from fewclip.runtime.bundle.bundle import Stored, Thumbnails, read_thumbnail
 from fewclip.runtime.datasets.labels import clean_label, lookalike_labels
+from fewclip.runtime.encoder.image_tower import Reading
 from fewclip.runtime.encoder.towers import Towers
 from fewclip.runtime.examples import Example, check_limits, now
 from fewclip.runtime.images.depth import Levels, check_levels
@@ -189,3 +190,26 @@ class Taught(ABC):
             summary, removed=removed, relabelled=moved, renamed=renamed, labels=labels, settings=[*settings]
         )
         return replace(self, journal=old.journal).noted(edit)
+
+
+S = TypeVar("S", bound=Taught, default=Any)
+
+
+class BaseFitted(Generic[S]):
+    """A state with all that is worked out from it. Being immutable, it answers while its successor is built.
+
+    `whole` is the encoder's towers, and `towers` are those as this state runs them. What is costly waits for
+    its first use, so that a bundle opens quickly.
+    """
+
+    def __init__(self, whole: Towers, state: S) -> None:
+        self.whole, self.towers, self.state = whole, whole, state
+
+    def followed_by(self, whole: Towers, state: S) -> Self:
+        """For the next state. A kind reuses its work here, and does now whatever may fail or warn."""
+        return type(self)(whole, state)
+
+    @property
+    def reading(self) -> Reading:
+        """How the image tower reads a photo for this state."""
+        return Reading(levels=self.state.levels)

@@ -59,11 +59,6 @@ def tiny(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def tiny2(tiny):
-    return tiny
-
-
-@pytest.fixture(scope="session")
 def plain():
     """The same model as release 0.1 exported it: vectors alone, with no pooled groups, cuts or patches."""
     return RELEASED / "v1" / "encoder"

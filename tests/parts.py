@@ -5,7 +5,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 SPOTS = {"stain": (230, 20, 20), "chip": (20, 30, 240)}
-SIZE = 48  # the largest working size at which `tiny2` takes a square frame in one pass
+SIZE = 48  # the largest working size at which `tiny` takes a square frame in one pass
 
 quiet = pytest.mark.filterwarnings("ignore::fewclip.runtime.FewclipWarning")
 

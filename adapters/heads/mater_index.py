@@ -13,8 +13,8 @@ from fewclip.adapters.gaussian_process.task import Task
 from fewclip.adapters.sphere import log_map, squared_distances
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError
-from fewclip.base.forks import Lock
 from fewclip.base.libraries import native_cause
+from fewclip.base.threads import Lock
 
 FLOOR = 1e-3  # on distances, since a query can equal an example
 EXACT_UP_TO = 10_000  # examples; a scan of this many takes a few milliseconds

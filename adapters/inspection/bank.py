@@ -13,7 +13,7 @@ import numpy as np
 from fewclip.adapters.faiss_library import load_faiss, one_thread
 from fewclip.adapters.inspection.scales import RIM, TINY, Scale, places_of, with_places
 from fewclip.base.arrays import Array
-from fewclip.base.ordered_map import ordered_map
+from fewclip.base.threads import ordered_map
 
 #: The index holds the rows of this many photos, so an answer takes no longer after more have been taught.
 INDEX_PHOTOS = 12

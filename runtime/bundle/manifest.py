@@ -111,7 +111,6 @@ class Manifest:
     #: Each image graph that is here, with the weight files that it reads.
     graphs: dict[str, list[str]] = field(default_factory=lambda: {IMAGE_GRAPH: [IMAGE_WEIGHTS]})
     reduced_decode: bool = True  # whether a large JPEG may be decoded smaller, which moves a vector a little
-    batch_shares_scales: bool = False  # whether a vector would depend on the other images of its batch
     later: dict[str, Any] = field(default_factory=dict)  # keys of a later release, which are passed on
 
     def widths_of(self, graph: str) -> list[int]:

@@ -21,7 +21,7 @@ def current_manifest(body: Keys) -> Keys:
         slim, graphs = "text.onnx" not in body["files"], {"image.onnx": ["image.weights"]}
         body = body | {"slim": slim, "kind": body["state"] and "classifier", "graphs": graphs}
     if body["version"] < 3 and not body.get("blocks"):  # its model files are of format 1, whoever saved them
-        body = body | {"reduced_decode": False, "batch_shares_scales": body["precision"] == "int8"}
+        body = body | {"reduced_decode": False}
     return body
 
 

@@ -19,8 +19,8 @@ from fewclip.runtime.classifier.state import State
 from fewclip.runtime.encoder.image_tower import Boxed, Reading
 from fewclip.runtime.encoder.towers import Towers
 from fewclip.runtime.images.image import ImageLike, open_image
-from fewclip.runtime.model import BaseFitted
 from fewclip.runtime.progress import Progress, ticker
+from fewclip.runtime.taught import BaseFitted
 from fewclip.runtime.views.regions import Box, cut
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image
 
 from fewclip.adapters.objects.finder import Finder, Found
+from fewclip.adapters.objects.fit import train
 from fewclip.adapters.objects.lessons import Lesson
 from fewclip.adapters.objects.sights import STEPS
-from fewclip.adapters.objects.training import train
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError
 from fewclip.runtime.bundle.manifest import PatchRules
@@ -19,7 +19,7 @@ from fewclip.runtime.detector.state import State, TaughtFrame
 from fewclip.runtime.encoder.patch_grid import DECODED, patch_grid, patch_rules, working_pixels
 from fewclip.runtime.encoder.towers import Towers
 from fewclip.runtime.images.image import ImageLike, open_image, source_name
-from fewclip.runtime.model import BaseFitted
+from fewclip.runtime.taught import BaseFitted
 
 _CONVNET_SIDE = 768  # A convolution costs no more on a large frame, so its tiles only bound the memory.
 

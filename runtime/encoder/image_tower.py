@@ -9,7 +9,7 @@ from PIL import Image
 
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError
-from fewclip.base.ordered_map import ordered_map
+from fewclip.base.threads import ordered_map
 from fewclip.runtime.encoder import preprocess
 from fewclip.runtime.encoder.checked_graph import CheckedGraph
 from fewclip.runtime.images.image import ImageLike, Region, open_image, source_name

@@ -13,7 +13,7 @@ from PIL import Image
 from fewclip.adapters.inspection.scales import describe_patches, unit
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError
-from fewclip.base.ordered_map import ordered_map
+from fewclip.base.threads import ordered_map
 from fewclip.runtime.bundle.manifest import PatchRules
 from fewclip.runtime.encoder.towers import Towers
 from fewclip.runtime.views.tiles import tiles_of, working_shape

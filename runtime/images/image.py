@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from fewclip.base.errors import FewclipError
-from fewclip.base.forks import Lock
 from fewclip.base.limits import MAX_FILE_BYTES
+from fewclip.base.threads import Lock
 from fewclip.runtime.images.colour import to_srgb
 from fewclip.runtime.images.depth import Deep, Levels
 from fewclip.runtime.images.formats import HEADER_BYTES, Size, decode, may_be_deep, stored_size

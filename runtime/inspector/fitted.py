@@ -18,7 +18,7 @@ from fewclip.runtime.inspector import heatmaps
 from fewclip.runtime.inspector.inspection import FAIL, PASS, Inspection, RegionResult
 from fewclip.runtime.inspector.reader import Frame
 from fewclip.runtime.inspector.state import State
-from fewclip.runtime.model import BaseFitted
+from fewclip.runtime.taught import BaseFitted
 from fewclip.runtime.views.pose import corners_of
 
 #: The least cosine of a defect's look with a taught kind's, below which it is of a new kind.

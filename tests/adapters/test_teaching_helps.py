@@ -39,9 +39,8 @@ def test_the_first_photos_do_not_turn_members_away(photos, name, even):
 @pytest.mark.real
 @pytest.mark.parametrize(("name", "most"), [("pets", 0), ("cat, dog", 0), ("cat, dog", 4), ("trashnet", 4)])
 def test_unrelated_photos_are_still_caught(photos, name, most):
-    """From names alone it is 92%. Another CPU's rounding may move three of the 87 photos."""
     caught = teaching.first_photos(photos[name], most, True, photos["strangers"], 10)[:, 1].mean()
-    assert caught >= (90 if most else 88)
+    assert caught >= 90
 
 
 @pytest.mark.real

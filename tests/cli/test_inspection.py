@@ -17,13 +17,13 @@ pytestmark = quiet
 
 
 @pytest.fixture(scope="module")
-def _line(tiny2, tmp_path_factory):
+def _line(tiny, tmp_path_factory):
     folder = tmp_path_factory.mktemp("line")
-    shutil.copytree(tiny2, folder / "encoder")
+    shutil.copytree(tiny, folder / "encoder")
     write_parts(folder / "good", good_parts())
     write_parts(folder / "test" / "good", good_parts(2, 50))
     write_parts(folder / "test" / "stain", good_parts(2, 60, defect="stain"))
-    ok("fit", tiny2, folder / "good", "-o", folder / "part", "--inspect", "--size", SIZE)
+    ok("fit", tiny, folder / "good", "-o", folder / "part", "--inspect", "--size", SIZE)
     return folder
 
 

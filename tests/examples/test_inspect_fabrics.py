@@ -12,8 +12,8 @@ SCRIPT = Path(__file__).parents[2] / "examples" / "inspect_fabrics.py"
 
 
 @pytest.mark.slow
-def test_it_prints_what_the_saved_inspector_does(tiny2, tmp_path):
-    done = subprocess.run([sys.executable, SCRIPT, tiny2, tmp_path / "out"], capture_output=True, text=True)
+def test_it_prints_what_the_saved_inspector_does(tiny, tmp_path):
+    done = subprocess.run([sys.executable, SCRIPT, tiny, tmp_path / "out"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     label = "fabric with a local defect"
     results = Inspector.load(tmp_path / "out" / "bundle").predict(example_photos()[label][:20])

@@ -28,7 +28,7 @@ def newest(wheel, tmp_path_factory):
     return environment
 
 
-def test_every_command(newest, tiny2, shots, other_photos, tmp_path):
+def test_every_command(newest, tiny, shots, other_photos, tmp_path):
     bundle, photo, used = tmp_path / "bundle", other_photos / "red" / "0.png", set()
 
     def fewclip(command, *arguments):
@@ -46,9 +46,9 @@ def test_every_command(newest, tiny2, shots, other_photos, tmp_path):
 
     with pytest.raises(AssertionError, match='needs the "export" extra'):
         fewclip("export", "-o", tmp_path / "encoder")
-    assert json.loads(fewclip("compare", shots, tiny2, "--json"))["choices"]
-    assert len(fewclip("suggest", tiny2, other_photos, "-n", 3).splitlines()) == 3
-    fewclip("fit", tiny2, shots, "-o", bundle, "--reject", "0.1")
+    assert json.loads(fewclip("compare", shots, tiny, "--json"))["choices"]
+    assert len(fewclip("suggest", tiny, other_photos, "-n", 3).splitlines()) == 3
+    fewclip("fit", tiny, shots, "-o", bundle, "--reject", "0.1")
     fewclip("merge", bundle, bundle, "-o", tmp_path / "copy")
     key = fewclip("add", bundle, photo, "--label", "blue").strip()
     fewclip("relabel", bundle, key, "--to", "red")
@@ -82,11 +82,11 @@ def test_every_command(newest, tiny2, shots, other_photos, tmp_path):
     assert used == set(typer.main.get_command(app).commands)
 
 
-def test_an_inspector(newest, tiny2, tmp_path):
+def test_an_inspector(newest, tiny, tmp_path):
     (good := tmp_path / "good").mkdir()
     for seed in range(12):
         part(seed).save(good / f"{seed}.tif")
     part(100, scratched=True).save(photo := tmp_path / "scratched.avif")
-    newest.fewclip("fit", tiny2, good, "-o", tmp_path / "part", "--inspect")
+    newest.fewclip("fit", tiny, good, "-o", tmp_path / "part", "--inspect")
     answer = newest.fewclip("predict", tmp_path / "part", photo, "--json", "--heatmaps", tmp_path / "maps")
     assert json.loads(answer)["verdict"] == "fail" and any((tmp_path / "maps").iterdir())

@@ -54,8 +54,8 @@ def kind(request):
 
 
 @pytest.fixture(scope="module")
-def taught(kind, tiny2, shots):
-    model = LESSONS[kind.KIND].fit(kind(Encoder(tiny2)), shots)
+def taught(kind, tiny, shots):
+    model = LESSONS[kind.KIND].fit(kind(Encoder(tiny)), shots)
     teach(model, "dark", 0)
     return model
 
@@ -200,9 +200,9 @@ def test_a_cancelled_fit_changes_nothing(model, taught, shots, monkeypatch):
     assert model.fitted is taught.fitted
 
 
-def test_another_kind_is_refused_by_name(kind, bundle, tiny2):
+def test_another_kind_is_refused_by_name(kind, bundle, tiny):
     for other in set(KINDS.values()) - {kind}:
-        for attempt in (other.load, other(tiny2).merge):
+        for attempt in (other.load, other(tiny).merge):
             with pytest.raises(FewclipError, match=f"is an? {kind.KIND}, and this needs an? {other.KIND}"):
                 attempt(bundle)
 

@@ -76,9 +76,9 @@ def test_a_bundle_made_slim_or_whole_brings_its_own_tower(bundle, tiny):
         assert live.current().encoder.has_text != slim
 
 
-def test_a_bundle_of_the_other_kind_is_not_picked_up(bundle, tiny2, tmp_path):
+def test_a_bundle_of_the_other_kind_is_not_picked_up(bundle, tiny, tmp_path):
     live = LiveBundle(bundle, say=(said := []).append)
-    Inspector.load(write_inspector(tiny2, tmp_path / "part")).save(bundle, force=True)
+    Inspector.load(write_inspector(tiny, tmp_path / "part")).save(bundle, force=True)
     assert live.current().predict(RED).label == "red"
     assert len(said) == 1 and "inspector" in said[0]
 

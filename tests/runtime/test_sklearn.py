@@ -22,8 +22,8 @@ def photos(shots):
 
 
 @pytest.fixture(scope="module")
-def encoder(tiny2):
-    return Encoder(tiny2)
+def encoder(tiny):
+    return Encoder(tiny)
 
 
 @pytest.mark.parametrize(
@@ -40,14 +40,14 @@ def test_labels_of_any_type_come_back_with_the_classifiers_answers(values, encod
     assert model.predict(paths).dtype == y.dtype and model.score(paths, y) > 0.9
 
 
-def test_cross_validation_equals_a_plain_loop(tiny2, encoder, photos):
+def test_cross_validation_equals_a_plain_loop(tiny, encoder, photos):
     paths, labels = map(np.array, photos)
     expected = [
         Classifier(encoder).fit(paths[a], labels[a]).evaluate(paths[b], labels[b]).accuracy
         for a, b in StratifiedKFold(3).split(paths, labels)
     ]
     pipeline = make_pipeline(FewclipTransformer(encoder, features=True), FewclipClassifier(encoder))
-    for model in (FewclipClassifier(tiny2), pipeline):
+    for model in (FewclipClassifier(tiny), pipeline):
         assert is_classifier(model)
         assert cross_val_score(model, *photos, cv=3, error_score="raise") == pytest.approx(expected)
 

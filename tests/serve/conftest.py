@@ -12,8 +12,8 @@ def bundle(tiny, shots, tmp_path):
 
 
 @pytest.fixture
-def inspector(tiny2, tmp_path):
-    return write_inspector(tiny2, tmp_path / "part")
+def inspector(tiny, tmp_path):
+    return write_inspector(tiny, tmp_path / "part")
 
 
 @pytest.fixture

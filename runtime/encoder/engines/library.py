@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from fewclip.base.arrays import Array
-from fewclip.base.ordered_map import ordered_map
+from fewclip.base.threads import ordered_map
 from fewclip.runtime.encoder.engines.graph_file import Tensor
 
 INSTRUCTION_SETS = ("avx512_vnni", "avx_vnni", "avx512", "avx2", "neon_sdot")  # the quickest first

@@ -15,8 +15,8 @@ from typing import Any
 
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError, warn
-from fewclip.base.forks import Lock
 from fewclip.base.libraries import native_cause, needs_runtime
+from fewclip.base.threads import Lock
 
 # onnxruntime reads this once, when it is first imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

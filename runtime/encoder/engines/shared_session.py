@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from fewclip.base.forks import Lock, repair_after_fork
+from fewclip.base.threads import Lock, repair_after_fork
 
 
 class SharedSession:

@@ -22,13 +22,13 @@ def refused(*arguments):
 
 
 @pytest.mark.slow
-def test_compare_picks_a_choice_whose_command_works(tiny2, plain):
+def test_compare_picks_a_choice_whose_command_works(tiny, plain):
     write_photos(Path("my photos"), 10)
-    result = data("compare", "my photos", tiny2, plain)
+    result = data("compare", "my photos", tiny, plain)
     choices, best = result["choices"], max(choice["accuracy"] for choice in result["choices"])
     assert {(c["encoder"], c["depth"]) for c in choices} >= {
-        (str(tiny2), 1),
-        (str(tiny2), 3),
+        (str(tiny), 1),
+        (str(tiny), 3),
         (str(plain), None),
     }
     assert all(c["low"] < c["accuracy"] <= c["high"] and c["milliseconds"] > 0 for c in choices)
@@ -43,15 +43,15 @@ def test_compare_picks_a_choice_whose_command_works(tiny2, plain):
 
 
 @pytest.mark.slow
-def test_compare_trusts_no_cut_on_few_photos_and_refuses_one_a_class(tiny2):
-    done = ok("compare", "shots", tiny2)
+def test_compare_trusts_no_cut_on_few_photos_and_refuses_one_a_class(tiny):
+    done = ok("compare", "shots", tiny)
     assert "rough" in done.err and "--depth" not in done.out and done.out.count("\n*") == 2
-    assert "no estimate of accuracy" in refused("compare", write_photos(Path("one"), 1), tiny2)
-    assert "slip does not exist" in refused("compare", "shots", tiny2, "slip")
+    assert "no estimate of accuracy" in refused("compare", write_photos(Path("one"), 1), tiny)
+    assert "slip does not exist" in refused("compare", "shots", tiny, "slip")
 
 
-def test_fit_cuts_a_bundle_without_its_photos_but_needs_them_to_go_deeper(tiny2):
-    ok("fit", tiny2, "shots", "-o", "cut")
+def test_fit_cuts_a_bundle_without_its_photos_but_needs_them_to_go_deeper(tiny):
+    ok("fit", tiny, "shots", "-o", "cut")
     assert "stopping after block 2" in ok("fit", "cut", "-o", "cut", "--depth", 2).err
     assert data("predict", "cut", "photo.png")["label"] == "red"
     assert "give the photos again" in refused("fit", "cut", "-o", "cut", "--depth", 3)
@@ -60,9 +60,9 @@ def test_fit_cuts_a_bundle_without_its_photos_but_needs_them_to_go_deeper(tiny2)
     assert Classifier.load("cut").names.keys() == {"red", "green", "blue", "fox"}
 
 
-def test_fit_moves_a_bundle_of_format_1_to_a_new_export(tiny2):
+def test_fit_moves_a_bundle_of_format_1_to_a_new_export(tiny):
     ok("fit", "bundle", "-o", "bundle", "--reject", 0.1, "--label", "fox")
-    ok("fit", "bundle", "shots", "--encoder", tiny2, "-o", "moved")
+    ok("fit", "bundle", "shots", "--encoder", tiny, "-o", "moved")
     moved = Classifier.load("moved")
     assert moved.reject == 0.1 and "fox" in moved.labels and len(moved.fitted.model.task.pooled) == 2
 
@@ -95,12 +95,12 @@ def test_fit_takes_the_photos_to_another_model_and_keeps_the_settings():
     assert new.encoder.dim == Encoder("other").dim != old.encoder.dim and len(new.examples) == 18
 
 
-def test_the_range_and_the_views_are_settings_that_need_the_photos(tiny2):
+def test_the_range_and_the_views_are_settings_that_need_the_photos(tiny):
     for seed in range(4):
         Path(f"deep/{seed % 2}").mkdir(parents=True, exist_ok=True)
         values = 3000 + 500 * (seed % 2) + np.asarray(picture("red", seed).convert("L"), np.uint16)
         Image.fromarray(values.astype(np.uint16)).save(f"deep/{seed % 2}/{seed}.png")
-    assert "--range" in ok("fit", tiny2, "deep", "-o", "thermal").err
+    assert "--range" in ok("fit", tiny, "deep", "-o", "thermal").err
     measured = data("info", "thermal")["range"]
     for flags in (["--range", "0,4095"], ["--views"]):
         assert "give the photos again" in refused("fit", "thermal", "-o", "thermal", *flags)

@@ -152,11 +152,11 @@ def test_info_describes_an_encoder_and_a_bundle():
     assert rows[-18:] == [[e.id, e.label, e.source] for e in Classifier.load("bundle").examples]
 
 
-def test_info_gives_the_depth_and_the_range_in_use(tiny2, shots):
+def test_info_gives_the_depth_and_the_range_in_use(tiny, shots):
     deep = [np.linspace(51000, 52000, 64, dtype=np.uint16).reshape(8, 8) + i for i in (0, 1, 2, 181)]
-    Classifier(tiny2, depth=2).fit(deep, list("aabb")).save("thermal")
-    Classifier(tiny2).fit(shots).save("whole")
-    facts = [data("info", name) for name in ("thermal", "whole", tiny2)]
+    Classifier(tiny, depth=2).fit(deep, list("aabb")).save("thermal")
+    Classifier(tiny).fit(shots).save("whole")
+    facts = [data("info", name) for name in ("thermal", "whole", tiny)]
     assert [(f["kind"], f["depth"], f.get("range")) for f in facts] == [
         ("classifier", 2, [51000, 52181]),
         ("classifier", 3, None),
@@ -165,8 +165,8 @@ def test_info_gives_the_depth_and_the_range_in_use(tiny2, shots):
     assert ["range", "51000,52181"] in map(str.split, ok("info", "thermal").out.splitlines())
 
 
-def test_info_describes_an_inspector(tiny2):
-    inspector = Inspector(tiny2, 0.1, {"cap": (0, 0, 0.5, 1)}, range=(0, 4095)).fit(
+def test_info_describes_an_inspector(tiny):
+    inspector = Inspector(tiny, 0.1, {"cap": (0, 0, 0.5, 1)}, range=(0, 4095)).fit(
         map(good_parts.part, range(12))
     )
     inspector.save("part")

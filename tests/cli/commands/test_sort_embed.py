@@ -43,8 +43,8 @@ def test_embed_writes_a_row_for_each_image_that_can_be_read():
     np.testing.assert_allclose(saved["vectors"], Encoder("encoder").encode_image(saved["paths"]), atol=1e-6)
 
 
-def test_embed_reads_as_a_bundle_does(tiny2):
-    classifier = Classifier(tiny2, crop=(0, 0, 0.5, 0.5), depth=2).fit("shots")
+def test_embed_reads_as_a_bundle_does(tiny):
+    classifier = Classifier(tiny, crop=(0, 0, 0.5, 0.5), depth=2).fit("shots")
     classifier.save("cut")
     for flags in ([], ["--features"]):
         ok("embed", "cut", "photo.png", "-o", "v.npz", *flags)

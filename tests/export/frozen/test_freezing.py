@@ -63,14 +63,14 @@ def test_an_adapter_without_a_frozen_form_is_refused(tiny, shots, tmp_path, adap
     [{}, {"depth": 1}, {"depth": 2}, {"views": True}, {"adapter": "mater"}, {"labels": ["dog"]}],
     ids=str,
 )
-def test_pooled_features_and_cut_towers(tiny2, shots, other_photos, tmp_path, settings):
-    check(Classifier(tiny2, **settings).fit(shots, unlabelled=other_photos), tmp_path)
+def test_pooled_features_and_cut_towers(tiny, shots, other_photos, tmp_path, settings):
+    check(Classifier(tiny, **settings).fit(shots, unlabelled=other_photos), tmp_path)
 
 
-def test_a_cut_tower_leaves_the_later_blocks_out(tiny2, shots, tmp_path):
+def test_a_cut_tower_leaves_the_later_blocks_out(tiny, shots, tmp_path):
     sizes = []
     for depth in (1, 2, 3):
-        frozen(Classifier(tiny2, depth=depth).fit(shots), tmp_path)
+        frozen(Classifier(tiny, depth=depth).fit(shots), tmp_path)
         sizes.append(len(onnx.load(tmp_path / "frozen.onnx").graph.node))
     assert sizes[0] < sizes[1] < sizes[2]
 
@@ -120,8 +120,8 @@ def test_other_towers(exported, shots, tmp_path, family, precision, centre_crop)
 
 
 @pytest.mark.parametrize("frame", [None, (32, 32)])
-def test_a_caller_may_still_crop_and_resize(tiny2, shots, tmp_path, frame):
-    classifier = Classifier(tiny2, crop=(0.1, 0.2, 0.7, 0.6)).fit(shots)
+def test_a_caller_may_still_crop_and_resize(tiny, shots, tmp_path, frame):
+    classifier = Classifier(tiny, crop=(0.1, 0.2, 0.7, 0.6)).fit(shots)
     expected = check(classifier, tmp_path)[1]
     session, metadata = frozen(classifier, tmp_path, frame=frame)
     pixels = [
@@ -134,8 +134,8 @@ def test_a_caller_may_still_crop_and_resize(tiny2, shots, tmp_path, frame):
 @pytest.mark.parametrize(
     "layout", [(1, 1), (2, 1), (6, 4), (30, 2)], ids=["one", "crops", "one pass", "tiles"]
 )
-def test_each_region_of_each_frame(tiny2, tmp_path, layout):
-    classifier = Classifier(tiny2, ["red", "blue"], regions=grid(*layout))
+def test_each_region_of_each_frame(tiny, tmp_path, layout):
+    classifier = Classifier(tiny, ["red", "blue"], regions=grid(*layout))
     session, metadata = frozen(classifier.fit(write_frames(tmp_path / "train", *layout, [0, 1])), tmp_path)
     frames = np.stack(
         [frame_of(*layout, seed)[0].resize((50 * layout[0], 45 * layout[1])) for seed in (8, 9)]

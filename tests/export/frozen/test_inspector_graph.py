@@ -36,8 +36,8 @@ class Frozen:
     [((96, 96), SIZE, 20), ((120, 80), 32, 1), ((480, 64), SIZE, 5), ((96, 96), 160, 5)],
     ids=["one pass", "one photo", "a strip", "tiles both ways"],
 )
-def test_it_gives_the_bundles_score_and_heat_map(tiny2, frame, size, photos):
-    inspector = Inspector(tiny2, size=size).fit(good_parts(photos, size=frame))
+def test_it_gives_the_bundles_score_and_heat_map(tiny, frame, size, photos):
+    inspector = Inspector(tiny, size=size).fit(good_parts(photos, size=frame))
     frozen = Frozen(inspector)
     assert frozen.meta["threshold"] == inspector.threshold and frozen.meta["defects"] == []
     for image in (part(50, size=frame), part(51, "stain", size=frame)):
@@ -46,8 +46,8 @@ def test_it_gives_the_bundles_score_and_heat_map(tiny2, frame, size, photos):
         np.testing.assert_allclose(ours["heatmap"], theirs.heatmap, atol=0.06 * theirs.score)
 
 
-def test_patches_finer_than_the_towers_multiple_are_averaged(tiny2):
-    encoder = Encoder(tiny2)
+def test_patches_finer_than_the_towers_multiple_are_averaged(tiny):
+    encoder = Encoder(tiny)
     towers = encoder.towers
     towers.manifest = replace(towers.manifest, patches=replace(towers.manifest.patches, multiple=16))
     inspector = Inspector(encoder, size=SIZE).fit(good_parts(5))
@@ -56,8 +56,8 @@ def test_patches_finer_than_the_towers_multiple_are_averaged(tiny2):
     np.testing.assert_allclose(Frozen(inspector).run(part(50, "stain"))["heatmap"], theirs.heatmap, rtol=0.03)
 
 
-def test_it_scores_each_region_and_names_the_worst_ones_defect(tiny2):
-    inspector = Inspector(tiny2, regions=REGIONS, size=32).fit(good_parts())
+def test_it_scores_each_region_and_names_the_worst_ones_defect(tiny):
+    inspector = Inspector(tiny, regions=REGIONS, size=32).fit(good_parts())
     inspector.add([part(30, "stain", (0.75, 0.25)), part(31, "chip", (0.25, 0.6))], ["stain", "chip"])
     frozen = Frozen(inspector)
     assert [region["name"] for region in frozen.meta["regions"]] == list(REGIONS)
@@ -70,9 +70,9 @@ def test_it_scores_each_region_and_names_the_worst_ones_defect(tiny2):
 
 
 @pytest.mark.slow
-def test_it_takes_any_frame_with_ignored_areas_and_many_regions(tiny2):
+def test_it_takes_any_frame_with_ignored_areas_and_many_regions(tiny):
     regions = {f"{x} {y}": (x / 4, y / 3, 1 / 4, 1 / 3) for x in range(4) for y in range(3)}
-    inspector = Inspector(tiny2, regions=regions, size=64, ignore=[(0, 0, 0.3, 0.3)]).fit(good_parts(6))
+    inspector = Inspector(tiny, regions=regions, size=64, ignore=[(0, 0, 0.3, 0.3)]).fit(good_parts(6))
     frozen = Frozen(inspector)
     for image in (part(50, "chip", (0.12, 0.12)), part(51, "stain").resize((200, 150))):
         expected = [region.score for region in inspector.predict(image).regions.values()]
@@ -80,17 +80,17 @@ def test_it_takes_any_frame_with_ignored_areas_and_many_regions(tiny2):
         assert frozen.run(image)["scores"] == pytest.approx(expected, abs=0.15)
 
 
-def test_photos_of_several_shapes_give_the_commonest_and_a_warning(tiny2):
-    inspector = Inspector(tiny2).fit([part(9, size=(64, 128)), part(8, size=(128, 64)), *good_parts(2)])
+def test_photos_of_several_shapes_give_the_commonest_and_a_warning(tiny):
+    inspector = Inspector(tiny).fit([part(9, size=(64, 128)), part(8, size=(128, 64)), *good_parts(2)])
     with pytest.warns(FewclipWarning, match="2 of the 4 good photos have another"):
         assert Frozen(inspector).run(part(0))["heatmap"].shape == (4, 4)
 
 
-def test_what_cannot_be_frozen_is_refused(tiny2, monkeypatch):
+def test_what_cannot_be_frozen_is_refused(tiny, monkeypatch):
     with pytest.raises(FewclipError, match="no good photos"):
-        Frozen(Inspector(tiny2))
+        Frozen(Inspector(tiny))
     with pytest.raises(FewclipError, match="cannot hold that search.*--no-align"):
-        Frozen(Inspector(tiny2).fit([scattered(seed) for seed in range(3)]))
+        Frozen(Inspector(tiny).fit([scattered(seed) for seed in range(3)]))
     monkeypatch.setattr(patch_graph, "_LARGEST", 1000)
     with pytest.raises(FewclipError, match="would need more than"):
-        Frozen(Inspector(tiny2).fit(good_parts(3)))
+        Frozen(Inspector(tiny).fit(good_parts(3)))

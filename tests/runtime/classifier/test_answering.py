@@ -12,8 +12,8 @@ from tests.conftest import COLOURS, picture
 
 
 @pytest.fixture(scope="module")
-def taught(tiny2, shots):
-    return Classifier(Encoder(tiny2)).fit(shots)
+def taught(tiny, shots):
+    return Classifier(Encoder(tiny)).fit(shots)
 
 
 def encoded(image, kind, **keywords):
@@ -56,9 +56,9 @@ def test_bad_boxes_are_refused(taught, boxes):
         taught.predict(picture("red", 0), boxes=boxes)
 
 
-def test_the_examples_set_one_scale_for_every_later_deep_image(tiny2, tmp_path):
+def test_the_examples_set_one_scale_for_every_later_deep_image(tiny, tmp_path):
     frames = [thermal(level, seed) for level in (0, 700) for seed in range(4)]
-    Classifier(tiny2).fit(frames, ["cold"] * 4 + ["hot"] * 4).save(tmp_path / "thermal")
+    Classifier(tiny).fit(frames, ["cold"] * 4 + ["hot"] * 4).save(tmp_path / "thermal")
     classifier = Classifier.load(tmp_path / "thermal")
     low, high = classifier.settings["range"]
     assert 50_000 < low <= 51_400 and 52_100 <= high < 53_500
@@ -71,17 +71,17 @@ def test_the_examples_set_one_scale_for_every_later_deep_image(tiny2, tmp_path):
     assert classifier.settings["range"] == (low, high)
 
 
-def test_a_given_range_keeps_a_dark_frame_dark(tiny2):
+def test_a_given_range_keeps_a_dark_frame_dark(tiny):
     dark = np.asarray(picture((20,) * 3, 0).convert("L")) // 4
-    rows = Classifier(tiny2, range=(0, 4095)).encode([dark.astype(np.uint16) * 16, dark])
+    rows = Classifier(tiny, range=(0, 4095)).encode([dark.astype(np.uint16) * 16, dark])
     assert rows[0, :64] @ rows[1, :64] > 0.999
 
 
-def test_a_large_jpeg_is_decoded_smaller_but_gives_its_vector(plain, tiny2):
+def test_a_large_jpeg_is_decoded_smaller_but_gives_its_vector(plain, tiny):
     photo = encoded(picture("red", 0, (1600, 1200)), "JPEG", quality=92)
     whole = Image.open(io.BytesIO(photo)).convert("RGB")
     assert np.array_equal(*Encoder(plain).encode_image([photo, whole]))
-    smaller, full = Encoder(tiny2).encode_image([photo, whole])
+    smaller, full = Encoder(tiny).encode_image([photo, whole])
     assert not np.array_equal(smaller, full) and smaller @ full > 0.999
 
 
@@ -99,10 +99,10 @@ def test_an_empty_list_puts_no_query_on_the_map(taught):
     assert taught.tangent_map([]) == taught.tangent_map()
 
 
-def test_settings_make_a_like_classifier(tiny2):
-    classifier = Classifier(tiny2, adapter="mater", options={"alpha": 2}, reject=0.1, crop=(0, 0, 1, 0.5))
+def test_settings_make_a_like_classifier(tiny):
+    classifier = Classifier(tiny, adapter="mater", options={"alpha": 2}, reject=0.1, crop=(0, 0, 1, 0.5))
     classifier.settings["options"]["alpha"] = 9
-    assert Classifier(tiny2, **classifier.settings).settings == classifier.settings
+    assert Classifier(tiny, **classifier.settings).settings == classifier.settings
     assert classifier.settings["options"] == {"alpha": 2}
 
 
@@ -112,8 +112,8 @@ def clusters(sizes):
     return rng.normal(size=(len(sizes), 320))[kinds] + 0.4 * rng.normal(size=(len(kinds), 320)), kinds
 
 
-def test_suggestions_find_the_rare_kinds_and_pass_over_what_is_known(tiny2):
-    (rows, kinds), classifier = clusters([200, 40, 8, 4]), Classifier(tiny2)
+def test_suggestions_find_the_rare_kinds_and_pass_over_what_is_known(tiny):
+    (rows, kinds), classifier = clusters([200, 40, 8, 4]), Classifier(tiny)
     assert sorted(kinds[classifier.suggest_embeddings(rows, 4)]) == [0, 1, 2, 3]
     classifier.add_embeddings(rows[[0, 200]], ["a", "b"])
     for pool in (rows, rows[:, :64]):  # a kind fifty times as large is worth a second photo

@@ -13,8 +13,8 @@ QUERIES = [picture(colour, 99) for colour in ("red", "green", "blue")]
 
 
 @pytest.fixture(scope="module")
-def encoder(tiny2):
-    return Encoder(tiny2)
+def encoder(tiny):
+    return Encoder(tiny)
 
 
 def graphs(folder):

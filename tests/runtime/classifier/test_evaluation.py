@@ -95,9 +95,9 @@ def in_scene(colour, scene, seed):
 
 
 @pytest.mark.filterwarnings("ignore:some photos are known by their vectors")
-def test_the_report_names_the_classes_that_need_more_scenes(tiny2, tmp_path):
+def test_the_report_names_the_classes_that_need_more_scenes(tiny, tmp_path):
     photos = [in_scene("red", 0, i) for i in range(8)] + [in_scene("blue", 1 + i // 2, i) for i in range(8)]
-    classifier = Classifier(tiny2, reject=0.2).fit(photos, ["red"] * 8 + ["blue"] * 8)
+    classifier = Classifier(tiny, reject=0.2).fit(photos, ["red"] * 8 + ["blue"] * 8)
     report = classifier.evaluate()
     assert (report.needs_scenes, report.groups) == (("red",), 4 + 4)
     assert report.interval[0] < report.accuracy <= report.interval[1]
@@ -110,24 +110,24 @@ def test_the_report_names_the_classes_that_need_more_scenes(tiny2, tmp_path):
     assert classifier.evaluate().needs_scenes == ()
 
 
-def test_tidy_photos_are_each_left_out_alone(tiny2, shots):
-    report = Classifier(tiny2).fit(shots).evaluate()
+def test_tidy_photos_are_each_left_out_alone(tiny, shots):
+    report = Classifier(tiny).fit(shots).evaluate()
     assert (report.groups, report.needs_scenes, report.scene_advice) == (None, (), None)
 
 
-def test_a_fixed_camera_needs_more_scenes_until_its_photos_are_of_several_days(tiny2, tmp_path):
+def test_a_fixed_camera_needs_more_scenes_until_its_photos_are_of_several_days(tiny, tmp_path):
     def needs(days):
         for i in range(12):
             (exif := Image.Exif()).get_ifd(0x8769)[0x9003] = f"2026:03:{1 + i % days:02} 10:{i:02}:00"
             (folder := tmp_path / ("red", "blue")[i // 6]).mkdir(exist_ok=True)
             in_scene(folder.name, 0, i).save(folder / f"{i}.jpg", exif=exif)
-        return Classifier(tiny2).fit(tmp_path).evaluate().needs_scenes
+        return Classifier(tiny).fit(tmp_path).evaluate().needs_scenes
 
     assert needs(1) == ("blue", "red") and needs(6) == ()
 
 
-def test_the_regions_of_a_frame_are_held_out_together(tiny2):
-    classifier = Classifier(tiny2, regions={"left": (0, 0, 0.5, 1), "right": (0.5, 0, 0.5, 1)})
+def test_the_regions_of_a_frame_are_held_out_together(tiny):
+    classifier = Classifier(tiny, regions={"left": (0, 0, 0.5, 1), "right": (0.5, 0, 0.5, 1)})
     frames = [picture(("red", "blue")[i % 2], i, (96, 48)) for i in range(4)]
     boxes = [Region(frame, box) for frame in frames for box in classifier.regions.values()]
     assert classifier.fit(boxes, ["red", "red", "blue", "blue"] * 2).evaluate().groups == 4

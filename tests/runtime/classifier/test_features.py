@@ -17,8 +17,8 @@ QUERIES = [picture(colour, 99) for colour in ("red", "green", "blue", (120, 120,
 
 
 @pytest.fixture(scope="module")
-def encoder(tiny2):
-    return Encoder(tiny2)
+def encoder(tiny):
+    return Encoder(tiny)
 
 
 @pytest.fixture(scope="module")

@@ -13,8 +13,8 @@ DARK, GREY = picture((20, 20, 20), 0), picture((128, 128, 128), 1)
 
 
 @pytest.fixture(scope="module")
-def taught(tiny2, shots):
-    return Classifier(Encoder(tiny2)).fit(shots)
+def taught(tiny, shots):
+    return Classifier(Encoder(tiny)).fit(shots)
 
 
 @pytest.fixture
@@ -30,9 +30,9 @@ def state_file(bundle):
     return shutil.copy(next(bundle.glob("state-*")), bundle.parent / "new.safetensors")
 
 
-def test_examples_move_by_id_path_or_folder_without_their_files(tiny2, shots, tmp_path, monkeypatch):
+def test_examples_move_by_id_path_or_folder_without_their_files(tiny, shots, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    classifier = Classifier(tiny2).fit(shutil.copytree(shots, "shots"))
+    classifier = Classifier(tiny).fit(shutil.copytree(shots, "shots"))
     shutil.rmtree("shots")
     first, vectors = classifier.examples[0], classifier.vectors
     classifier.relabel([first.id, "./shots/green/1.png", tmp_path / "shots/green/2.png"], "odd")
@@ -95,7 +95,7 @@ def test_a_merge_undoes_no_correction(base):
     assert ["stay out" in str(w.message) for w in caught] == [True, False]
 
 
-def test_a_merge_cuts_deeper_features_and_refuses_what_was_read_otherwise(base, tiny2, shots):
+def test_a_merge_cuts_deeper_features_and_refuses_what_was_read_otherwise(base, tiny, shots):
     cut = Classifier(base.encoder, depth=2)
     assert len(cut.merge(base)) == 18
     assert cut.vectors == pytest.approx(Classifier(base.encoder, depth=2).fit(shots).vectors, abs=5e-3)

@@ -7,8 +7,8 @@ from tests.parts import SIZE, good_parts
 
 
 @pytest.fixture(scope="session")
-def _fitted(tiny2):
-    return Inspector(tiny2, size=SIZE).fit(good_parts(24))
+def _fitted(tiny):
+    return Inspector(tiny, size=SIZE).fit(good_parts(24))
 
 
 @pytest.fixture

@@ -19,8 +19,8 @@ def answers(inspector):
 
 
 @pytest.mark.parametrize("slim", [False, True])
-def test_a_bundle_gives_the_same_answers_and_goes_on_learning(tiny2, tmp_path, slim):
-    inspector = Inspector(tiny2, 0.1, {"top": (0, 0, 1, 0.5)}, size=40).fit(good_parts(10))
+def test_a_bundle_gives_the_same_answers_and_goes_on_learning(tiny, tmp_path, slim):
+    inspector = Inspector(tiny, 0.1, {"top": (0, 0, 1, 0.5)}, size=40).fit(good_parts(10))
     inspector.add(part(30, "stain"), "stain")
     inspector.save(tmp_path / "part", slim)
     loaded = load(tmp_path / "part")

@@ -46,8 +46,8 @@ def test_a_good_part_looks_calm_on_the_scale_of_a_bad_one(inspector):
     assert red > 140 and green < 60
 
 
-def test_a_sideways_photo_gets_the_upright_map(tiny2):
-    inspector = Inspector(tiny2, size=SIZE).fit(good_parts(8, size=(128, 64)))
+def test_a_sideways_photo_gets_the_upright_map(tiny):
+    inspector = Inspector(tiny, size=SIZE).fit(good_parts(8, size=(128, 64)))
     upright, exif = part(50, "stain", (0.85, 0.25), (128, 64)), Image.Exif()
     exif[0x0112] = 6
     upright.transpose(Image.Transpose.ROTATE_90).save(file := io.BytesIO(), "PNG", exif=exif)
@@ -56,8 +56,8 @@ def test_a_sideways_photo_gets_the_upright_map(tiny2):
     np.testing.assert_array_equal(heatmap, inspector.predict(upright).heatmap)
 
 
-def test_a_greater_size_gives_a_finer_map(tiny2):
-    result = Inspector(tiny2, size=96).fit(good_parts(4)).predict(part(50, "stain"))
+def test_a_greater_size_gives_a_finer_map(tiny):
+    result = Inspector(tiny, size=96).fit(good_parts(4)).predict(part(50, "stain"))
     assert result.heatmap.shape == (12, 12) and peak_of(result.heatmap) == pytest.approx((0.7, 0.3), abs=0.1)
 
 
@@ -75,9 +75,9 @@ def test_the_tiles_of_any_frame_cover_each_patch_once(width, height, numbers):
 
 
 @pytest.mark.slow
-def test_a_strip_keeps_its_detail_and_shows_no_seam(tiny2):
+def test_a_strip_keeps_its_detail_and_shows_no_seam(tiny):
     frame = (1280, 64)
-    inspector = Inspector(tiny2, size=SIZE).fit(good_parts(8, size=frame))
+    inspector = Inspector(tiny, size=SIZE).fit(good_parts(8, size=frame))
     columns = np.mean([r.heatmap for r in inspector.predict(good_parts(8, 50, size=frame))], axis=(0, 1))
     assert len(columns) > 75 and columns[2:-2].max() < 1.5 * np.median(columns)
     for x in np.linspace(0.4, 0.5, 9):  # across several tiles and their overlaps
@@ -91,9 +91,9 @@ def test_a_frame_past_the_limit_is_refused(inspector, monkeypatch):
         inspector.predict(part(0, size=(960, 64)))
 
 
-def test_regions_are_judged_apart_and_the_rest_is_ignored(tiny2):
+def test_regions_are_judged_apart_and_the_rest_is_ignored(tiny):
     regions = {"cap": (0.5, 0, 0.5, 0.5), "foot": (0, 0.5, 1, 0.5)}
-    inspector = Inspector(tiny2, regions=regions).fit(good_parts())
+    inspector = Inspector(tiny, regions=regions).fit(good_parts())
     result = inspector.predict(part(50, "stain", (0.8, 0.2)))
     assert {name: r.verdict for name, r in result.regions.items()} == {"cap": "fail", "foot": "pass"}
     assert (result.verdict, result.score) == ("fail", result.regions["cap"].score)
@@ -120,6 +120,6 @@ def test_regions_are_judged_apart_and_the_rest_is_ignored(tiny2):
         ({"align": "no"}, "True or False"),
     ],
 )
-def test_a_bad_setting_is_named(tiny2, keywords, message):
+def test_a_bad_setting_is_named(tiny, keywords, message):
     with pytest.raises(FewclipError, match=message):
-        Inspector(tiny2, **keywords)
+        Inspector(tiny, **keywords)

@@ -14,8 +14,8 @@ pytestmark = quiet
 
 
 @pytest.fixture(scope="module")
-def aligned(tiny2):
-    return Inspector(tiny2, size=SIZE).fit([scattered(seed) for seed in range(10)])
+def aligned(tiny):
+    return Inspector(tiny, size=SIZE).fit([scattered(seed) for seed in range(10)])
 
 
 def test_a_part_is_inspected_at_any_pose_and_its_defect_is_shown_in_the_frame(aligned, tmp_path):
@@ -42,8 +42,8 @@ def test_a_frame_without_a_whole_part_never_passes_and_cannot_be_taught(aligned,
 
 
 @pytest.mark.slow
-def test_photos_that_come_one_at_a_time_teach_the_pose_too(tiny2, tmp_path):
-    Inspector(tiny2, size=SIZE).fit([scattered(0)]).save(tmp_path / "key")
+def test_photos_that_come_one_at_a_time_teach_the_pose_too(tiny, tmp_path):
+    Inspector(tiny, size=SIZE).fit([scattered(0)]).save(tmp_path / "key")
     for seed, label in ((1, "good"), (9, "stain"), (2, "good")):
         with edit(tmp_path / "key") as inspector:
             inspector.add(scattered(seed, stained=label == "stain"), label)
@@ -56,28 +56,28 @@ def test_photos_that_come_one_at_a_time_teach_the_pose_too(tiny2, tmp_path):
 
 
 @pytest.mark.slow
-def test_regions_are_drawn_on_the_first_photo_and_follow_the_part(tiny2, aligned):
+def test_regions_are_drawn_on_the_first_photo_and_follow_the_part(tiny, aligned):
     regions = {"bow": (0.3, 0.38, 0.18, 0.24), "blade": (0.5, 0.42, 0.22, 0.2)}
     photos = [on_belt(0.5, 0.5, 0), *(scattered(seed) for seed in range(7))]
-    inspector = Inspector(tiny2, regions=regions).fit(photos)
+    inspector = Inspector(tiny, regions=regions).fit(photos)
     result = inspector.predict(on_belt(0.5, 0.5, 180, 50, stained=True))
     assert result.regions["blade"].verdict == "fail" and result.regions["bow"].score < result.score / 2
     assert result.regions["bow"].corners[0] == pytest.approx((0.7, 0.62), abs=0.02)
-    assert Inspector(tiny2, align=False).fit(photos[:4]).predict(photos[5]).pose is None
+    assert Inspector(tiny, align=False).fit(photos[:4]).predict(photos[5]).pose is None
     with pytest.raises(FewclipError, match="its own way to frame"):
-        Inspector(tiny2, size=SIZE).fit(photos[:4]).merge(aligned)
+        Inspector(tiny, size=SIZE).fit(photos[:4]).merge(aligned)
 
 
-def test_what_lies_in_an_ignored_area_changes_nothing(tiny2):
-    inspector = Inspector(tiny2, size=SIZE, ignore=[(0.55, 0.15, 0.3, 0.3)]).fit(good_parts(8))
+def test_what_lies_in_an_ignored_area_changes_nothing(tiny):
+    inspector = Inspector(tiny, size=SIZE, ignore=[(0.55, 0.15, 0.3, 0.3)]).fit(good_parts(8))
     assert inspector.predict(part(50, "stain")) == inspector.predict(part(50))
     assert inspector.predict(part(50, "stain", (0.3, 0.7))).verdict == "fail"
     with pytest.raises(FewclipError, match="read with another ignore"):
         inspector.configure(ignore=[])
 
 
-def test_one_view_gets_one_score_in_any_pixel_shape(tiny2):
-    inspector = Inspector(tiny2, size=SIZE).fit(good_parts(8, size=(256, 144)))
+def test_one_view_gets_one_score_in_any_pixel_shape(tiny):
+    inspector = Inspector(tiny, size=SIZE).fit(good_parts(8, size=(256, 144)))
     still = part(50, size=(256, 144))
     first, *others = inspector.predict([still, still.resize((160, 120)), still.resize((144, 144))])
     assert [other.heatmap.shape for other in others] == [first.heatmap.shape] * 2
@@ -85,9 +85,9 @@ def test_one_view_gets_one_score_in_any_pixel_shape(tiny2):
 
 
 @pytest.mark.slow
-def test_many_small_regions_share_the_towers_passes(tiny2, monkeypatch):
+def test_many_small_regions_share_the_towers_passes(tiny, monkeypatch):
     regions = {f"{x} {y}": (x / 10, y / 7, 1 / 10, 1 / 7) for x in range(10) for y in range(7)}
-    inspector = Inspector(tiny2, regions=regions, size=96).fit(good_parts(3, size=(160, 112)))
+    inspector = Inspector(tiny, regions=regions, size=96).fit(good_parts(3, size=(160, 112)))
     tower, pixels = inspector.encoder.towers.patches, []
     monkeypatch.setattr(tower, "run", lambda x, run=tower.run: pixels.append(np.prod(x.shape[:3])) or run(x))
     result = inspector.predict(part(50, "stain", (0.75, 2.5 / 7), (160, 112)))

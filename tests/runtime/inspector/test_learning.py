@@ -28,10 +28,10 @@ def mixed():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("regions", [None, QUARTERS], ids=["whole", "four regions"])
-def test_the_rate_holds_for_the_whole_part_and_changes_without_a_refit(tiny2, regions):
+def test_the_rate_holds_for_the_whole_part_and_changes_without_a_refit(tiny, regions):
     light = np.random.default_rng(0).uniform(-0.1, 0.1, 160)
     images = [disturbed(image, 0, light=amount) for image, amount in zip(good_parts(160), light, strict=True)]
-    inspector = Inspector(tiny2, 0.3, regions).fit(images[:60])
+    inspector = Inspector(tiny, 0.3, regions).fit(images[:60])
     results = inspector.predict(images[60:])
     assert 0.1 < np.mean([result.verdict == "fail" for result in results]) < 0.4
     inspector.reject = 0.05
@@ -40,21 +40,21 @@ def test_the_rate_holds_for_the_whole_part_and_changes_without_a_refit(tiny2, re
 
 
 @pytest.mark.slow
-def test_near_duplicates_do_not_vouch_for_each_other(tiny2, inspector):
+def test_near_duplicates_do_not_vouch_for_each_other(tiny, inspector):
     noise = np.random.default_rng(0)
     frames = [
         np.uint8(image + noise.integers(0, 2, (96, 96, 3))) for image in good_parts(24) for _ in range(3)
     ]
-    with_copies = Inspector(tiny2, size=SIZE).fit(frames)
+    with_copies = Inspector(tiny, size=SIZE).fit(frames)
     assert with_copies.predict(part(50)).score == pytest.approx(inspector.predict(part(50)).score, rel=0.2)
     assert failing(with_copies, good_parts(30, 50)) < 0.2
 
 
-def test_it_says_when_there_are_too_few_photos_for_the_rate(tiny2):
+def test_it_says_when_there_are_too_few_photos_for_the_rate(tiny):
     with pytest.warns(FewclipWarning, match="reject=0.05: it needs 19 distinct ones and has 9,"):
-        inspector = Inspector(tiny2).fit(good_parts(9))
+        inspector = Inspector(tiny).fit(good_parts(9))
     with pytest.warns(FewclipWarning, match="has 1 among its 20"):
-        Inspector(tiny2).fit([part(0)] * 20)
+        Inspector(tiny).fit([part(0)] * 20)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         inspector.reject = 0.1
@@ -111,11 +111,11 @@ def test_a_threshold_that_is_set_holds_until_a_rate_is(inspector):
 
 
 @pytest.mark.slow
-def test_the_threshold_is_the_same_however_the_photos_came(tiny2):
+def test_the_threshold_is_the_same_however_the_photos_came(tiny):
     photos, halves = [*good_parts(15), part(20, "stain")], {"a": (0, 0, 0.5, 1), "b": (0.5, 0, 0.5, 1)}
-    fitted = Inspector(tiny2, regions=halves).fit(photos)
+    fitted = Inspector(tiny, regions=halves).fit(photos)
     for order in (photos, photos[::-1]):
-        added = Inspector(tiny2, regions=halves)
+        added = Inspector(tiny, regions=halves)
         for some in (order[:1], order[1:2], order[2:-1], order[-1:]):
             added.add(some)
         assert added.threshold == pytest.approx(fitted.threshold, rel=0.2)
@@ -132,10 +132,10 @@ def test_a_slip_in_a_label_is_caught(inspector):
         inspector.remove("nothing")
 
 
-def test_odd_and_blank_photos_are_set_aside_and_only_an_odd_one_can_be_added(tiny2, tmp_path):
+def test_odd_and_blank_photos_are_set_aside_and_only_an_odd_one_can_be_added(tiny, tmp_path):
     folder = write_parts(tmp_path / "good", [*good_parts(), part(20, "stain"), part(0).point(lambda _: 3)])
     with pytest.warns(FewclipWarning, match=r"20\.png scores"):
-        inspector = Inspector(tiny2).fit(folder)
+        inspector = Inspector(tiny).fit(folder)
     assert sorted(inspector.set_aside) == [str(folder / "20.png"), str(folder / "21.png")]
     assert len(inspector.examples) == 20 and inspector.predict(part(50, "stain")).verdict == "fail"
     with pytest.warns(FewclipWarning, match="its like now passes"):
@@ -144,8 +144,8 @@ def test_odd_and_blank_photos_are_set_aside_and_only_an_odd_one_can_be_added(tin
         inspector.add(folder / "21.png")
 
 
-def test_a_defect_that_is_added_to_one_burst_is_pointed_out(tiny2):
-    inspector = Inspector(tiny2, size=SIZE).fit([part(0)] * 5)
+def test_a_defect_that_is_added_to_one_burst_is_pointed_out(tiny):
+    inspector = Inspector(tiny, size=SIZE).fit([part(0)] * 5)
     with pytest.warns(FewclipWarning, match="times as plain to fail"):
         inspector.add(part(0, "chip"))
 

@@ -65,8 +65,8 @@ def test_one_side_alone_gives_no_auroc(inspector, tmp_path, label, reason):
     assert report.auroc is None and reason in report.reason in page_of(report, tmp_path).text
 
 
-def test_taught_photos_and_unreadable_ones_are_not_counted_in_silence(tiny2, tmp_path):
-    inspector = Inspector(tiny2).fit(write_parts(tmp_path / "good", good_parts(3)))
+def test_taught_photos_and_unreadable_ones_are_not_counted_in_silence(tiny, tmp_path):
+    inspector = Inspector(tiny).fit(write_parts(tmp_path / "good", good_parts(3)))
     write_parts(tmp_path / "stain", [part(9, "stain")])
     assert "3 of these photos were taught" in inspector.evaluate(tmp_path).reason
     (tmp_path / "stain" / "cut.png").write_bytes(b"\x89PNG")
@@ -74,9 +74,9 @@ def test_taught_photos_and_unreadable_ones_are_not_counted_in_silence(tiny2, tmp
         inspector.evaluate(tmp_path)
 
 
-def test_with_no_test_folder_it_names_the_good_photos_that_look_defective(tiny2, tmp_path):
+def test_with_no_test_folder_it_names_the_good_photos_that_look_defective(tiny, tmp_path):
     folder = write_parts(tmp_path / "good", [*good_parts(), part(20, "chip", (0.75, 0.25))])
-    inspector = Inspector(tiny2, size=SIZE).fit(folder)
+    inspector = Inspector(tiny, size=SIZE).fit(folder)
     inspector.add(inspector.set_aside)
     report = inspector.evaluate()
     worst = report.suspects[0]
@@ -85,4 +85,4 @@ def test_with_no_test_folder_it_names_the_good_photos_that_look_defective(tiny2,
     picture = Image.open(io.BytesIO(worst.picture))
     assert picture.getpixel((72, 24))[0] > 140 > picture.getpixel((24, 72))[0]  # the blue chip is drawn red
     assert "20.png" in page_of(report, tmp_path).text
-    assert "none can be left out" in page_of(Inspector(tiny2).fit([part(0)]).evaluate(), tmp_path).text
+    assert "none can be left out" in page_of(Inspector(tiny).fit([part(0)]).evaluate(), tmp_path).text

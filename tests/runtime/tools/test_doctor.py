@@ -42,9 +42,9 @@ def test_a_sound_bundle(bundle):
 
 
 @pytest.mark.parametrize("slim", [False, True])
-def test_an_inspector_and_a_cut_tower(slim, tiny2, shots, tmp_path):
-    Inspector.load(write_inspector(tiny2, tmp_path / "taught")).save(tmp_path / "part", slim=slim)
-    Classifier(tiny2, depth=2).fit(shots).save(tmp_path / "cut", slim=slim)
+def test_an_inspector_and_a_cut_tower(slim, tiny, shots, tmp_path):
+    Inspector.load(write_inspector(tiny, tmp_path / "taught")).save(tmp_path / "part", slim=slim)
+    Classifier(tiny, depth=2).fit(shots).save(tmp_path / "cut", slim=slim)
     part, cut = findings(tmp_path / "part"), findings(tmp_path / "cut")
     assert not any(finding.fault for finding in (*part.values(), *cut.values()))
     assert "examples 12" in part["bundle"].detail and float(part["patches"].detail.split()[1]) > 0.99
@@ -52,12 +52,12 @@ def test_an_inspector_and_a_cut_tower(slim, tiny2, shots, tmp_path):
 
 
 @pytest.mark.parametrize("graph", ["image.onnx", "patches.onnx"])
-def test_a_wrong_reference_vector_is_a_fault(graph, tiny2, monkeypatch):
+def test_a_wrong_reference_vector_is_a_fault(graph, tiny, monkeypatch):
     right = Manifest.reference_of
     monkeypatch.setattr(
         Manifest, "reference_of", lambda self, name: [-x if name == graph else x for x in right(self, name)]
     )
-    (fault,) = faults(tiny2)
+    (fault,) = faults(tiny)
     assert "reference vector wrong (cosine -" in fault.detail
 
 

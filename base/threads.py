@@ -1,12 +1,15 @@
-"""Keep objects usable in a forked child, which inherits their state but none of the parent's threads."""
+"""Work on a few items at once, in order; and keep objects usable in a forked child, which has no threads."""
 
 import os
 import threading
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 T = TypeVar("T")
+R = TypeVar("R")
 _repairs: WeakKeyDictionary[Any, Callable[[Any], None]] = WeakKeyDictionary()
 
 
@@ -42,3 +45,23 @@ class Lock:
 
     def __exit__(self, *_: object) -> None:
         self._lock.release()
+
+
+def ordered_map(work: Callable[[T], R], items: Iterable[T], workers: int, ahead: int) -> Iterator[R]:
+    """`Executor.map` drains its input at once; this keeps only `ahead` items in memory."""
+    pool = ThreadPoolExecutor(workers, "fewclip")
+    pending: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            try:
+                pending.append(pool.submit(work, item))
+            except RuntimeError:  # Python refuses once the main thread has ended, though others run on
+                while pending:
+                    yield pending.popleft().result()
+                yield work(item)
+            if len(pending) >= ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
