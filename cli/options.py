@@ -26,9 +26,7 @@ Bundle = Annotated[Path, path_argument("BUNDLE", "A folder that `fewclip fit` wr
 Source = Annotated[Path, path_argument("ENCODER_OR_BUNDLE", "A folder that `fewclip export` or `fit` wrote.")]
 Photos = Annotated[
     Path | None,
-    path_argument(
-        "PHOTOS", "A folder of class folders, a table of paths and labels, or a labelling tool's export."
-    ),
+    path_argument("PHOTOS", "A folder of class folders, a table, or a labelling tool's export."),
 ]
 Paths = Annotated[list[Path], path_argument("PATH", "Image files, or folders of them.")]
 Output = Annotated[Path, path_option("--output", "-o", name="BUNDLE", meaning="The bundle to write.")]

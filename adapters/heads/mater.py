@@ -245,7 +245,7 @@ class Mater(Head):
 
 
 def _fit(given: Given) -> Mater | None:
-    task, metric = given.task, given.regression and given.regression.metric
+    task, metric = given.task, given.regression.metric if given.regression else None
     return Mater(task, given.options, given.gpu, metric) if len(task.vectors) + len(task.unlabelled) else None
 
 
