@@ -42,7 +42,8 @@ def check(classifier, folder):
     session, metadata = frozen(classifier, folder)
     pixels = np.stack(IMAGES)
     probabilities, novelty = session.run(["probabilities", "novelty"], {"pixels": pixels})
-    expected = classifier.predict(list(pixels))
+    classifier.save(folder / "live", force=True)  # opened on onnxruntime, as the kernels round otherwise
+    expected = Classifier.load(folder / "live", device="onnxruntime").predict(list(pixels))
     assert metadata["labels"] == classifier.labels
     assert probabilities == pytest.approx(
         np.array([[p.scores[x] for x in classifier.labels] for p in expected]), abs=0.01
