@@ -45,6 +45,8 @@ def chromium(video=None):
 
 # The least contrast of any visible text with the colour behind it, by WCAG's formula, and that text.
 _CONTRAST = """() => {
+    const fading = () => document.getAnimations().find((animation) => animation instanceof CSSTransition);
+    while (fading()) fading().finish();
     const colour = (css) => [...css.match(/[\\d.]+/g).map(Number), 1].slice(0, 4);
     const over = ([r, g, b, a], under) => [r, g, b].map((c, i) => a * c + (1 - a) * under[i]);
     const paint = (node, property, under) => over(colour(getComputedStyle(node)[property]), under);

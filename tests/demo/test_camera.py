@@ -129,7 +129,8 @@ def test_finding_defects_with_a_heat_map_a_threshold_regions_and_an_ignored_area
     user.press("This is a defect")
     user.has(good=8, defect=1)
     expect(user.find("#scores .fail")).to_have_count(1)
-    heat = user.find("#heat").get_attribute("src")
+    score = re.search(r"scores [\d.]+,", user.find(".latency").inner_text())[0]
     user.press("Start webcam")
-    expect(user.find("#heat")).not_to_have_attribute("src", heat)
+    expect(user.find(".latency")).not_to_contain_text(score)
+    expect(user.find("#frame")).to_have_css("aspect-ratio", "1.33333 / 1")
     assert user.find("#heat").bounding_box() == user.find("video").bounding_box()

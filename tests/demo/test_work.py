@@ -2,7 +2,6 @@
 
 import gc
 import time
-from dataclasses import replace
 
 import pytest
 from PIL import Image, ImageDraw
@@ -17,6 +16,7 @@ from fewclip.demo.work.visitors import Visitor, Visitors
 from fewclip.export import export
 from fewclip.runtime import Cancelled, Classifier, Encoder, FewclipError, Inspector, list_adapters
 from tests.checkpoints import write_dinov2
+from tests.conftest import picture
 from tests.good_parts import part
 
 pytestmark = pytest.mark.filterwarnings("ignore::fewclip.runtime.FewclipWarning")
@@ -299,12 +299,12 @@ def test_understand_shows_a_photo_of_the_class_that_it_names(start, shots):
         assert f"<bdi>{desk.trial().answer.label}</bdi>" in beside
 
 
-def test_photos_that_the_inspector_counts_as_one_get_no_all_clear(empty, tmp_path, monkeypatch):
+def test_a_burst_of_one_good_part_gets_no_all_clear(empty, tmp_path):
     visitor, desk = empty("inspector")
     desk.set_reject(30)
     for seed in range(4):
-        desk.teach(as_photo(part(seed), seed, tmp_path), desk.work.keys["good"])
-    monkeypatch.setattr(type(desk), "report", replace(desk.report, distinct=1, suspects=()))
+        shot = Image.blend(picture("red", 5), picture("red", seed + 10), 0.03)
+        desk.teach(as_photo(shot, seed, tmp_path), desk.work.keys["good"])
     shown = drawn(visitor, "check")
     assert "Add 2 good photos" in shown and "Your 4 count as 1" in shown and "in doubt" not in shown
 
