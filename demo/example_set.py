@@ -75,7 +75,7 @@ def _pill(label: str, angle: float) -> Image.Image:
 
 def _surface(rng: np.random.Generator, grey: int, width: int, height: int) -> Image.Image:
     """Grainy, and unevenly lit."""
-    light = np.linspace(*rng.uniform(0.85, 1.15, 2), width)[None, :, None]
+    light = np.linspace(rng.uniform(0.85, 1.15), rng.uniform(0.85, 1.15), width)[None, :, None]
     return Image.fromarray((rng.normal(grey, 4, (height, width, 3)) * light).astype(np.uint8))
 
 

@@ -39,7 +39,7 @@ def demo(
         from fewclip.demo.server import serve
         from fewclip.demo.work.values import Source
 
-        shared = Source(encoder, bundle, facts["kind"], facts["slim"], patches)
+        shared = Source(encoder, bundle, str(facts["kind"]), bool(facts["slim"]), patches)
         serve(
             shared, host, port, password, lambda url: terminal.show(f"The demo is at {url} (Ctrl+C stops it)")
         )

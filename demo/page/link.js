@@ -100,6 +100,7 @@ function drawParts(parts) {
   const asked = find("#asked")?.textContent;
   keepingFocus(() => Object.entries(parts).forEach(([id, html]) => redraw(find(`#${id}`), html)));
   if (parts.panel) find("#panel").removeAttribute("aria-busy");
+  if (parts.answer && view.tool && !find(`[data-draw=${view.tool}]`)) look({ tool: null }); // its button has gone
   if (parts.viewer === undefined) return;
   const viewer = find("#viewer");
   if (!viewer.firstElementChild) viewer.close();

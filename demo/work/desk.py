@@ -72,7 +72,7 @@ class Desk(Document[M]):
 
     def boxed_frames(self) -> list[tuple[Kept, Marks]]:
         """The visitor's own boxes, each on its frame."""
-        regions, photo = tuple(self.model.regions.items()), self.screen.photo
+        regions, photo = tuple(self.regions.items()), self.screen.photo
         return [(self.set_aside(photo), regions)] if regions and photo else []
 
     # The photo on trial
@@ -174,7 +174,7 @@ class Desk(Document[M]):
             with self.changing(what, batch) as draft:
                 draft.model, draft.photos[added] = grown, self.set_aside(photo)
                 if region:
-                    draft.boxes[added] = grown.regions[region]
+                    draft.boxes[added] = self.regions[region]
             return added
         del self.screen.notes[heard:]  # the runtime's warnings of a copy, which is not kept
         if twin.label == label:
@@ -286,7 +286,7 @@ class Desk(Document[M]):
                 draft.model.configure(**settings)
 
     def _learn_again(self, draft: Work[M], settings: dict[str, Any]) -> None:
-        fresh = type(self.model)(self.encoder, **draft.model.settings | settings)  # type: ignore[call-arg]
+        fresh = type(self.model)(self.encoder, **draft.model.settings | settings)
         lessons = {example.id: self.lesson(draft, example) for example in draft.model.examples}
         draft.model = fresh
         ids = self._learn(draft, "Learning the photos again", list(lessons.values()))
@@ -294,23 +294,27 @@ class Desk(Document[M]):
             new for old, new in zip(lessons, ids, strict=False) if old in draft.confirmed
         )
 
+    @property
+    def regions(self) -> dict[str, Box]:
+        return dict(self.model.settings["regions"] or {})
+
     def region(self, number: int) -> str:
         """The page names a region by its place, which outlasts a rename."""
-        if not 0 <= number < len(self.model.regions):
+        if not 0 <= number < len(self.regions):
             raise FewclipError("that region has been removed already")
-        return list(self.model.regions)[number]
+        return list(self.regions)[number]
 
     @action
     def put_region(self, box: Box, number: int | None = None) -> None:
         """Draw a region or, with its `number`, move one."""
-        regions = self.model.regions
+        regions = self.regions
         free = next(name for n in count(1) if (name := f"region {n}") not in regions)
         verb, name = ("Drew", free) if number is None else ("Moved", self.region(number))
         self.configure(f"{verb} “{name}”", regions=regions | {name: box})
 
     @action
     def rename_region(self, number: int, text: str) -> None:
-        regions, old, new = self.model.regions, self.region(number), typed_name(text)
+        regions, old, new = self.regions, self.region(number), typed_name(text)
         if new != old and new in regions:
             raise FewclipError(f"there is a region “{new}” already", "type another name")
         renamed = {new if name == old else name: box for name, box in regions.items()}
@@ -318,5 +322,5 @@ class Desk(Document[M]):
 
     @action
     def remove_region(self, number: int) -> None:
-        others = {name: box for name, box in self.model.regions.items() if name != self.region(number)}
+        others = {name: box for name, box in self.regions.items() if name != self.region(number)}
         self.configure(f"Removed “{self.region(number)}”", regions=others or None)

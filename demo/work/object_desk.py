@@ -79,7 +79,8 @@ class ObjectDesk(Desk[Detector]):
 
     def _change_mark(self, what: str, number: int | None, mark: tuple[str, Box] | None) -> None:
         """A changed frame waits in the heap until it is taught, so trying another loses nothing."""
-        marks = tuple(filter(None, {**dict(enumerate(self.marks()[1])), number: mark}.values()))
+        numbered = dict(enumerate(self.marks()[1])) | {number: mark}
+        marks = tuple(one for one in numbered.values() if one)
         with self.changing(what) as draft:
             draft.heap[self.photo.digest] = Loose(self.set_aside(self.photo), marks=marks)
             draft.list_classes([label for label, _ in marks])

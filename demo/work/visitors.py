@@ -29,7 +29,9 @@ class Visitor:
 
     def __init__(self, source: Source, scratch: Path, earlier: "Visitor | None" = None) -> None:
         self.turn = threading.Lock()
-        self.screen = Screen(earlier.screen.photo, Uploads(earlier.screen.uploads)) if earlier else Screen()
+        self.screen: Screen = Screen()
+        if earlier:
+            self.screen = Screen(earlier.screen.photo, Uploads(earlier.screen.uploads))
         self.downloads = scratch / "downloads" / token_hex(16)  # no one else can guess its name
         self.kind: str = earlier.kind if earlier else source.kind
         self.desks: dict[str, Desk[Any]] = {}

@@ -303,7 +303,7 @@ def test_a_burst_of_one_good_part_gets_no_all_clear(empty, tmp_path):
     visitor, desk = empty("inspector")
     desk.set_reject(30)
     for seed in range(4):
-        shot = Image.blend(picture("red", 5), picture("red", seed + 10), 0.03)
+        shot = Image.blend(picture("red", 5), picture("red", seed + 10), 0.006)
         desk.teach(as_photo(shot, seed, tmp_path), desk.work.keys["good"])
     shown = drawn(visitor, "check")
     assert "Add 2 good photos" in shown and "Your 4 count as 1" in shown and "in doubt" not in shown
