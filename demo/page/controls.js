@@ -52,7 +52,7 @@ on("click", ({ target, detail }) => {
   if (target.matches("#viewer")) return find("#viewer").close(); // a click beside it
   const button = target.closest("#page button");
   // The second click of a double one would land on whatever the first has brought under the pointer.
-  if (!button || (detail > 1 && !button.matches("#sample, #undo, #redo, [role=tab], [data-fold]"))) return;
+  if (!button || (detail > 1 && !button.matches("#sample, #undo, #redo, [role=tab], [data-fold], [data-draw]"))) return;
   const data = button.dataset;
   if (data.draw) pressTool(button, !detail);
   else if (data.act) press(button);

@@ -7,6 +7,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import time
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
@@ -128,8 +129,10 @@ class Visit:
         )
         if finger:
             touch = self.page.context.new_cdp_session(self.page)
-            for kind, points in (("touchStart", [a]), ("touchMove", [b]), ("touchEnd", [])):
-                touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+            # The finger rests before it lifts. Otherwise that is a fling, which swallows the next tap.
+            for kind, points, ago in (("touchStart", [a], 0.4), ("touchMove", [b], 0.3), ("touchEnd", [], 0)):
+                event = {"type": kind, "touchPoints": points, "timestamp": time.time() - ago}
+                touch.send("Input.dispatchTouchEvent", event)
             return
         for place, step in ((a, self.page.mouse.down), (b, self.page.mouse.up)):
             self.page.mouse.move(**place)
