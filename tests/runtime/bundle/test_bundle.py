@@ -205,12 +205,13 @@ def test_made_slim_in_place_it_goes_on_and_an_earlier_reader_cannot_damage_it(bu
     assert whole.labels[-2:] == ["yellow", "dog"] and not strays(bundle)
 
 
-def test_only_an_encoder_of_the_same_space_is_taken(bundle, tiny, taught, tmp_path):
+def test_only_an_encoder_of_the_same_space_is_taken(bundle, tiny, tmp_path):
     with pytest.raises(FewclipError, match="other vectors.*tiny-siglip"):
         Classifier.load(bundle, another_export(tiny, tmp_path / "other", space="0" * 32))
+    before = Classifier.load(bundle, device="onnxruntime").predict(PROBES)  # the engine of any fp32 export
     Classifier.load(bundle, another_export(tiny, tmp_path / "same", precision="fp32")).save(bundle)
     assert manifest_of(bundle)["precision"] == "fp32" and not strays(bundle)
-    assert Classifier.load(bundle).predict(PROBES) == taught["auto"].predict(PROBES)
+    assert Classifier.load(bundle).predict(PROBES) == before
 
 
 def test_a_classifier_whose_encoder_was_replaced_cannot_damage_the_new_bundle(bundle, tiny, tmp_path):
