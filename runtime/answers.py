@@ -97,11 +97,11 @@ def counted(count: int, thing: str) -> str:
 
 
 def render_page(template: Path, **values: object) -> str:
-    """Fill a report's template. Every value is escaped, and a missing one is an error."""
+    """Fill a template that extends page.html. Every value is escaped, and a missing one is an error."""
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
     templates = Environment(
-        loader=FileSystemLoader(template.parent),
+        loader=FileSystemLoader([template.parent, Path(__file__).parent]),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

@@ -46,7 +46,7 @@ def _keywords(kind: "type[Model]", given: _Given) -> dict[str, Any]:
     for flag, (keyword, _) in given.items():
         if keyword not in kind.keywords():
             takers = [flag for name, flag in _KIND_FLAGS.items() if keyword in KINDS[name].keywords()]
-            remedy = f"; it needs {' or '.join(takers)}" * bool(takers)
+            remedy = f"; it needs {' or '.join(takers)}" * (bool(takers) and kind.KIND not in _KIND_FLAGS)
             raise BadParameter(f"this {kind.KIND} has no use for it{remedy}", param_hint=flag)
     return dict(given.values())
 

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
-from fewclip.runtime.answers import Answer
+from fewclip.runtime.answers import Answer, counted
 from fewclip.runtime.images.image import ImageLike, open_image
 from fewclip.runtime.views.regions import GREEN, GREY, RED, WHOLE_FRAME, Box, Mark, class_colour, draw_boxes
 
 Boxes = tuple[tuple[str, Box], ...]  # a frame's labelled boxes
+_LISTED = 34  # characters of counts in a picture's corner; with more, it gives their total
 _NAMED = 30  # objects, past which a picture names only one of each colour
 
 
@@ -118,6 +119,8 @@ class Detection(Answer):
         marks = [Mark(region.box, name, GREY) for name, region in self.regions.items()]
         marks += [Mark(o.box, o.label * (o in named), colours[o.label]) for o in self.objects[::-1]]
         cells = self.as_text()[: None if not self.regions else -len(self.regions)]
+        if len(cells[place := int(self.verdict is not None)]) > _LISTED:
+            cells[place] = counted(len(self.objects), "object")
         title = "\n".join([": ".join(cells[:2]), *cells[2:]])
         colour = {"pass": GREEN, "fail": RED}.get(self.outcome, GREY)
         return draw_boxes(draw_boxes(picture, marks), [Mark(WHOLE_FRAME, title, colour)])
