@@ -8,6 +8,7 @@ from fewclip.adapters.heads.head import Builder, Head, QueryShare
 from fewclip.base.arrays import Array
 
 _TAKEN = 0.005  # the share of the examples that such a class may win; later photos lose about thrice that
+_LOGITS = 2.0  # for each deviation past the bar, so that a usual example keeps its confidence
 _STRANGENESS = 0.5  # its weight against the name's lead, each in units of its spread among the examples
 
 
@@ -31,7 +32,10 @@ class WithNamedClasses(Head):
         if tested:
             strangeness = self.novelty.by_photos(self.regression.held_out(sample))[:, None]
         self.weights = _STRANGENESS * leads.std(axis=0) / max(float(strangeness.std()), 1e-3) * tested
-        self.bars = np.maximum(np.quantile(leads + self.weights * strangeness, 1 - _TAKEN, axis=0), 0)
+        evidence = leads + self.weights * strangeness
+        self.bars = np.maximum(np.quantile(evidence, 1 - _TAKEN, axis=0), 0)
+        spreads = evidence.std(axis=0)
+        self.factors = _LOGITS / np.where(spreads > 1e-6, spreads, _LOGITS) / self.sharpness
 
     def _leads(self, vectors: Array) -> Array:
         """(q, k): each name's zero-shot logit, less the best of the other classes'."""
@@ -41,8 +45,8 @@ class WithNamedClasses(Head):
 
     def _parts(self, names: Array, photos: Array, vectors: Array, strangeness: Array) -> tuple[Array, Array]:
         best = (names + photos)[:, ~self.late].max(axis=1, keepdims=True)
-        lead = (self._leads(vectors) - self.bars) / self.sharpness
-        unlike = best + self.weights * strangeness[:, None] / self.sharpness
+        lead = (self._leads(vectors) - self.bars) * self.factors
+        unlike = best + self.weights * strangeness[:, None] * self.factors
         return np.where(self.late, lead, names), np.where(self.late, unlike, photos)
 
     def parts(self, queries: Array) -> tuple[Array, Array]:
@@ -62,7 +66,7 @@ class WithNamedClasses(Head):
         if (scores := self.head.frozen(graph)) is None:
             return None
         lead = op("Sub", logits, op("Add", graph.reduce("Max", logits, ~self.late), self.bars))
-        gate = op("Div", op("Add", lead, op("Mul", graph.strangeness, self.weights)), self.sharpness)
+        gate = op("Mul", op("Add", lead, op("Mul", graph.strangeness, self.weights)), self.factors)
         return op("Where", self.late, op("Add", graph.reduce("Max", scores, ~self.late), gate), scores)
 
     def query_shares(self, vector: Array, winner: int) -> list[QueryShare]:

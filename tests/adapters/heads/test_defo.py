@@ -174,7 +174,7 @@ def learned(classifier):
 def test_the_seed_decides_and_the_free_form_needs_no_names(tiny, shots):
     def prompts(seed, names):
         labels = {colour: names.format(colour) for colour in COLOURS}
-        options = {"form": "free", "queries": 5, "length": 2}
+        options = {"recipe": "quick", "form": "free", "queries": 5, "length": 2}
         return learned(
             Classifier(tiny, labels, adapter="defo", options=options, seed=seed).fit(shots)
         ).prompts

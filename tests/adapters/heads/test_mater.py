@@ -95,7 +95,9 @@ def test_a_large_sets_held_out_scores_are_estimated_closely(monkeypatch):
 def test_alpha_auto_is_as_good_as_the_better_extreme(noise, name_noise):
     world = World(10, noise, name_noise)
     task, test = world.task(8), world.photos(60)
-    extremes = [accuracy(Model(task, "mater", {"alpha": alpha}), *test) for alpha in (0.01, 16)]
+    extremes = [
+        accuracy(Model(task, "mater", {"alpha": alpha, "centring": CENTRING}), *test) for alpha in (0.01, 16)
+    ]
     model = Model(task, "mater", {"alpha": "auto"})
     assert np.ptp(extremes) > 0.15 and accuracy(model, *test) > max(extremes) - 0.05
 
@@ -131,7 +133,10 @@ def test_with_one_photo_a_class_the_names_count_as_far_as_they_are_right():
         return accuracy(Model(world.task(1), "mater", options), *world.photos(60))
 
     for name_noise, better in ((0.1, 50), (9, 0.01)):
-        assert with_one(name_noise) > with_one(name_noise, alpha=better, text_scale=0.3) - 0.05
+        assert (
+            with_one(name_noise)
+            > with_one(name_noise, alpha=better, text_scale=0.3, centring=CENTRING) - 0.05
+        )
     assert with_one(0.1) > with_one(0.1, alpha=0.01) + 0.2
 
 

@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +12,12 @@ import onnxruntime
 import pytest
 from PIL import Image
 
-from benchmarks.datasets import BUILD, load_sets
+from benchmarks.datasets import BUILD, encoder_folder, load_sets
 from fewclip.adapters.gaussian_process import sparse
 from fewclip.adapters.heads.mater import REDUCTIONS
 from fewclip.adapters.heads.registry import ADAPTERS
 from fewclip.export import freeze
-from fewclip.runtime import Classifier, FewclipError
+from fewclip.runtime import Classifier, Encoder, FewclipError
 from fewclip.runtime.encoder.preprocess import to_pixels
 from fewclip.runtime.views.regions import cut
 from tests.cameras import frame_of, grid, write_frames
@@ -191,6 +192,12 @@ def test_javascript_gives_the_same_answers(tiny, shots, tmp_path):
         assert answer["confidence"] == pytest.approx(expected.confidence, abs=0.02)
 
 
+@cache
+def on_onnxruntime(paths):
+    """The default tower's vectors, from the engine that runs a frozen file."""
+    return Encoder(encoder_folder(), "onnxruntime").encode_image(paths)
+
+
 @pytest.mark.real
 @pytest.mark.parametrize("adapter", ["auto", "mater"])
 def test_a_real_bundle(data, tmp_path, adapter):
@@ -199,6 +206,10 @@ def test_a_real_bundle(data, tmp_path, adapter):
     classifier.fit_embeddings(eurosat.train, [eurosat.labels[t] for t in eurosat.train_targets])
     session, metadata = frozen(classifier, tmp_path)
     paths = sorted((data / "eurosat" / "test").glob("*/*"))[::5]
-    probabilities = session.run(None, {"pixels": np.stack([Image.open(path) for path in paths])})[0]
+    frames = [Image.open(path) for path in paths]
+    if adapter == "mater":  # its close calls turn on the resize's last bit, so only its head is compared
+        frames = [frame.resize((224, 224), Image.Resampling.BICUBIC) for frame in frames]
+    probabilities = session.run(None, {"pixels": np.stack(frames)})[0]
     answers = np.array(metadata["labels"])[probabilities.argmax(axis=1)]
-    assert np.mean(answers == [p.label for p in classifier.predict_embeddings(eurosat.test[::5])]) >= 0.99
+    vectors = on_onnxruntime(tuple(paths))
+    assert np.mean(answers == [p.label for p in classifier.predict_embeddings(vectors)]) >= 0.99

@@ -38,7 +38,7 @@ def test_a_sound_bundle(bundle):
     assert onnxruntime.__version__ in found["onnxruntime"].detail
     assert float(found["reference"].detail.split()[1]) > 0.99
     assert "ms an image (int8" in found["latency"].detail
-    assert "classes 3, examples 18" in found["bundle"].detail
+    assert "3 classes, 18 examples" in found["bundle"].detail
 
 
 @pytest.mark.parametrize("slim", [False, True])
@@ -47,8 +47,8 @@ def test_an_inspector_and_a_cut_tower(slim, tiny, shots, tmp_path):
     Classifier(tiny, depth=2).fit(shots).save(tmp_path / "cut", slim=slim)
     part, cut = findings(tmp_path / "part"), findings(tmp_path / "cut")
     assert not any(finding.fault for finding in (*part.values(), *cut.values()))
-    assert "examples 12" in part["bundle"].detail and float(part["patches"].detail.split()[1]) > 0.99
-    assert "classes 3" in cut["bundle"].detail and float(cut["reference"].detail.split()[1]) > 0.99
+    assert "12 good photos" in part["bundle"].detail and float(part["patches"].detail.split()[1]) > 0.99
+    assert "3 classes" in cut["bundle"].detail and float(cut["reference"].detail.split()[1]) > 0.99
 
 
 @pytest.mark.parametrize("graph", ["image.onnx", "patches.onnx"])
@@ -62,9 +62,9 @@ def test_a_wrong_reference_vector_is_a_fault(graph, tiny, monkeypatch):
 
 
 def test_an_encoder_and_a_zip_file(tiny, bundle):
-    assert list(findings(tiny))[-3:] == ["checksums", "reference", "latency"]
+    assert list(findings(tiny))[-4:] == ["checksums", "reference", "patches", "latency"]
     shutil.make_archive(bundle, "zip", bundle)
-    assert "it predicts" in findings(bundle.with_suffix(".zip"))["bundle"].detail
+    assert "it answers" in findings(bundle.with_suffix(".zip"))["bundle"].detail
 
 
 @pytest.mark.parametrize(
