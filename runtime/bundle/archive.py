@@ -23,8 +23,7 @@ def is_archive(path: Path) -> bool:
 
 def _temporary_folder() -> Path:
     """It goes when this process ends, but not with a forked child. The next one sweeps a killed one's."""
-    stack, owner = ExitStack(), os.getpid()
-    atexit.register(lambda: stack.close() if os.getpid() == owner else None)
+    atexit.register((stack := ExitStack()).close)
     with writing(parent := Path(tempfile.gettempdir())):
         return stack.enter_context(temporary(parent, "fewclip-", mode=0o700))
 

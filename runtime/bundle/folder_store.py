@@ -98,15 +98,17 @@ def temporary(parent: Path, prefix: str, mode: int = 0o777) -> Iterator[Path]:
 
     parent.mkdir(parents=True, exist_ok=True)
     _sweep(parent, prefix)
-    folder = parent / f"{prefix}{secrets.token_hex(4)}{_PARTIAL}"
+    folder, owner = parent / f"{prefix}{secrets.token_hex(4)}{_PARTIAL}", os.getpid()
+    (lock := filelock.FileLock(folder.with_suffix(_LOCK))).acquire()
     try:
-        with filelock.FileLock(folder.with_suffix(_LOCK)):
-            folder.mkdir(mode)
-            yield folder
+        folder.mkdir(mode)
+        yield folder
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
-        with contextlib.suppress(OSError):
-            folder.with_suffix(_LOCK).unlink()
+        if os.getpid() == owner:  # a forked child passes here too, as it ends
+            lock.release()
+            shutil.rmtree(folder, ignore_errors=True)
+            with contextlib.suppress(OSError):
+                folder.with_suffix(_LOCK).unlink()
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """How a labelled set is read, before anything is taught: its counts, and a page of its boxes."""
 
 import io
+import os
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
@@ -23,7 +24,9 @@ _SIDE = 640
 def is_set(path: Path) -> bool:
     """Whether `path` is meant as a labelled set, and not as an encoder or a bundle, whole or damaged."""
     if is_folder(path):
-        return not is_file(path / MANIFEST) and not any(path.glob("model-*/*.onnx"))
+        return (
+            os.access(path, os.R_OK) and not is_file(path / MANIFEST) and not any(path.glob("model-*/*.onnx"))
+        )
     return extension(path) in LABEL_FILES and path.name != MANIFEST
 
 

@@ -100,19 +100,22 @@ def test_a_forked_worker_predicts_and_may_delete_the_classifier(adapter, bundle,
 @pytest.mark.parametrize("end", [0, signal.SIGTERM, signal.SIGKILL])
 def test_an_unpacked_zip_outlives_a_child_and_not_its_owner(end, bundle, tmp_path):
     script = """
-        import os, sys
+        import glob, os, sys
         from fewclip.runtime import Classifier
         classifier = Classifier.load(sys.argv[1])
         if not os.fork():
             sys.exit()
         os.wait()
-        print(classifier.encoder.encode_text("red").shape, len(os.listdir(os.environ["TMPDIR"])), flush=True)
+        folders = glob.glob(os.environ["TMPDIR"] + "/*/")
+        print(classifier.encoder.encode_text("red").shape, len(folders), flush=True)
         os.kill(os.getpid(), int(sys.argv[2]))
     """
     (scratch := tmp_path / "scratch").mkdir()
     zipped = shutil.make_archive(tmp_path / "bundle", "zip", bundle)
-    done = python(script, zipped, int(end), env={**os.environ, "TMPDIR": str(scratch)})
-    assert (done.returncode, done.stdout, list(scratch.iterdir())) == (-end, "(1, 64) 1\n", [])
+    for signal_number in (int(end), 0):  # what a killed process leaves, the next one removes
+        done = python(script, zipped, signal_number, env={**os.environ, "TMPDIR": str(scratch)})
+        assert (done.returncode, done.stdout) == (-signal_number, "(1, 64) 1\n")
+    assert list(scratch.iterdir()) == []
 
 
 @pytest.mark.slow

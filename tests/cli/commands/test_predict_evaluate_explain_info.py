@@ -105,7 +105,7 @@ def test_evaluate_counts_what_predict_answers():
     assert Path("report.html").read_text("utf-8").count("data:image/jpeg") >= len(wrong)
 
     text = ok("evaluate", "bundle", "test").out
-    assert text.startswith(f"accuracy {report['accuracy']:.1%} on 12 images\n")
+    assert text.startswith(f"accuracy {report['accuracy']:.1%} on 12 images (95% interval")
     assert ["blue", "red", str(report["confusions"]["blue"]["red"])] in map(str.split, text.splitlines())
 
 

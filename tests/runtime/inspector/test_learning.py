@@ -97,7 +97,8 @@ def test_a_missed_defect_fails_once_it_is_taught_and_so_does_its_like(inspector)
     assert (inspector.predict(new_kind).verdict, inspector.predict(new_kind).defect) == ("fail", None)
 
 
-def test_a_defect_that_is_also_a_good_photo_is_said_to_pass(inspector):
+def test_a_defect_that_teaching_cannot_make_fail_is_said_to_pass(inspector):
+    inspector.threshold = 10
     with pytest.warns(FewclipWarning, match="will still pass"):
         inspector.add(part(0), "scratch")
 
