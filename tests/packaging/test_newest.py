@@ -64,7 +64,7 @@ def test_every_command(newest, tiny, shots, other_photos, tmp_path):
     assert (tmp_path / "sorted" / "crimson" / "0.png").read_bytes() == photo.read_bytes()
     fewclip("embed", bundle, other_photos, "-o", tmp_path / "vectors.npz")
     assert len(np.load(tmp_path / "vectors.npz")["vectors"]) == 12
-    assert "it predicts" in fewclip("doctor", bundle)
+    assert "it answers" in fewclip("doctor", bundle)
     fewclip("freeze", bundle, "-o", tmp_path / "frozen.onnx")
     assert b"crimson" in (tmp_path / "frozen.onnx").read_bytes()
 

@@ -64,7 +64,7 @@ def test_use_of_the_network_would_be_seen(installed):
 @pytest.mark.parametrize("adapter", ["mater", "defo"])
 def test_it_fits_saves_loads_and_predicts_offline(installed, adapter, tiny, shots, other_photos):
     bundle = check_main_job(installed, adapter, tiny, shots, other_photos)
-    assert f"it predicts (adapter {adapter}" in installed.fewclip("doctor", bundle)
+    assert f"adapter {adapter})" in installed.fewclip("doctor", bundle)
 
 
 @pytest.mark.parametrize(
