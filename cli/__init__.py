@@ -2,7 +2,9 @@
 
 import atexit
 import gc
+import os
 import sys
+import threading
 import warnings
 
 import typer
@@ -59,6 +61,11 @@ for command in (
     app.command(cls=fit.FitCommand if command is fit.fit else None)(command)
 
 
+def _reads_a_silent_camera() -> bool:
+    """FFmpeg cannot be woken from such a read, and its thread can crash a Python that is shutting down."""
+    return any(thread.name == "fewclip-video" for thread in threading.enumerate())
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. An expected failure is one line on stderr, and status 1."""
     atexit.register(gc.freeze)  # Python's last collection would take a tenth of a short command's time
@@ -69,3 +76,7 @@ def main(arguments: list[str] | None = None) -> None:
         except FewclipError as error:
             terminal.note(f"error: {error}")
             sys.exit(1)
+        except SystemExit as end:
+            if arguments is None and isinstance(end.code, int) and _reads_a_silent_camera():
+                os._exit(end.code)
+            raise

@@ -38,7 +38,7 @@ ALLOWED = {
     "cli": FOLDERS,
 }
 SOURCES = sorted(path for folder in FOLDERS for path in (ROOT / folder).rglob("*.py"))
-NAMED_TUPLE = {"_replace", "_asdict", "_fields"}  # public, though they start with an underscore
+STANDARD = {"_replace", "_asdict", "_fields", "_exit"}  # public, though they start with an underscore
 
 
 def nodes(path):
@@ -58,7 +58,7 @@ def imports(folder):
 
 
 def is_private(name):
-    return name.startswith("_") and not name.endswith("__") and name not in NAMED_TUPLE
+    return name.startswith("_") and not name.endswith("__") and name not in STANDARD
 
 
 def foreign_private_names(path):

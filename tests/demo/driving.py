@@ -224,7 +224,12 @@ class Visit:
         expect(self.find("#notes p", has_text=text).first).to_be_visible()
 
     def least_contrast(self):
-        return self.page.evaluate(_CONTRAST)
+        """Once the colours have faded from one theme to the other."""
+        for _ in range(20):
+            if (least := self.page.evaluate(_CONTRAST))[0] >= 4.5:
+                break
+            self.page.wait_for_timeout(250)
+        return least
 
     def download(self, kind, folder):
         self.tab("Take away")

@@ -52,7 +52,8 @@ def test_every_command(newest, tiny, shots, other_photos, tmp_path):
     fewclip("merge", bundle, bundle, "-o", tmp_path / "copy")
     key = fewclip("add", bundle, photo, "--label", "blue").strip()
     fewclip("relabel", bundle, key, "--to", "red")
-    fewclip("update", bundle, tmp_path / "copy")
+    fewclip("update", tmp_path / "copy", bundle)
+    fewclip("rollback", tmp_path / "copy")
     fewclip("rename", bundle, "red", "crimson")
     fewclip("remove", bundle, "--label", "blue")
     assert json.loads(fewclip("info", bundle, "--json"))["classes"] == {"crimson": 7, "green": 6}
