@@ -53,6 +53,7 @@ def test_every_command(newest, tiny, shots, other_photos, tmp_path):
     key = fewclip("add", bundle, photo, "--label", "blue").strip()
     fewclip("relabel", bundle, key, "--to", "red")
     fewclip("update", tmp_path / "copy", bundle)
+    assert len(fewclip("history", tmp_path / "copy", "--json").splitlines()) == 2
     fewclip("rollback", tmp_path / "copy")
     fewclip("rename", bundle, "red", "crimson")
     fewclip("remove", bundle, "--label", "blue")
