@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 import onnx
 
-from fewclip.adapters.inspection import scales, scoring
+from fewclip.adapters.inspection import scales
 from fewclip.adapters.inspection.bank import Index
+from fewclip.adapters.inspection.scorer import REACH, RECURRING, SHARPNESS, SPREAD, neighbours, stretching
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError, warn
 from fewclip.export.frozen.frame_graph import FrameInput
@@ -123,7 +124,7 @@ class InspectorGraph(PatchGraph):
         return self.nearest_of(x, index.points)[0]
 
     def emphasis(self, shares: str) -> str:
-        return self.op("Max", self.op("Div", scoring.REACH, self.op("Add", shares, scoring.SPREAD)), 1.0)
+        return self.op("Max", self.op("Div", REACH, self.op("Add", shares, SPREAD)), 1.0)
 
     def least(self, table: str) -> str:
         """(n,), of each row."""
@@ -134,9 +135,9 @@ class InspectorGraph(PatchGraph):
         scorer = self.scorer
         if scorer.forgives(shape[0] * shape[1]):
             table = self.op("Sub", 1.0, self.op("Gemm", patches, patches, transB=1))
-            own = self.least(self.op("Where", scoring.neighbours(*shape, scorer.side), 2.0, table))
+            own = self.least(self.op("Where", neighbours(*shape, scorer.side), 2.0, table))
             excess = self.op("Relu", self.op("Sub", distances, own))
-            distances = self.op("Sub", distances, self.op("Mul", excess, scoring.RECURRING))
+            distances = self.op("Sub", distances, self.op("Mul", excess, RECURRING))
         if not len(scorer.reaches):
             return distances
         table = self.op("Relu", self.op("Sub", 1.0, self.op("MatMul", patches, scorer.bad_patches.T)))
@@ -180,7 +181,7 @@ class InspectorGraph(PatchGraph):
             count = min(scorer.worst[s], shapes[s][0] * shapes[s][1])
             means.append(self.op("Pow", self.mean(self.greatest(grid, count), count), power))
             if scorer.cells[s] != 1:
-                down, across = map(scoring.stretching, shapes[s], shape)
+                down, across = map(stretching, shapes[s], shape)
                 heat = self.op("MatMul", down, self.op("Reshape", self.op("Pow", grid, power), shapes[s]))
                 heats.append(self.op("Reshape", self.op("MatMul", heat, across.T), [-1]))
         score = self.op("Max", *means)
@@ -200,7 +201,7 @@ class InspectorGraph(PatchGraph):
         points = self.scorer.indexes[region][0].points
         heats, worst = self.multi("TopK", 2, heat, [min(self.scorer.looked_at, shape[0] * shape[1])])
         shares = self.op("Div", heats, self.op("Add", score, scales.TINY))
-        weights = self.op("Unsqueeze", self.op("Pow", shares, float(scoring.SHARPNESS)), [0])
+        weights = self.op("Unsqueeze", self.op("Pow", shares, float(SHARPNESS)), [0])
         patches = self.op("Gather", detail, worst)
         nearest = self.op("Gather", points, self.nearest_of(patches, points)[1])
         parts = [

@@ -8,7 +8,7 @@ import numpy as np
 
 from fewclip.adapters.inspection.calibration import Calibration, hold_out, photos_needed
 from fewclip.adapters.inspection.scales import View, unit
-from fewclip.adapters.inspection.scoring import Finding, Scorer
+from fewclip.adapters.inspection.scorer import Finding, Scorer
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError, warn
 from fewclip.runtime.encoder.patch_grid import each_frame

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fewclip.adapters.inspection.memory import Memory
-from fewclip.adapters.inspection.scoring import Defect
+from fewclip.adapters.inspection.scorer import Defect
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError
 from fewclip.runtime.bundle.bundle import Stored

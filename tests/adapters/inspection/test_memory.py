@@ -10,7 +10,7 @@ from fewclip.adapters.inspection import bank
 from fewclip.adapters.inspection.calibration import Calibration, hold_out, worst_counts
 from fewclip.adapters.inspection.memory import Memory
 from fewclip.adapters.inspection.scales import DETAIL, SCALES, fold, unit, view_of
-from fewclip.adapters.inspection.scoring import Scorer, peaking_at
+from fewclip.adapters.inspection.scorer import Scorer, peaking_at
 
 SIDE, WIDTH = 16, 24
 PIECES = unit(np.random.default_rng(0).normal(size=(3, WIDTH)))  # a board, a nut and a chip
