@@ -9,6 +9,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 from fewclip.base.errors import FewclipError
@@ -105,6 +106,14 @@ def note_saved(path: object, model: "Model") -> None:
     note(f"saved {path}: {model.summary()}")
 
 
+def save_text(path: Path, text: str) -> None:
+    """Write a result that goes to a file, whole or not at all."""
+    from fewclip.runtime.bundle.folder_store import write_file
+
+    write_file(path, text.encode("utf-8", "backslashreplace"))
+    note(f"saved {path}")
+
+
 def warning_printer() -> Callable[..., None]:
     """A `warnings.showwarning` that prints one line, once, and only the first few about the range."""
     seen: set[str] = set()
@@ -123,18 +132,20 @@ def warning_printer() -> Callable[..., None]:
 
 
 @contextmanager
-def progress_bars(wanted: bool = True) -> Iterator[Callable[[str, int, int], None]]:
-    """A progress callback that draws a bar for each stage, if stderr is a terminal."""
-    if not (wanted and sys.stderr and sys.stderr.isatty()):
+def progress_bars(beside_results: bool = False) -> Iterator[Callable[[str, int, int], None]]:
+    """A progress callback that draws a bar for each stage, if stderr is a terminal.
+
+    `beside_results` draws none if they scroll by on the terminal, and so show the progress themselves.
+    """
+    if not (sys.stderr and sys.stderr.isatty()) or (beside_results and sys.stdout and sys.stdout.isatty()):
         yield lambda *_: None
         return
     from rich import progress
     from rich.console import Console
 
     columns = (*progress.Progress.get_default_columns(), progress.MofNCompleteColumn())
-    with progress.Progress(
-        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
-    ) as bars:
+    console = Console(stderr=True)
+    with progress.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bars:
         tasks: dict[str, progress.TaskID] = {}
 
         def update(stage: str, done: int, total: int) -> None:
@@ -143,8 +154,3 @@ def progress_bars(wanted: bool = True) -> Iterator[Callable[[str, int, int], Non
             bars.update(tasks[stage], completed=done, total=total)
 
         yield update
-
-
-def is_redirected() -> bool:
-    """Results that scroll by on the terminal show the progress themselves."""
-    return not (sys.stdout and sys.stdout.isatty())

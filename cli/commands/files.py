@@ -6,22 +6,20 @@ import re
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Exit
 
 from fewclip.base.errors import FewclipError
 from fewclip.cli import options, terminal
-from fewclip.cli.options import Bundle, Device, Force, Threads, path_option
+from fewclip.cli.options import Bundle, Device, Force, Threads, option, path_option, switch
 
 
 def export(
-    output: Annotated[
-        Path, path_option("--output", "-o", name="DIR", meaning="The encoder folder to write.")
-    ],
+    output: Annotated[Path, path_option("DIR", "The encoder folder to write.", "--output", "-o")],
     model: Annotated[
         str, Argument(metavar="MODEL", help="A hub id, a folder, or open_clip's ARCH:WEIGHTS.")
     ] = "google/siglip-base-patch16-224",
-    precision: Annotated[str, Option(metavar="NAME", help="int8 for CPUs, fp16 for GPUs, or fp32.")] = "int8",
-    fast: Annotated[bool, Option("--fast", help="Merge tokens: quicker, but small defects suffer.")] = False,
+    precision: Annotated[str, option("NAME", "int8 for CPUs, fp16 for GPUs, or fp32.")] = "int8",
+    fast: Annotated[bool, switch("--fast", "Merge tokens: quicker, but small defects suffer.")] = False,
     force: Force = False,
 ) -> None:
     """Turn a CLIP, SigLIP, DINOv2 or timm checkpoint into an encoder folder."""
@@ -35,11 +33,9 @@ def export(
 
 def freeze(
     bundle: Bundle,
-    output: Annotated[Path, path_option("--output", "-o", name="FILE.onnx", meaning="The file to write.")],
-    force: Annotated[bool, Option("--force", help="Replace a file that freeze did not write.")] = False,
-    frame: Annotated[
-        str | None, Option(metavar="WxH", help="Take only frames of this size.  [default: any]")
-    ] = None,
+    output: Annotated[Path, path_option("FILE.onnx", "The file to write.", "--output", "-o")],
+    force: Annotated[bool, switch("--force", "Replace a file that freeze did not write.")] = False,
+    frame: Annotated[str | None, option("WxH", "Take only frames of this size.  [default: any]")] = None,
 ) -> None:
     """Write the tower and the head as one ONNX file, for onnxruntime in any language."""
     from fewclip.export import freeze
@@ -51,12 +47,8 @@ def freeze(
 def embed(
     source: options.Source,
     paths: options.Paths,
-    output: Annotated[
-        Path, options.path_option("--output", "-o", name="FILE.npz", meaning="Gets `vectors` and `paths`.")
-    ],
-    features: Annotated[
-        bool, Option("--features", help="Put the pooled middle features after each vector.")
-    ] = False,
+    output: Annotated[Path, path_option("FILE.npz", "Gets `vectors` and `paths`.", "--output", "-o")],
+    features: Annotated[bool, switch("--features", "Put the pooled features after each vector.")] = False,
     device: Device = "auto",
     threads: Threads = None,
 ) -> None:

@@ -1,17 +1,21 @@
 """`fewclip fit`."""
 
+import contextlib
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import BadParameter, Option
+from typer import BadParameter
 from typer.core import TyperCommand
 
 from fewclip.cli import options, terminal
-from fewclip.cli.options import Device, Force, Threads, path_option
+from fewclip.cli.options import Device, Force, Texts, Threads, option, path_option, switch
 
 if TYPE_CHECKING:
     from fewclip.runtime import Model
+
+_KIND_FLAGS = {"inspector": "--inspect", "detector": "--detect"}
 
 
 class FitCommand(TyperCommand):
@@ -24,11 +28,6 @@ class FitCommand(TyperCommand):
             formatter.write_dl([(name, adapter.about) for name, adapter in list_adapters().items()])
 
 
-#: By flag: the keyword of `Model.refit` that it sets, and its value, which is None if it was not given.
-_Given = dict[str, tuple[str, Any]]
-_KIND_FLAGS = {"inspector": "--inspect", "detector": "--detect"}
-
-
 def _kind(source: Path, asked: dict[str, bool]) -> "type[Model]":
     """The one that a flag asks for, or the bundle's own, or the first in the table."""
     from fewclip.runtime.kinds import KINDS, is_bundle, kind_of
@@ -38,8 +37,8 @@ def _kind(source: Path, asked: dict[str, bool]) -> "type[Model]":
     return KINDS[names[0]] if names else kind_of(source) if is_bundle(source) else next(iter(KINDS.values()))
 
 
-def _keywords(kind: "type[Model]", given: _Given) -> dict[str, Any]:
-    """Refuses a flag that this kind has no use for."""
+def _keywords(kind: "type[Model]", given: dict[str, tuple[str, Any]]) -> dict[str, Any]:
+    """`given` has each flag's keyword of `Model.refit`, and its value or None. A useless flag is refused."""
     from fewclip.runtime.kinds import KINDS
 
     given = {flag: pair for flag, pair in given.items() if pair[1] is not None}
@@ -51,22 +50,36 @@ def _keywords(kind: "type[Model]", given: _Given) -> dict[str, Any]:
     return dict(given.values())
 
 
-def _score(text: str) -> float | str:
-    try:
-        return text if text == "auto" else float(text)
-    except ValueError:
-        raise BadParameter(
-            f"{text!r} is not a score such as 1.5, or auto", param_hint="--threshold"
-        ) from None
+def _number_or_text(text: str) -> object:
+    for number in (int, float):
+        with contextlib.suppress(ValueError):
+            return number(text)
+    return text
 
 
-def _expected(texts: list[str]) -> dict[str, object]:
-    counts: dict[str, object] = {}
-    for name, found, count in (map(str.strip, text.rpartition("=")) for text in texts):
-        if not found or name in counts:
-            raise BadParameter("give each class once, as in nut=4 or nut=any", param_hint="--expect")
-        counts[name] = None if count == "any" else options.number_or_text(count)
-    return counts
+def _count(text: str) -> object:
+    return None if text == "any" else _number_or_text(text)
+
+
+def _box(text: str) -> list[str]:
+    return text.split(",")
+
+
+def _score(text: str) -> object:
+    if isinstance(score := _number_or_text(text), str) and score != "auto":
+        raise BadParameter(f"{text!r} is not a score such as 1.5, or auto", param_hint="--threshold")
+    return score
+
+
+def _by_name(texts: Texts, read: Callable[[str], object], form: str) -> dict[str, object] | None:
+    """The values of a flag that is repeated, as in its `form`: --expect NAME=N."""
+    values: dict[str, object] = {}
+    for text in texts or ():
+        name, found, value = map(str.strip, text.rpartition("="))
+        if not found or name in values:
+            raise BadParameter(f"got {text!r}; give each name once, as {form}")
+        values[name] = read(value)
+    return values or None
 
 
 def fit(
@@ -76,67 +89,40 @@ def fit(
     label: options.Label = None,
     labels: options.Labels = None,
     templates: options.Templates = None,
-    adapter: Annotated[
-        str | None, Option(metavar="NAME", help="One of those below.  [default: auto]")
-    ] = None,
-    option: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="An option of the adapter.")] = None,
-    shots: Annotated[int | None, Option(metavar="K", help="Draw at most K photos a class.")] = None,
-    seed: Annotated[int | None, Option(metavar="N", help="Seeds --shots and training.  [default: 0]")] = None,
-    unlabelled: Annotated[Path | None, path_option(name="DIR", meaning="Photos without labels.")] = None,
+    adapter: Annotated[str | None, option("NAME", "One of those below.  [default: auto]")] = None,
+    tuning: Annotated[Texts, option("KEY=VALUE", "An option of the adapter.", "--option")] = None,
+    shots: Annotated[int | None, option("K", "Draw at most K photos a class.")] = None,
+    seed: Annotated[int | None, option("N", "Seeds --shots and training.  [default: 0]")] = None,
+    unlabelled: Annotated[Path | None, path_option("DIR", "Photos without labels.")] = None,
     reject: Annotated[
-        float | None,
-        Option(
-            metavar="RATE", help='The false-reject rate: true members called "unknown", or good parts failed.'
-        ),
+        float | None, option("RATE", 'The share of true members called "unknown", or of good parts failed.')
     ] = None,
-    crop: Annotated[
-        list[str] | None, Option(metavar="X,Y,W,H", help="Read only this region, in fractions of the frame.")
-    ] = None,
+    crop: Annotated[Texts, option("X,Y,W,H", "Read only this region, in fractions of the frame.")] = None,
     levels: Annotated[
-        list[str] | None,
-        Option("--range", metavar="LOW,HIGH", help="Black and white in 16-bit images.  [default: auto]"),
+        Texts, option("LOW,HIGH", "Black and white in 16-bit images.  [default: auto]", "--range")
     ] = None,
-    depth: Annotated[str | None, Option(metavar="N|auto", help="Stop the tower after N blocks.")] = None,
-    views: Annotated[
-        bool | None, Option("--views/--no-views", help="Also learn each photo mirrored and cropped.")
-    ] = None,
-    inspect: Annotated[bool, Option("--inspect", help="Find defects, from photos of good parts.")] = False,
+    depth: Annotated[str | None, option("N|auto", "Stop the tower after N blocks.")] = None,
+    views: Annotated[bool | None, switch("--views/--no-views", "Also learn mirrors and crops.")] = None,
+    inspect: Annotated[bool, switch("--inspect", "Find defects, from photos of good parts.")] = False,
     good: options.Good = None,
     threshold: Annotated[
-        str | None,
-        Option(metavar="SCORE|auto", help="With --inspect: fail above this, whatever --reject says."),
+        str | None, option("SCORE|auto", "With --inspect: fail above this, whatever --reject says.")
     ] = None,
-    ignore: Annotated[
-        list[str] | None, Option(metavar="X,Y,W,H", help="With --inspect: pass over this area. Repeatable.")
-    ] = None,
+    ignore: Annotated[Texts, option("X,Y,W,H", "With --inspect: pass over this area. Repeatable.")] = None,
     align: Annotated[
-        bool | None,
-        Option("--align/--no-align", help="With --inspect: find a part that moves.  [default: align]"),
+        bool | None, switch("--align/--no-align", "With --inspect: find a part that moves.  [default: align]")
     ] = None,
-    detect: Annotated[bool, Option("--detect", help="Find and count objects, from boxes.")] = False,
-    expect: Annotated[
-        list[str] | None, Option(metavar="NAME=N|any", help="With --detect: fail other counts. Repeatable.")
-    ] = None,
-    region: Annotated[
-        list[str] | None, Option(metavar="NAME=X,Y,W,H", help="Answer for this region. Repeatable.")
-    ] = None,
-    regions: Annotated[
-        Path | None,
-        path_option(name="FILE", meaning="Regions: a table of name,x,y,w,h, or a labelled frame."),
-    ] = None,
+    detect: Annotated[bool, switch("--detect", "Find and count objects, from boxes.")] = False,
+    expect: Annotated[Texts, option("NAME=N|any", "With --detect: fail other counts. Repeatable.")] = None,
+    region: Annotated[Texts, option("NAME=X,Y,W,H", "Answer for this region. Repeatable.")] = None,
+    regions: Annotated[Path | None, path_option("FILE", "Rows of name,x,y,w,h, or a labelled frame.")] = None,
     centre_crop: Annotated[
-        bool | None,
-        Option(
-            "--centre-crop/--no-centre-crop", help="See only the centre, if the checkpoint's own code does."
-        ),
+        bool | None, switch("--centre-crop/--no-centre-crop", "See only the centre, if the checkpoint does.")
     ] = None,
-    size: Annotated[
-        int | None, Option(metavar="PIXELS", help="The working size of --inspect or --detect.")
-    ] = None,
-    slim: Annotated[bool, Option("--slim", help="Keep only the tower that runs, and no thumbnails.")] = False,
+    size: Annotated[int | None, option("PIXELS", "The working size of --inspect or --detect.")] = None,
+    slim: Annotated[bool, switch("--slim", "Keep only the tower that runs, and no thumbnails.")] = False,
     encoder: Annotated[
-        Path | None,
-        path_option(name="DIR", meaning="Move a bundle to another export or, with PHOTOS, model."),
+        Path | None, path_option("DIR", "Move a bundle to another export or, with PHOTOS, model.")
     ] = None,
     force: Force = False,
     device: Device = "auto",
@@ -151,33 +137,33 @@ def fit(
         raise BadParameter("give either --region or --regions")
     span, one_crop = options.only(levels, "--range"), options.only(crop, "--crop")
     names = partial(options.class_names, label, labels)
-    given: _Given = {
+    given: dict[str, tuple[str, Any]] = {
         "--label": ("labels", label and names),
         "--labels": ("labels", labels and names),
         "--templates": ("templates", templates and read_templates(templates)),
         "--adapter": ("adapter", adapter),
-        "--option": ("options", option and options.adapter_options(option)),
+        "--option": ("options", _by_name(tuning, _number_or_text, "--option KEY=VALUE, such as alpha=2")),
         "--shots": ("shots", shots),
         "--seed": ("seed", seed),
         "--unlabelled": ("unlabelled", unlabelled),
         "--reject": ("reject", reject),
-        "--crop": ("crop", None if one_crop is None else one_crop.split(",")),
+        "--crop": ("crop", None if one_crop is None else _box(one_crop)),
         "--range": ("range", span),
-        "--depth": ("depth", None if depth is None else options.number_or_text(depth)),
+        "--depth": ("depth", depth and _number_or_text(depth)),
         "--views": ("views", views),
-        "--region": ("regions", region and options.named_boxes(region)),
+        "--region": ("regions", _by_name(region, _box, "--region NAME=X,Y,W,H, such as cap=0.25,0,0.5,0.3")),
         "--regions": ("regions", regions and read_regions(regions)),
         "--centre-crop": ("centre_crop", centre_crop),
         "--size": ("size", size),
         "--good": ("good", good),
         "--threshold": ("threshold", threshold and _score(threshold)),
-        "--ignore": ("ignore", ignore and [box.split(",") for box in ignore]),
+        "--ignore": ("ignore", ignore and list(map(_box, ignore))),
         "--no-align" if align is False else "--align": ("align", align),
-        "--expect": ("expect", expect and _expected(expect)),
+        "--expect": ("expect", _by_name(expect, _count, "--expect NAME=N, such as nut=4 or nut=any")),
     }
     kind = _kind(source, {"inspector": inspect, "detector": detect})
-    keywords = _keywords(kind, given) | ({"range": None} if span == "auto" else {})
-    keywords |= {"threshold": None} if threshold == "auto" else {}
+    keywords = _keywords(kind, given)
+    keywords |= {name: None for name in ("range", "threshold") if keywords.get(name) == "auto"}
     with terminal.progress_bars() as progress:
         model = fit_bundle(
             kind,

@@ -5,21 +5,17 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import BadParameter, Exit, Option
+from typer import BadParameter, Exit
 
-from fewclip.cli import options, terminal
-from fewclip.cli.options import Device, Json, Threads
+from fewclip.cli import terminal
+from fewclip.cli.options import Device, Json, Threads, path_argument, path_option, switch
 
 
 def _fact(value: object) -> str:
     """As it would be typed on the command line."""
     if isinstance(value, dict):
-        return (
-            " ".join(
-                f"{key}={_fact(item) if isinstance(item, tuple) else item}" for key, item in value.items()
-            )
-            or "none"
-        )
+        pairs = (f"{key}={_fact(item) if isinstance(item, tuple) else item}" for key, item in value.items())
+        return " ".join(pairs) or "none"
     if isinstance(value, tuple):
         return ",".join(f"{item:.10g}" for item in value)
     if isinstance(value, bool):
@@ -37,13 +33,11 @@ def _show_facts(facts: dict[str, Any], lists: Collection[str]) -> None:
 
 
 def _describe_set(path: Path, as_json: bool, page: Path | None) -> None:
-    from fewclip.runtime.bundle.folder_store import write_file
     from fewclip.runtime.tools.set_summary import SetSummary
 
     summary = SetSummary(path)
     if page:
-        write_file(page, summary.html().encode("utf-8", "backslashreplace"))
-        terminal.note(f"saved {page}")
+        terminal.save_text(page, summary.html())
     if as_json:
         terminal.show_json(summary.as_json())
         return
@@ -53,15 +47,10 @@ def _describe_set(path: Path, as_json: bool, page: Path | None) -> None:
 
 
 def info(
-    path: Annotated[Path, options.path_argument("PATH", "An encoder, a bundle or a labelled set.")],
+    path: Annotated[Path, path_argument("PATH", "An encoder, a bundle or a labelled set.")],
     as_json: Json = False,
-    examples: Annotated[
-        bool, Option("--examples", help="List each example of a bundle, with its id.")
-    ] = False,
-    page: Annotated[
-        Path | None,
-        options.path_option("--report", name="FILE.html", meaning="Draw a set's labels on a page."),
-    ] = None,
+    examples: Annotated[bool, switch("--examples", "List each example of a bundle, with its id.")] = False,
+    page: Annotated[Path | None, path_option("FILE.html", "Draw a set's labels here.", "--report")] = None,
 ) -> None:
     """Describe an encoder or a bundle, or show how a labelled set is read."""
     from fewclip.runtime import Encoder, load
@@ -91,9 +80,7 @@ def info(
 
 
 def doctor(
-    bundle: Annotated[
-        Path | None, options.path_argument("[BUNDLE]", "A bundle or an encoder, to check and to time.")
-    ] = None,
+    bundle: Annotated[Path | None, path_argument("[BUNDLE]", "A bundle or an encoder, to try.")] = None,
     device: Device = "auto",
     threads: Threads = None,
 ) -> None:
