@@ -42,6 +42,9 @@ MASK_FOLDER = re.compile(
     re.IGNORECASE,
 )
 
+# Path's own methods raise on a path that may not be searched, or on a name that is too long.
+is_folder, is_file = os.path.isdir, os.path.isfile
+
 
 def has_photo_extension(name: str) -> bool:
     return extension(Path(name)) in _PHOTO
@@ -52,12 +55,14 @@ def is_passed_over(name: str) -> bool:
     return name.startswith(".") or bool(_SYSTEM.fullmatch(name))
 
 
-def walk(top: Path, seen: set[Path], masks: bool = True) -> Iterator[Path]:
-    """The images under `top`. Follow links, but enter no folder twice and none in `seen`.
+def walk(top: Path, masks: bool = True, root: Path | None = None) -> Iterator[Path]:
+    """The images under `top`. Links are followed, but no folder is entered twice.
 
+    Nor is one above `top`, or the `root` of its set, as that would bring in everything beside it.
     Without `masks`, pass over the folders in which tools keep masks under the photos' own names.
     """
     pending = [top]
+    seen = {root.resolve(), *root.resolve().parents} if root else set(top.resolve().parents)
     while pending:
         path = pending.pop()
         if not is_folder(path):
@@ -86,7 +91,7 @@ def children(folder: Path) -> list[Path]:
 def hidden_with_photos(folder: Path) -> list[Path]:
     """The folders that `children` leaves out for their dot, and that a person may have filled."""
     hidden = [path for path in sorted(folder.glob(".*")) if not _KNOWN_HIDDEN.fullmatch(path.name)]
-    return [p for p in hidden if is_folder(p) and not _is_decimal_folder(p) and any(walk(p, above(p)))]
+    return [p for p in hidden if is_folder(p) and not _is_decimal_folder(p) and any(walk(p))]
 
 
 def _is_decimal_folder(path: Path) -> bool:
@@ -98,28 +103,13 @@ def _is_photo(path: Path, stems: set[str]) -> bool:
     """Judge a file without a photo's extension. `stems` are the names of the photos beside it."""
     if extension(path) in _COMPANION:
         return path.stem not in stems
-    if extension(path) == _THUMBNAIL:
+    if extension(path) == _THUMBNAIL or not is_file(path):  # Opening a pipe would wait for a writer.
         return False
     try:
-        if not path.is_file():  # Opening a pipe would wait for a writer.
-            return False
         with path.open("rb") as file:
             return image_format(file.read(HEADER_BYTES)) is not None
     except OSError:
         return True  # It may be one, so let the reader report it.
-
-
-def is_folder(path: Path) -> bool:
-    return os.path.isdir(path)  # noqa: PTH112 (Path.is_dir raises on a path that may not be searched)
-
-
-def is_file(path: Path) -> bool:
-    return os.path.isfile(path)  # noqa: PTH113 (Path.is_file also raises on a name that is too long)
-
-
-def above(folder: Path) -> set[Path]:
-    """The folders that hold this one. A link to one is a loop, and would bring in everything beside it."""
-    return set(folder.resolve().parents)
 
 
 def extension(path: Path) -> str:

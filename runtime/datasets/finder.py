@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from fewclip.base.errors import FewclipError
 from fewclip.base.limits import MAX_EXAMPLES
-from fewclip.runtime.datasets.file_tree import above, is_file, some, walk
+from fewclip.runtime.datasets.file_tree import is_file, some, walk
 from fewclip.runtime.images.image import path_of
 
 _LABEL_FOLDER = re.compile(r"ann(otations?)?|labels?|meta|lists?|splits?|xmls?|jsons?", re.IGNORECASE)
@@ -68,7 +68,7 @@ class Finder:
     @cached_property
     def _photos(self) -> dict[str, list[Path]]:
         photos: dict[str, list[Path]] = {}
-        for photo in islice(walk(self._top, above(self._top), masks=False), MAX_EXAMPLES):
+        for photo in islice(walk(self._top, masks=False), MAX_EXAMPLES):
             photos.setdefault(name_key(photo), []).append(photo)
         return photos
 

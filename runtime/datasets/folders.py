@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fewclip.base.errors import FewclipError, warn
 from fewclip.runtime.datasets.data_set import Frame, LabelledSet
-from fewclip.runtime.datasets.file_tree import above, children, hidden_with_photos, is_folder, some, walk
+from fewclip.runtime.datasets.file_tree import children, hidden_with_photos, is_folder, some, walk
 from fewclip.runtime.datasets.labels import clean_label, lookalikes_among
 from fewclip.runtime.datasets.layouts import read_export, read_file, refuse_splits
 from fewclip.runtime.images.image import ImageLike, Region
@@ -23,12 +23,11 @@ def find_images(path: str | os.PathLike[str]) -> Iterator[Path]:
     if not is_folder(root):
         yield root
         return
-    found = False
-    for image in walk(root, above(root)):
-        found = True
-        yield image
-    if not found:
+    images = walk(root)
+    if (first := next(images, None)) is None:
         raise FewclipError(f"{root} holds no images", "pass a folder of photos, or the files themselves")
+    yield first
+    yield from images
 
 
 def expand_folders(images: Iterable[ImageLike]) -> Iterator[ImageLike]:
@@ -84,8 +83,7 @@ def _read_folder(root: Path, found: LabelledSet) -> None:
         problem = "does not exist" if missing else f"cannot be listed ({error.strerror})"
         raise FewclipError(f"{root} {problem}", "pass a folder that holds a folder for each class") from error
     folders, loose = list(filter(is_folder, inside)), list(filterfalse(is_folder, inside))
-    outside = above(root) | {root.resolve()}
-    filled = [folder for folder in folders if any(walk(folder, set(outside)))]
+    filled = [folder for folder in folders if any(walk(folder, root=root))]
     if read_export(root, filled, found):
         return
     refuse_splits(root, folders)
@@ -96,7 +94,7 @@ def _read_folder(root: Path, found: LabelledSet) -> None:
         raise FewclipError(f"{root} holds {'photos but no class folders' if loose else 'no images'}", layout)
     for folder in filled:
         label = _label(folder)
-        for image in walk(folder, set(outside)):
+        for image in walk(folder, root=root):
             found.add_label(image, label)
     if empty := sorted(set(folders) - set(filled)):
         found.notes.append(f"left out folders with no images: {some(empty)}; add photos or remove them")

@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from fewclip.base.errors import FewclipError, warn
-from fewclip.base.limits import MAX_CLASSES, MAX_LABEL_LENGTH, MAX_LIST_FILE_BYTES, MAX_NAMES, MAX_TEMPLATES
+from fewclip.base.limits import MAX_CLASSES, MAX_LABEL_LENGTH, MAX_NAMES, MAX_TEMPLATES
 from fewclip.runtime.datasets.text_files import at_fault, read_text
 
 _MAX_LINES = MAX_CLASSES * MAX_NAMES
@@ -18,10 +18,15 @@ _SEPARATOR = re.compile(r'[,;](?=[^\s\d])|(?<!\d),(?=\d)|;(?=\d)|"[,;]')
 # Excel's separator hint, and the fence around a list that was pasted from Markdown.
 _WRAPPING = re.compile(r"sep=|```\w*")
 _HEADINGS = {"label", "labels", "class", "classes", "class name", "class_name", "category", "name"}
+# Space, control characters, the empty Braille cell, and what Unicode has a screen ignore.
+_INVISIBLE = re.compile(
+    r"[\s\0-\x1f\x7f-\x9f\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f\u202a-\u202e"
+    r"\u2060-\u206f\u2800\u3164\ufe00-\ufe0f\ufeff\uffa0\U000e0000-\U000e0fff]*"
+)
 
 
 def clean_label(label: object) -> str:
-    """The label in one Unicode form (NFC), without space around it."""
+    """The label in one Unicode form (NFC), without space around it. It must show on a screen."""
     return _clean(label, "label")
 
 
@@ -134,8 +139,8 @@ def _clean(value: object, what: str) -> str:
             f"the {what} {reprlib.repr(value)} is of type {type(value).__name__}", "pass a string"
         )
     text = unicodedata.normalize("NFC", str(value)).strip()
-    if not text:
-        raise FewclipError(f"a {what} is empty", "give it at least one character")
+    if _INVISIBLE.fullmatch(text):
+        raise FewclipError(f"a {what} is empty or invisible", "give it at least one character that shows")
     if len(text) > MAX_LABEL_LENGTH:
         raise FewclipError(
             f"the {what} {reprlib.repr(text)} has {len(text):,} characters, "
@@ -234,7 +239,7 @@ def _unquote(cell: str) -> str:
 
 def _rows(path: str | os.PathLike[str]) -> Iterator[tuple[int, list[str]]]:
     """Each line that holds anything: its number, and its cells without the empty ones at either end."""
-    lines = re.split(r"\r\n|\r|\n", read_text(path, MAX_LIST_FILE_BYTES), maxsplit=_MAX_LINES)
+    lines = re.split(r"\r\n|\r|\n", read_text(path), maxsplit=_MAX_LINES)
     if len(lines) > _MAX_LINES:
         raise FewclipError(f"{path} is past the limit of {_MAX_LINES:,} lines", "pass a shorter list")
     for number, line in enumerate(lines, 1):

@@ -7,21 +7,10 @@ from pathlib import Path
 
 from fewclip.base.errors import FewclipError
 from fewclip.base.limits import MAX_EXAMPLES
+from fewclip.runtime.datasets import file_tree
 from fewclip.runtime.datasets.coco import read_coco
 from fewclip.runtime.datasets.data_set import LabelledSet
-from fewclip.runtime.datasets.file_tree import (
-    MASK_FOLDER,
-    above,
-    children,
-    extension,
-    has_photo_extension,
-    is_file,
-    is_folder,
-    is_passed_over,
-    some,
-    walk,
-    words,
-)
+from fewclip.runtime.datasets.file_tree import MASK_FOLDER, extension, is_file, is_folder, some, walk, words
 from fewclip.runtime.datasets.finder import name_key, written_path
 from fewclip.runtime.datasets.label_studio import read_tasks
 from fewclip.runtime.datasets.tables import read_table
@@ -80,6 +69,9 @@ def read_export(root: Path, folders: list[Path], found: LabelledSet) -> bool:
         _note_unread_labels(root, folders, found)
         return False
     files = _label_files(root)
+    others = [
+        file for file in files if file.suffix != ".txt" and not file_tree.has_photo_extension(file.stem)
+    ]
     if is_yolo(root):
         read_yolo(root, found)
     elif coco := [file for file in files[:_LOOK] if _is_coco(file)]:
@@ -95,15 +87,11 @@ def read_export(root: Path, folders: list[Path], found: LabelledSet) -> bool:
             f"{root} has masks ({some([f for f in folders if f not in plain])}) and no boxes",
             "export the set as COCO, which has a box for each mask",
         )
-    elif len(folders) < 2 and (
-        unknown := [f for f in files if f.suffix != ".txt" and not has_photo_extension(f.stem)]
-    ):
-        if named_by_tool:
-            _read_one(unknown[:1], root, found)
-            return True
-        found.notes.append(f"{folders[0].name!r} is the only class, as {some(unknown)} names no photo")
-        return False
+    elif len(folders) < 2 and others and named_by_tool:
+        _read_one(others[:1], root, found)  # which says why it cannot
     else:
+        if len(folders) == 1 and others:
+            found.notes.append(f"{folders[0].name!r} is the only class, as {some(others)} names no photo")
         return False
     return True
 
@@ -124,7 +112,7 @@ def refuse_splits(root: Path, folders: list[Path]) -> None:
 
 def _holds_only_folders(folder: Path) -> bool:
     try:
-        return set(map(is_folder, children(folder))) == {True}
+        return set(map(is_folder, file_tree.children(folder))) == {True}
     except OSError:
         return False
 
@@ -140,9 +128,9 @@ def _label_files(root: Path) -> list[Path]:
     """The files that may hold labels, those nearest the top first."""
     files: list[Path] = []
     for folder, inner, names in os.walk(root):
-        inner[:] = [name for name in inner if not is_passed_over(name)]
+        inner[:] = [name for name in inner if not file_tree.is_passed_over(name)]
         files += (Path(folder, name) for name in names if name.rpartition(".")[2].lower() in LABEL_FILES)
-    files = [file for file in files if not is_passed_over(file.name) and is_file(file)]
+    files = [file for file in files if not file_tree.is_passed_over(file.name) and is_file(file)]
     return sorted(files, key=lambda file: (len(file.parts), file))
 
 
@@ -151,9 +139,9 @@ def _sample(files: list[Path]) -> list[Path]:
 
 
 def _is_coco(path: Path) -> bool:
-    keys = (
-        re.findall(r'"(categories|category_id|images)"', ends_of(path)) if extension(path) == "json" else []
-    )
+    if extension(path) != "json":
+        return False
+    keys = re.findall(r'"(categories|category_id|images)"', ends_of(path))
     return "category_id" in keys or {"categories", "images"} <= set(keys)
 
 
@@ -164,7 +152,7 @@ def _labels_one_photo(path: Path) -> bool:
 
 def _naming_photos(files: list[Path], root: Path, named_by_tool: bool) -> list[Path]:
     """The lists that name photos under `root`. Raises if each photo has a label file that no reader knows."""
-    photos = list(islice(walk(root, above(root), masks=False), MAX_EXAMPLES)) if files else []
+    photos = list(islice(walk(root, masks=False), MAX_EXAMPLES)) if files else []
     keys, beside, naming = set(map(name_key, photos)), {photo.parent for photo in photos}, []
     for file in _sample(files):
         if name_key(Path(file.name.partition(".")[0])) in keys or name_key(file) in keys:
@@ -184,7 +172,7 @@ def _file_names(text: str) -> list[str]:
 
 def _note_unread_labels(root: Path, folders: list[Path], found: LabelledSet) -> None:
     """Several folders are classes, though they may be a labelled set's days or cameras."""
-    photo = next(walk(folders[0], above(folders[0])))
+    photo = next(walk(folders[0]))
     beside = [photo.with_suffix(suffix) for suffix in (".xml", ".json")]
     lists = [file for file in sorted(root.glob("*.json"))[:_LOOK] if is_file(file) and _is_coco(file)]
     name = photo.relative_to(root).as_posix()

@@ -67,12 +67,12 @@ def read_table(path: Path, found: LabelledSet) -> None:
                 found.leave_out("lines that name no photo", number)
             elif (labels := labels_of(cells)) not in ("", [], {}):
                 photo = finder.find(name)
-                if shape := shape_of(cells, labels):
+                if shape_of and (shape := shape_of(cells, labels)):
                     found.add_shape(photo, shape)
                 elif not add_results(found, photo, labels):
                     found.leave_out("photos without a label", name)
                 splits.add(split_of(_cell(cells, headings.index("split"))) if "split" in headings else None)
-            elif shape_of is not _no_box and (empty := finder.search(name)):
+            elif shape_of and (empty := finder.search(name)):
                 found.add_frame(empty)
             else:
                 found.leave_out("photos without a label", name)
@@ -124,13 +124,8 @@ def _names_photo(name: str, finder: Finder) -> bool:
 
 def _find_paths(path: Path, text: str) -> tuple[str, int, Finder]:
     """The separator and the column by which the most cells name photos that exist, or at least photos."""
-    beside = path.parent
-    folders = [
-        beside,
-        Path(),
-        *(beside / name for name in (path.stem, "images", "photos", "data")),
-        beside / "..",
-    ]
+    beside = [path.parent / name for name in (path.stem, "images", "photos", "data", "..")]
+    folders = [path.parent, Path(), *beside]
     choices, failure = [], None
     for separator in ",;\t| ":
         try:
@@ -162,12 +157,8 @@ def _headings(above: list[list[str]], column: int) -> list[str]:
     return next(named, rows[0] if rows else [])
 
 
-def _no_box(cells: list[str], label: object) -> Shape | None:
-    return None
-
-
-def _box_reader(path: Path, headings: list[str]) -> Callable[[list[str], object], Shape | None]:
-    """What gives a row's box. Its numbers are pixels, or fractions if none is past 1."""
+def _box_reader(path: Path, headings: list[str]) -> Callable[[list[str], object], Shape | None] | None:
+    """What gives a row's box, if there are any. Its numbers are pixels, or fractions if none is past 1."""
 
     def columns(pattern: str) -> list[int]:
         return [i for i, heading in enumerate(headings) if re.fullmatch(pattern, heading)]
@@ -189,7 +180,7 @@ def _box_reader(path: Path, headings: list[str]) -> Callable[[list[str], object]
         size = FRACTIONS if max(x, y, a, b) <= 1 else size
         return box_shape(label, edges or (x - a / 2, y - b / 2, x + a / 2, y + b / 2), size)
 
-    return shape if kind else _no_box
+    return shape if kind else None
 
 
 def _label_reader(
@@ -206,9 +197,8 @@ def _label_reader(
     column = _label_column(path, headings, rows, paths)
     width = max(len(headings), column + 1, paths + 1)
     numbered = not headings and path.suffix == ".txt" and all(_cell(c, column).isdecimal() for c in rows)
-    names = (
-        class_names([path.parent, path.parent / ".."][: 1 + (path.parent.name == "meta")]) if numbered else {}
-    )
+    places = [path.parent, path.parent / ".."] if path.parent.name == "meta" else [path.parent]
+    names = class_names(places) if numbered else {}
 
     def label(cells: list[str]) -> Any:
         if len(cells) > width and column == width - 1:
@@ -247,11 +237,8 @@ def _label_column(path: Path, headings: list[str], rows: list[list[str]], paths:
         problem = "several columns that may hold the labels" if filled else "no column of labels"
         raise FewclipError(f"{path} has {problem}", _LAYOUT)
     cells = [_cell(cells, filled[0]) for cells in rows]
-    if (
-        headings
-        and all(re.fullmatch(r"-?\d*[.,]\d+|[01]?", cell) for cell in cells)
-        and max(map(len, cells)) > 1
-    ):
+    are_scores = all(re.fullmatch(r"-?\d*[.,]\d+|[01]?", cell) for cell in cells) and max(map(len, cells)) > 1
+    if headings and are_scores:
         raise FewclipError(f"{path} has no column of labels, only one of measurements or scores", _LAYOUT)
     return filled[0]
 

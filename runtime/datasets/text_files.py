@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from fewclip.base.errors import FewclipError, first_line, warn
+from fewclip.base.limits import MAX_LIST_FILE_BYTES
 
 MAX_DATA_SET_BYTES = 2**28  # A table or a COCO file: a million rows of 250 bytes.
 
 
-def read_text(path: str | os.PathLike[str], limit: int, legacy: bool = False) -> str:
+def read_text(path: str | os.PathLike[str], limit: int = MAX_LIST_FILE_BYTES, legacy: bool = False) -> str:
     """UTF-8, or UTF-16 with its mark. With `legacy`, a Western code page is read too, with a warning."""
     from ftfy import guess_bytes
 
@@ -39,6 +40,11 @@ def read_text(path: str | os.PathLike[str], limit: int, legacy: bool = False) ->
             'if a label comes out wrong, save it as "CSV UTF-8"'
         )
     return text.removeprefix("\ufeff")
+
+
+def read_lines(path: Path) -> list[str]:
+    """Those that hold anything, without the space around them."""
+    return list(filter(None, map(str.strip, read_text(path).splitlines())))
 
 
 def read_json(path: Path) -> Any:

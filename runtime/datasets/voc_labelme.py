@@ -5,13 +5,12 @@ from typing import Any
 from xml.etree import ElementTree
 
 from fewclip.base.errors import FewclipError
-from fewclip.base.limits import MAX_LIST_FILE_BYTES
 from fewclip.runtime.datasets.data_set import LabelledSet, split_of
-from fewclip.runtime.datasets.file_tree import above, extension, walk
+from fewclip.runtime.datasets.file_tree import extension, walk
 from fewclip.runtime.datasets.finder import Finder, written_path
 from fewclip.runtime.datasets.label_studio import add_only_label
 from fewclip.runtime.datasets.shapes import Shape, bounds, box_shape, points_of, stated_size
-from fewclip.runtime.datasets.text_files import MAX_DATA_SET_BYTES, at_fault, read_json, read_text
+from fewclip.runtime.datasets.text_files import MAX_DATA_SET_BYTES, at_fault, read_json, read_lines, read_text
 
 _EDGES = ("xmin", "ymin", "xmax", "ymax")
 
@@ -19,10 +18,10 @@ _EDGES = ("xmin", "ymin", "xmax", "ymax")
 def read_each(files: list[Path], root: Path, found: LabelledSet) -> None:
     """`files` lie under `root`. Their splits are VOC's lists in ImageSets/Main, or else their folders."""
     listed = {
-        line.strip(): split
+        line: split
         for file in sorted([*root.glob("ImageSets/Main/*.txt"), *root.glob("*/ImageSets/Main/*.txt")])
         if (split := split_of(file.stem)) and "_" not in file.stem  # cat_train.txt lists one class's photos
-        for line in read_text(file, MAX_LIST_FILE_BYTES).splitlines()
+        for line in read_lines(file)
     }
     splits = [listed.get(file.stem) or split_of(str(file.parent.relative_to(root))) for file in files]
     finder = Finder([root])
@@ -31,7 +30,7 @@ def read_each(files: list[Path], root: Path, found: LabelledSet) -> None:
             (_read_voc if extension(file) == "xml" else _read_labelme)(file, finder, found)
     if found.source not in files:
         named = {file.stem for file in files}
-        for photo in walk(root, above(root), masks=False):
+        for photo in walk(root, masks=False):
             if photo.stem not in named and photo not in finder.taken:
                 found.leave_out("photos without a label file", photo)
 

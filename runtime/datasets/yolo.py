@@ -7,20 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from fewclip.base.errors import FewclipError, first_line
-from fewclip.base.limits import MAX_LIST_FILE_BYTES
 from fewclip.runtime.datasets.data_set import LabelledSet, split_of
-from fewclip.runtime.datasets.file_tree import (
-    above,
-    extension,
-    is_file,
-    is_folder,
-    is_passed_over,
-    some,
-    walk,
-)
+from fewclip.runtime.datasets.file_tree import extension, is_file, is_folder, is_passed_over, some, walk
 from fewclip.runtime.datasets.finder import Finder
 from fewclip.runtime.datasets.shapes import FRACTIONS, Shape, points_of
-from fewclip.runtime.datasets.text_files import at_fault, ends_of, read_text
+from fewclip.runtime.datasets.text_files import at_fault, ends_of, read_lines, read_text
 
 _NAME_LISTS = (
     *("classes.txt", "*.names", "labels/classes.txt", "labels/*/classes.txt", "images/classes.txt"),
@@ -32,7 +23,7 @@ _OVERHANG = 1.5  # Boxes reach a little past their photo. Numbers beyond this ar
 
 
 def is_yolo(root: Path) -> bool:
-    files = filter(None, map(_boxes_of, islice(walk(root, above(root), masks=False), _LOOK)))
+    files = filter(None, map(_boxes_of, islice(walk(root, masks=False), _LOOK)))
     return any(re.match(r"\W*\d[\d.]*([ \t,]+[\d.e+-]+){4}", ends_of(file)[:400]) for file in files)
 
 
@@ -47,7 +38,7 @@ def read_yolo(source: Path, found: LabelledSet) -> None:
         photos = list(_listed_photos(file, about, listed[found.in_split(list(map(split_of, listed)))[0]]))
     else:
         root = source if is_folder(source) else source.parent
-        photos = found.split_by_name(list(walk(root, above(root), masks=False)), root)
+        photos = found.split_by_name(list(walk(root, masks=False)), root)
     names = about.get("names") or class_names([*_places(source), *(photo.parent for photo in photos[:1])])
     if not names:
         found.notes.append("the classes are numbers; name them in data.yaml or classes.txt")
@@ -55,7 +46,7 @@ def read_yolo(source: Path, found: LabelledSet) -> None:
     for photo in photos:
         found.add_frame(photo)
         if boxes := _boxes_of(photo):
-            for number, line in enumerate(read_text(boxes, MAX_LIST_FILE_BYTES).splitlines(), 1):
+            for number, line in enumerate(read_text(boxes).splitlines(), 1):
                 if line.strip():
                     with at_fault(boxes, number):
                         lines.append((photo, boxes, number, _numbers(line)))
@@ -79,9 +70,8 @@ def read_yolo(source: Path, found: LabelledSet) -> None:
 def _boxes_of(photo: Path) -> Path | None:
     """The last images/ in a photo's path stands for labels/."""
     parts, places = list(photo.absolute().with_suffix(".txt").parts), [photo.with_suffix(".txt")]
-    if at := max(
-        (i for i, part in enumerate(parts[:-1]) if part.lower() in ("images", "jpegimages")), default=0
-    ):
+    images = [at for at, part in enumerate(parts[:-1]) if part.lower() in ("images", "jpegimages")]
+    if at := max(images, default=0):
         places[:0] = [Path(*parts[:at], name, *parts[at + 1 :]) for name in ("labels", "Labels")]
     return next(filter(is_file, places), None)
 
@@ -135,11 +125,7 @@ def _places(source: Path) -> list[Path]:
 def _description_near(folder: Path) -> Path | None:
     for place, pattern in [*((place, "*.y*ml") for place in _places(folder)), (folder, "*/data.y*ml")]:
         files = [f for f in sorted(place.glob(pattern)) if not is_passed_over(f.name) and is_file(f)]
-        files = [
-            f
-            for f in files
-            if re.search("(^|\r)['\"]?(names|nc)\\b", read_text(f, MAX_LIST_FILE_BYTES), re.MULTILINE)
-        ]
+        files = [f for f in files if re.search("(^|[\r\n])['\"]?(names|nc)\\b", read_text(f))]
         if len(files := [f for f in files if f.stem == "data"] or files) > 1:
             raise FewclipError(f"{place} holds several descriptions ({some(files)})", "pass one of them")
         if files:
@@ -151,7 +137,7 @@ def _description(file: Path) -> dict[str, Any]:
     import yaml
 
     try:  # The base loader keeps every value as text, so that a class called "no" or "007" stays so.
-        about = yaml.load(read_text(file, MAX_LIST_FILE_BYTES), yaml.BaseLoader)
+        about = yaml.load(read_text(file), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         place = getattr(error, "problem_mark", None)
         line = f", line {place.line + 1}" if place else ""
@@ -169,7 +155,7 @@ def class_names(places: Iterable[Path]) -> dict[int, str]:
     """From the first list of names in one of these folders. Empty if there is none."""
     for file in (file for place in places for name in _NAME_LISTS for file in sorted(place.glob(name))):
         if not is_passed_over(file.name) and not re.search(r"\.(jpe?g|png|bmp)\b", ends_of(file), re.I):
-            lines = list(filter(None, map(str.strip, read_text(file, MAX_LIST_FILE_BYTES).splitlines())))
+            lines = read_lines(file)
             numbered = [re.fullmatch(rf"{index}[\s:]+(.+)", line) for index, line in enumerate(lines)]
             names = [line[1] for line in numbered if line]  # as in "0 cat", but not "0 mm" and "1 mm"
             return dict(enumerate(names if len(set(names)) == len(lines) else lines))
@@ -196,7 +182,7 @@ def _listed_photos(file: Path, about: dict[str, Any], split: str) -> Iterator[Pa
         if place is None:
             raise FewclipError(f"{file} gives {split} as {entry!r}, which is not there", "correct the path")
         if extension(place) == "txt":
-            lines = list(filter(None, map(str.strip, read_text(place, MAX_LIST_FILE_BYTES).splitlines())))
+            lines = read_lines(place)
             yield from map(Finder([place.parent, *roots, place.parent / ".."], lines).find, lines)
         else:
-            yield from walk(place, above(place), masks=False)
+            yield from walk(place, masks=False)

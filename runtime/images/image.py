@@ -12,7 +12,7 @@ from typing import IO, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
 
 from fewclip.base.errors import FewclipError
 from fewclip.base.limits import MAX_FILE_BYTES
@@ -67,15 +67,6 @@ class NamedBytes(bytes):
 ImageLike: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any] | Region | Deep
 Images: TypeAlias = ImageLike | Iterable[ImageLike]
 
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 _BYTES = (bytes, bytearray, memoryview)
 
 # A caller's Pillow image reads its pixels and EXIF on first use, and two threads may share one.
@@ -189,7 +180,7 @@ def _reading(name: str) -> Iterator[None]:
         raise FewclipError(f"{name} does not fit in memory", "shrink it first") from None
     except FileNotFoundError:
         hint = "download it first" if "://" in name else "check the path"
-        raise FewclipError(f"{name or repr(name)} does not exist", f"{hint}") from None
+        raise FewclipError(f"{name or repr(name)} does not exist", hint) from None
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise FewclipError(
@@ -251,14 +242,13 @@ def _from_pillow(image: Image.Image, name: str) -> Decoded:
 
 
 def _as_shown(image: Image.Image, name: str) -> Image.Image:
-    turn = _UPRIGHT.get(orientation(image))
-    image = to_srgb(image, name)
-    if turn is not None:
-        image = image.transpose(turn)
-    elif image.format not in (None, "JPEG"):  # Drop the decoder. A JPEG keeps none, and may take 800 MB.
-        image = image.copy()
+    turn, image = orientation(image), to_srgb(image, name)
     image.info = {}  # Or opening the result again would turn and convert it twice.
-    return image
+    if turn != 1:
+        image.getexif()[ExifTags.Base.Orientation] = turn
+        return ImageOps.exif_transpose(image)
+    # A copy drops the decoder. A JPEG keeps none, and may take 800 MB.
+    return image if image.format in (None, "JPEG") else image.copy()
 
 
 def _from_array(array: NDArray[Any], any_type: bool) -> Decoded:

@@ -67,9 +67,21 @@ def test_any_text_is_a_label(label):
     assert clean_label(f" {label}\n") == label
 
 
-@given(st.text(max_size=20).filter(str.strip))
-def test_cleaning_twice_changes_nothing(label):
-    assert clean_label(clean_label(label)) == clean_label(label)
+@given(st.text(max_size=10), st.text(max_size=10))
+def test_cleaning_twice_changes_nothing(start, end):
+    cleaned = clean_label(f"{start}e{end}")
+    assert clean_label(cleaned) == cleaned
+
+
+@pytest.mark.parametrize("label", ["\u200b", "\u2060 \ufeff", "\u3164", "\u2800", "\xad", "\x07", "\ufe0f"])
+def test_an_invisible_label_is_refused(label):
+    with pytest.raises(FewclipError, match="invisible"):
+        clean_label(label)
+
+
+@pytest.mark.parametrize("label", ["\u0e48", "\u093e", "\ue000", "\u2764\ufe0f", "a\u200cb"])
+def test_a_lone_mark_or_symbol_is_a_label(label):
+    assert clean_label(label) == label
 
 
 @pytest.mark.parametrize(
