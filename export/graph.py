@@ -1,10 +1,11 @@
-"""A small builder of ONNX graphs, and the layers that the image and text graphs share."""
+"""A small builder of ONNX graphs, in which arithmetic on a `Value` adds the nodes that compute it."""
 
 import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
@@ -16,130 +17,129 @@ from fewclip.base.arrays import Array
 # Old enough for the onnxruntime builds that come with JetPack, new enough for LayerNormalization.
 OPSET, IR_VERSION = 17, 8
 CONTRIB = "com.microsoft"
+FLOAT, FLOAT16, INT64, UINT8 = TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.INT64, TensorProto.UINT8
 TANH_SLOPE, TANH_CUBIC, QUICK_SLOPE = math.sqrt(2 / math.pi), 0.044715, 1.702
 _LEAST_STORED = 16384  # bytes; a smaller array lies inside its graph
 
-Operand = str | Array | float | int | Sequence[int]
+#: A float becomes float32, and an int or a list of them int64. None leaves an optional input out.
+Operand: TypeAlias = "Value | Array | float | int | Sequence[int] | None"
 Shape = Sequence[int | str]
 
 
-class Graph:
-    """Operands are a node's output, an array, a float (float32), or an int or a list of ints (int64)."""
+def _operator(kind: str, reflected: bool = False) -> Callable[["Value", Operand], "Value"]:
+    return lambda x, other: x.graph.op(kind, *((other, x) if reflected else (x, other)))
 
-    def __init__(self, prefix: str = "", opset: int = OPSET) -> None:
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A node's output. The order of operands is kept, as runtimes and the kernels find their layers by it."""
+
+    graph: "Graph"
+    name: str
+
+    __array_ufunc__ = None  # so that numpy leaves `array * value` to this class
+    __add__, __radd__ = _operator("Add"), _operator("Add", reflected=True)
+    __sub__, __rsub__ = _operator("Sub"), _operator("Sub", reflected=True)
+    __mul__, __rmul__ = _operator("Mul"), _operator("Mul", reflected=True)
+    __truediv__, __rtruediv__ = _operator("Div"), _operator("Div", reflected=True)
+    __matmul__, __rmatmul__ = _operator("MatMul"), _operator("MatMul", reflected=True)
+    __pow__ = _operator("Pow")
+
+    def op(self, kind: str, *others: Operand, **attributes: Any) -> "Value":
+        """An operator whose first input this is."""
+        return self.graph.op(kind, self, *others, **attributes)
+
+    def cast(self, dtype: int) -> "Value":
+        return self.op("Cast", to=dtype)
+
+    def reshape(self, *sizes: "int | Value") -> "Value":
+        """A 0 keeps that axis's size, and a value holds one size or several."""
+        if len(numbers := [size for size in sizes if isinstance(size, int)]) == len(sizes):
+            return self.op("Reshape", numbers)
+        parts = ([size] if isinstance(size, int) else size for size in sizes)
+        return self.op("Reshape", self.graph.op("Concat", *parts, axis=0))
+
+    def transpose(self, *axes: int) -> "Value":
+        return self.op("Transpose", perm=axes)
+
+    def reduce(self, kind: str, *axes: int, **attributes: Any) -> "Value":
+        """The "Max", "Mean" or the like. The axes stay, with size 1, unless `keepdims` is 0."""
+        if kind == "Sum" or self.graph.opset >= 18:  # which made the axes an input of them all
+            return self.op(f"Reduce{kind}", axes, **attributes)
+        return self.op(f"Reduce{kind}", axes=axes, **attributes)
+
+    def top(self, count: "int | Value", **attributes: Any) -> list["Value"]:
+        """The greatest values along the last axis, and their places."""
+        return self.graph.multi("TopK", 2, self, [count] if isinstance(count, int) else count, **attributes)
+
+    def unit(self) -> "Value":
+        """Of length 1 along the last axis."""
+        return self / self.reduce("L2", -1)
+
+
+class Graph:
+    """Only the nodes and constants that an output needs are written."""
+
+    def __init__(self, opset: int = OPSET) -> None:
         self.opset = opset
         self.nodes: list[onnx.NodeProto] = []
         self.inputs: list[onnx.ValueInfoProto] = []
-        self.outputs: list[onnx.ValueInfoProto] = []
+        self.outputs: dict[str, tuple[Value, Shape]] = {}
         self.constants: dict[str, Array] = {}
-        self._prefix = prefix
         self._names: dict[int, str] = {}
 
     def _name(self, operand: Operand) -> str:
-        if isinstance(operand, str):
-            return operand
+        if operand is None or isinstance(operand, Value):
+            return operand.name if operand else ""
         array = np.asarray(operand, np.int64 if isinstance(operand, int | Sequence) else None)
         if array.dtype == np.float64:
             array = array.astype(np.float32)
-        name = self._names.setdefault(id(array), f"{self._prefix}constant{len(self.constants)}")
+        name = self._names.setdefault(id(array), f"constant{len(self.constants)}")
         self.constants[name] = array
         return name
 
-    def multi(self, kind: str, count: int, *operands: Operand, **attributes: Any) -> list[str]:
-        name = f"{self._prefix}{kind}{len(self.nodes)}"
+    def multi(self, kind: str, count: int, *operands: Operand, **attributes: Any) -> list[Value]:
+        """An operator with `count` outputs."""
+        name = f"{kind}{len(self.nodes)}"
         outputs = [f"{name}_{i}" for i in range(count)]
-        self.nodes.append(
-            helper.make_node(kind, [self._name(x) for x in operands], outputs, name, **attributes)
-        )
-        return outputs
+        self.nodes.append(helper.make_node(kind, map(self._name, operands), outputs, name, **attributes))
+        return [Value(self, output) for output in outputs]
 
-    def op(self, kind: str, *operands: Operand, **attributes: Any) -> str:
+    def op(self, kind: str, *operands: Operand, **attributes: Any) -> Value:
         return self.multi(kind, 1, *operands, **attributes)[0]
 
-    def input(self, name: str, shape: Shape, dtype: int = TensorProto.FLOAT) -> str:
+    def define(self, name: str, value: Value) -> None:
+        """Give a value the name by which another model's nodes know it."""
+        self.nodes.append(helper.make_node("Identity", [value.name], [name]))
+
+    def input(self, name: str, shape: Shape, dtype: int = FLOAT) -> Value:
         self.inputs.append(helper.make_tensor_value_info(name, dtype, shape))
-        return name
+        return Value(self, name)
 
-    def output(self, name: str, value: str, shape: Shape) -> None:
-        self.nodes.append(helper.make_node("Identity", [value], [name], name))
-        self.outputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))
-
-    def norm(self, x: str, width: int, epsilon: float, gain: float = 1.0) -> str:
-        gains, zeros = np.full(width, gain, np.float32), np.zeros(width, np.float32)
-        return self.op("LayerNormalization", x, gains, zeros, epsilon=epsilon)
-
-    def unit(self, x: str) -> str:
-        if self.opset >= 18:  # which made the axes an input
-            return self.op("Div", x, self.op("ReduceL2", x, [-1]))
-        return self.op("Div", x, self.op("ReduceL2", x, axes=[-1]))
-
-    def _twice_gate(self, x: str, activation: str) -> str:
-        if activation == "erf":
-            curve = self.op("Erf", self.op("Div", x, math.sqrt(2)))
-        else:
-            cubic = self.op("Add", x, self.op("Mul", self.op("Pow", x, 3.0), TANH_CUBIC))
-            curve = self.op("Tanh", self.op("Mul", cubic, TANH_SLOPE))
-        return self.op("Add", curve, 1.0)
-
-    def gate(self, x: str, activation: str) -> str:
-        """The factor between 0 and 1 that makes a GELU: gelu(x) = x * gate(x)."""
-        if activation == "quick":
-            return self.op("Sigmoid", self.op("Mul", x, QUICK_SLOPE))
-        return self.op("Mul", self._twice_gate(x, activation), 0.5)
-
-    def gelu(self, x: str, activation: str) -> str:
-        """onnxruntime fuses these nodes into one only if it is `x` that is halved, and not the gate."""
-        if activation == "quick":
-            return self.op("Mul", x, self.gate(x, activation))
-        return self.op("Mul", self.op("Mul", x, 0.5), self._twice_gate(x, activation))
-
-    def split_heads(self, x: str, heads: int) -> str:
-        """(batch, tokens, width) to (batch, heads, tokens, width / heads)."""
-        return self.op("Transpose", self.op("Reshape", x, [0, 0, heads, -1]), perm=[0, 2, 1, 3])
-
-    def join_heads(self, x: str) -> str:
-        return self.op("Reshape", self.op("Transpose", x, perm=[0, 2, 1, 3]), [0, 0, -1])
-
-    def flip(self, x: str, rank: int) -> str:
-        """Swap the last two axes."""
-        return self.op("Transpose", x, perm=[*range(rank - 2), rank - 1, rank - 2])
+    def output(self, name: str, value: Value, shape: Shape) -> None:
+        self.outputs[name] = value, shape
 
     def branch(self) -> "Graph":
-        """A copy that can be added to, while this graph stays as it is."""
-        other = Graph()
-        vars(other).update({name: copy.copy(getattr(self, name)) for name in vars(other)})
+        """The same nodes, with outputs that can be changed apart from this graph's."""
+        other = copy.copy(self)
+        other.outputs = dict(self.outputs)
         return other
 
-    def prune(self) -> None:
-        """Drop the nodes and constants that no output needs. Add nothing after this."""
-        needed, kept = {output.name for output in self.outputs}, []
-        for node in reversed(self.nodes):
+    def model(self, store: Callable[[Array, str], TensorProto] = numpy_helper.from_array) -> onnx.ModelProto:
+        """`store` makes a tensor of each constant and its name."""
+        ends = [helper.make_node("Identity", [x.name], [name], name) for name, (x, _) in self.outputs.items()]
+        needed, nodes = set(self.outputs), []
+        for node in reversed(self.nodes + ends):
             if needed.intersection(node.output):
                 needed.update(node.input)
-                kept.append(node)
-        self.nodes = kept[::-1]
-        self.constants = {name: array for name, array in self.constants.items() if name in needed}
-
-    def model(self, stored: Mapping[str, TensorProto] | None = None) -> onnx.ModelProto:
-        """The finished model. Constants that are not among the `stored` ones lie inside it."""
-        tensors = [(stored or {}).get(n) or numpy_helper.from_array(a, n) for n, a in self.constants.items()]
+                nodes.append(node)
+        tensors = [store(array, name) for name, array in self.constants.items() if name in needed]
+        outputs = [helper.make_tensor_value_info(n, FLOAT, shape) for n, (_, shape) in self.outputs.items()]
         opsets = [helper.make_opsetid("", self.opset)]
-        if any(node.domain == CONTRIB for node in self.nodes):
+        if any(node.domain == CONTRIB for node in nodes):
             opsets.append(helper.make_opsetid(CONTRIB, 1))
-        graph = helper.make_graph(self.nodes, "fewclip", self.inputs, self.outputs, tensors)
+        graph = helper.make_graph(nodes[::-1], "fewclip", self.inputs, outputs, tensors)
         return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="fewclip")
-
-
-def _stored_tensor(name: str, array: Array, file_name: str, offset: int) -> TensorProto:
-    tensor = TensorProto(
-        name=name,
-        dims=array.shape,
-        data_type=helper.np_dtype_to_tensor_dtype(array.dtype),
-        data_location=TensorProto.EXTERNAL,
-    )
-    for key, value in {"location": file_name, "offset": offset, "length": array.nbytes}.items():
-        tensor.external_data.add(key=key, value=str(value))
-    return tensor
 
 
 def save_graphs(
@@ -149,20 +149,56 @@ def save_graphs(
 
     A large array is stored once, in the file that `weights_of` names for the first graph that has it.
     """
-    places: dict[bytes, tuple[str, int]] = {}
-    read = {}
+    places: dict[bytes, dict[str, Any]] = {}
+    read: dict[str, list[str]] = {graph_name: [] for graph_name in graphs}
+
+    def store(array: Array, name: str) -> TensorProto:
+        if array.nbytes < _LEAST_STORED:
+            return numpy_helper.from_array(array, name)
+        if (key := xxhash.xxh3_128_digest(content := array.tobytes())) not in places:
+            with (folder / weights_of(graph_name)).open("ab") as file:
+                file.write(bytes(-file.tell() % 4096))  # page-aligned weights are mapped, not copied
+                places[key] = {"location": weights_of(graph_name), "offset": file.tell()}
+                places[key]["length"] = file.write(content)
+        read[graph_name].append(places[key]["location"])
+        return TensorProto(
+            name=name,
+            dims=array.shape,
+            data_type=helper.np_dtype_to_tensor_dtype(array.dtype),
+            data_location=TensorProto.EXTERNAL,
+            external_data=[{"key": word, "value": str(value)} for word, value in places[key].items()],
+        )
+
     for graph_name, graph in graphs.items():
-        stored, files = {}, dict[str, None]()
-        for name, array in graph.constants.items():
-            if array.nbytes < _LEAST_STORED:
-                continue
-            content = array.tobytes()
-            if (key := xxhash.xxh3_128_digest(content)) not in places:
-                with (folder / weights_of(graph_name)).open("ab") as file:
-                    file.write(bytes(-file.tell() % 4096))  # page-aligned weights are mapped, not copied
-                    places[key] = weights_of(graph_name), file.tell()
-                    file.write(content)
-            stored[name], files[places[key][0]] = _stored_tensor(name, array, *places[key]), None
-        (folder / graph_name).write_bytes(graph.model(stored).SerializeToString())
-        read[graph_name] = list(files)
-    return read
+        (folder / graph_name).write_bytes(graph.model(store).SerializeToString())
+    return {graph_name: list(dict.fromkeys(files)) for graph_name, files in read.items()}
+
+
+def layer_norm(x: Value, width: int, epsilon: float) -> Value:
+    """With no gain or bias: those are folded into the next matrix."""
+    return x.op("LayerNormalization", np.ones(width), np.zeros(width), epsilon=epsilon)
+
+
+def _twice_gate(x: Value, activation: str) -> Value:
+    if activation == "erf":
+        return (x / math.sqrt(2)).op("Erf") + 1.0
+    return ((x + x**3.0 * TANH_CUBIC) * TANH_SLOPE).op("Tanh") + 1.0
+
+
+def gate(x: Value, activation: str) -> Value:
+    """The factor between 0 and 1 that makes a GELU: gelu(x) = x * gate(x)."""
+    return (x * QUICK_SLOPE).op("Sigmoid") if activation == "quick" else _twice_gate(x, activation) * 0.5
+
+
+def gelu(x: Value, activation: str) -> Value:
+    """onnxruntime fuses these nodes into one only if it is `x` that is halved, and not the gate."""
+    return x * gate(x, activation) if activation == "quick" else x * 0.5 * _twice_gate(x, activation)
+
+
+def split_heads(x: Value, heads: int) -> Value:
+    """(batch, tokens, width) to (batch, heads, tokens, width / heads)."""
+    return x.reshape(0, 0, heads, -1).transpose(0, 2, 1, 3)
+
+
+def join_heads(x: Value) -> Value:
+    return x.transpose(0, 2, 1, 3).reshape(0, 0, -1)

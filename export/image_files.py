@@ -1,21 +1,15 @@
-"""Write any image tower's files: the whole graph, its cuts, the patch graph, and their shared weights."""
+"""Write and check any image tower's files: the whole graph, its cuts, the patch graph, and their weights."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from fewclip.base.arrays import Array
-from fewclip.export.graph import Graph, save_graphs
-from fewclip.runtime.bundle.manifest import (
-    IMAGE_GRAPH,
-    IMAGE_WEIGHTS,
-    PATCH_GRAPH,
-    Group,
-    ImageRules,
-    PatchRules,
-    cut_graph,
-)
+from fewclip.export.graph import Graph, Value, save_graphs
+from fewclip.export.parity import Say, compare
+from fewclip.runtime.bundle.manifest import IMAGE_GRAPH, PATCH_GRAPH, Group, ImageRules, PatchRules, cut_graph
 from fewclip.runtime.encoder.engines import sessions
 from fewclip.runtime.encoder.preprocess import reference_pixels
 
@@ -25,7 +19,7 @@ class Pooled:
     """A value (n, width) in a tower's graph: the mean, and then the standard deviation, after a block."""
 
     block: int
-    value: str
+    value: Value
     width: int
 
 
@@ -33,70 +27,59 @@ class Pooled:
 class ImageGraphs:
     """What a family of towers builds."""
 
+    precision: str
     whole: Graph  # with the output `vectors`, and no other
-    blocks: int | None = None
-    pooled: list[Pooled] = field(default_factory=list)  # in `whole`, shallowest first
-    patches: tuple[Graph, PatchRules] | None = None  # writing fills in the rules' reference
+    blocks: int | None
+    pooled: list[Pooled]  # in `whole`, shallowest first
+    patches: tuple[Graph, PatchRules] | None  # writing fills in the rules' reference
+    expected: dict[str, Array]  # by output, what torch gives for the probes
 
 
-@dataclass(frozen=True)
-class ImageEntries:
-    """The manifest's keys that describe the image graphs."""
-
-    dim: int
-    reference: list[float]
-    blocks: int | None = None
-    groups: list[Group] = field(default_factory=list)
-    patches: PatchRules | None = None
-    graphs: dict[str, list[str]] = field(default_factory=lambda: {IMAGE_GRAPH: [IMAGE_WEIGHTS]})
-
-
-def _finished(graph: Graph, pooled: list[Pooled]) -> Graph:
+def _with_groups(whole: Graph, pooled: list[Pooled], last: Pooled | None = None) -> Graph:
+    """The tower that also gives these groups. With `last`, it stops there, and that group is its vector."""
+    graph = whole.branch()
+    if last:
+        graph.output("vectors", last.value.unit(), ["images", last.width])
     if pooled:
-        joined = graph.op("Concat", *(group.value for group in pooled), axis=1)
+        joined = whole.op("Concat", *(group.value for group in pooled), axis=1)
         graph.output("pooled", joined, ["images", sum(group.width for group in pooled)])
-    graph.prune()
     return graph
 
 
-def _cut(whole: Graph, last: Pooled, earlier: list[Pooled]) -> Graph:
-    graph = whole.branch()
-    graph.outputs.clear()
-    vectors = graph.unit(last.value)
-    graph.nodes = [node for node in graph.nodes if "vectors" not in node.output]
-    graph.output("vectors", vectors, ["images", last.width])
-    return _finished(graph, earlier)
-
-
-def run_graph(path: Path, pixels: Array) -> dict[str, Array]:
-    """Every output of a written graph for uint8 (n, height, width, 3), as the runtime gets it on the CPU."""
+def _run(path: Path, pixels: Array) -> dict[str, Array]:
+    """Every output of a written graph, as onnxruntime gives it on the CPU."""
     session = sessions.open_session(path, "cpu", sessions.allowed_cpus())[0]
     names = [output.name for output in session.get_outputs()]
     return dict(zip(names, sessions.run_all(session, names, pixels=pixels), strict=True))
 
 
-def reference_vector(path: Path, rules: ImageRules) -> list[float]:
-    """What the manifest stores for a written graph."""
-    vector = run_graph(path, reference_pixels(rules)[None])["vectors"][0]
-    return list(np.round(vector.astype(float), 6).tolist())
+def write_image_files(
+    tower: ImageGraphs, rules: ImageRules, folder: Path, probes: Array, say: Say
+) -> dict[str, Any]:
+    """Returns the manifest's keys that describe them.
 
-
-def write_image_files(tower: ImageGraphs, rules: ImageRules, folder: Path) -> ImageEntries:
-    """Each weight goes to the file of the shallowest graph that has it, so a cut needs no deeper one."""
-    graphs = {
-        cut_graph(group.block): _cut(tower.whole, group, tower.pooled[:index])
-        for index, group in enumerate(tower.pooled)
-    }
-    graphs[IMAGE_GRAPH] = _finished(tower.whole.branch(), tower.pooled)
+    Each weight goes to the file of the shallowest graph that has it, so a cut needs no deeper one.
+    """
+    pooled = tower.pooled
+    graphs = {cut_graph(g.block): _with_groups(tower.whole, pooled[:i], g) for i, g in enumerate(pooled)}
+    graphs[IMAGE_GRAPH] = _with_groups(tower.whole, pooled)
     if tower.patches:
-        graphs[PATCH_GRAPH] = _finished(tower.patches[0].branch(), [])
+        graphs[PATCH_GRAPH] = tower.patches[0]
     weights = save_graphs(graphs, folder, lambda name: name.replace(".onnx", ".weights"))
-    references = {name: reference_vector(folder / name, rules) for name in graphs}
-    return ImageEntries(
-        dim=len(references[IMAGE_GRAPH]),
-        reference=references[IMAGE_GRAPH],
-        blocks=tower.blocks,
-        groups=[Group(g.block, g.width, references[cut_graph(g.block)]) for g in tower.pooled],
-        patches=replace(tower.patches[1], reference=references[PATCH_GRAPH]) if tower.patches else None,
-        graphs=weights,
-    )
+
+    ours = (_run(folder / PATCH_GRAPH, probes) if tower.patches else {}) | _run(folder / IMAGE_GRAPH, probes)
+    for output, title in {"vectors": "image tower", "pooled": "pooled features", "patches": "patches"}.items():
+        if output in ours:
+            compare(title, tower.precision, ours[output], tower.expected[output], say)
+
+    vectors = {name: _run(folder / name, reference_pixels(rules)[None])["vectors"][0] for name in graphs}
+    references = {name: np.round(vector.astype(float), 6).tolist() for name, vector in vectors.items()}
+    return {
+        "precision": tower.precision,
+        "dim": len(references[IMAGE_GRAPH]),
+        "reference": references[IMAGE_GRAPH],
+        "blocks": tower.blocks,
+        "groups": [Group(g.block, g.width, references[cut_graph(g.block)]) for g in pooled],
+        "patches": tower.patches and replace(tower.patches[1], reference=references[PATCH_GRAPH]),
+        "graphs": weights,
+    }

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -15,13 +16,13 @@ from fewclip.export.checkpoints.checkpoint import open_checkpoint
 from fewclip.export.checkpoints.layout import Checkpoint
 from fewclip.export.checkpoints.structure import gelu_kind
 from fewclip.export.checkpoints.weights import read_text, read_vit
-from fewclip.export.convnet.traced_tower import write_traced
+from fewclip.export.convnet.traced_tower import traced_graphs
 from fewclip.export.graph import save_graphs
-from fewclip.export.image_files import ImageEntries
+from fewclip.export.image_files import write_image_files
 from fewclip.export.parity import Say
 from fewclip.export.probes import BACKGROUND_PROMPTS, probe_images
-from fewclip.export.text.text_graph import gradient_graph, text_graph
-from fewclip.export.vit.vit_tower import write_vit
+from fewclip.export.text.text_graph import text_graphs
+from fewclip.export.vit.vit_tower import vit_graphs
 from fewclip.runtime.bundle import folder_store
 from fewclip.runtime.bundle import manifest as names
 from fewclip.runtime.bundle.manifest import Manifest
@@ -37,7 +38,7 @@ def _write_text(checkpoint: Checkpoint, folder: Path, say: Say) -> None:
     if (words := checkpoint.vocabulary) is None:
         return
     weights = read_text(checkpoint.model)
-    graphs = {names.TEXT_GRAPH: text_graph(weights), names.GRADIENT_GRAPH: gradient_graph(weights)}
+    graphs = dict(zip((names.TEXT_GRAPH, names.GRADIENT_GRAPH), text_graphs(weights), strict=True))
     save_graphs(graphs, folder, lambda _: names.TEXT_WEIGHTS)
     save_file({"tokens": weights.tokens}, folder / names.TOKEN_TABLE)
     words.tokenizer.save(str(folder / names.TOKENIZER), pretty=False)
@@ -47,16 +48,16 @@ def _write_text(checkpoint: Checkpoint, folder: Path, say: Say) -> None:
     save_file({"vectors": background}, folder / names.BACKGROUND)
 
 
-def _write_image(
-    checkpoint: Checkpoint, folder: Path, precision: str, fast: bool, say: Say
-) -> tuple[str, ImageEntries]:
-    """Write and check the image graphs, and return their precision and what the manifest says of them."""
+def _write_image(checkpoint: Checkpoint, folder: Path, precision: str, fast: bool, say: Say) -> dict[str, Any]:
+    """Write and check the image graphs, and return what the manifest says of them."""
     rules = checkpoint.image
     probes = probe_images(_CHECKING_PROBES, rules.height, rules.width, seed=1)
     probes = np.concatenate([probes, reference_pixels(rules)[None]])
     if vit := read_vit(checkpoint.model):
-        return precision, write_vit(checkpoint, vit, precision, fast, folder, probes, say)
-    return write_traced(checkpoint, precision, folder, probes, say)
+        tower = vit_graphs(checkpoint, vit, precision, fast, probes, say)
+    else:
+        tower = traced_graphs(checkpoint, precision, probes, say)
+    return write_image_files(tower, rules, folder, probes, say)
 
 
 def _space(checkpoint: Checkpoint, fast: bool) -> str:
@@ -85,7 +86,7 @@ def write_encoder(
     say(f"exporting {model}")
     with folder_store.scratch_for(output) as folder:
         _write_text(checkpoint, folder, say)
-        precision, entries = _write_image(checkpoint, folder, precision, fast, say)
+        entries = _write_image(checkpoint, folder, precision, fast, say)
         written = sorted(path for path in folder.iterdir() if names.MODEL_FILE.fullmatch(path.name))
         files = {path.name: names.fingerprint(path) for path in written}
         bias = checkpoint.model.logit_bias
@@ -93,7 +94,6 @@ def write_encoder(
             source=checkpoint.source,
             revision=checkpoint.revision,
             space=_space(checkpoint, fast),
-            precision=precision,
             fast=fast,
             logit_scale=float(checkpoint.model.logit_scale.exp()),
             logit_bias=0.0 if bias is None else float(bias),
@@ -101,6 +101,6 @@ def write_encoder(
             text=checkpoint.text,
             model=f"model-{xxhash.xxh3_64_hexdigest(json.dumps(files).encode())[:12]}",
             files=files,
-            **vars(entries),
+            **entries,
         )
         folder_store.publish(output, folder, manifest, check)

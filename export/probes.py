@@ -1,9 +1,11 @@
 """What an export feeds a model, so that it needs no data: seeded synthetic images, and everyday prompts."""
 
 import numpy as np
+import torch
 from PIL import Image, ImageDraw, ImageFilter
 
 from fewclip.base.arrays import Array
+from fewclip.runtime.bundle.manifest import ImageRules
 
 _THINGS = """\
 an object, something, a person, a hand, an animal, a bird, an insect, a fish, a plant, food, a drink, \
@@ -18,6 +20,12 @@ BACKGROUND_PROMPTS = (
     "random noise.",
     "a very blurry photo.",
 )
+
+
+def normalised(pixels: Array, rules: ImageRules) -> torch.Tensor:
+    """uint8 (n, height, width, 3) as the (n, 3, height, width) floats that a torch tower takes."""
+    scaled = (torch.from_numpy(pixels) / 255 - torch.tensor(rules.mean)) / torch.tensor(rules.std)
+    return scaled.permute(0, 3, 1, 2)
 
 
 def _clouds(rng: np.random.Generator, height: int, width: int, falloff: float) -> Array:

@@ -1,8 +1,7 @@
-"""Write and check the image graphs of any tower but a plain ViT, in any precision."""
+"""The image graphs of any tower but a plain ViT in any precision, and what they have to give."""
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -10,18 +9,16 @@ import torch
 from torch.nn import functional
 
 from fewclip.base.arrays import Array
-from fewclip.export import parity
 from fewclip.export.checkpoints.layout import Checkpoint
-from fewclip.export.convnet.conv_net import read_conv_net
-from fewclip.export.convnet.conv_plan import plan_conv_net
+from fewclip.export.convnet.calibration import calibrate
 from fewclip.export.convnet.traced import Stage, Tapped, find_stages, trace
-from fewclip.export.convnet.traced_graph import TracedGraph
-from fewclip.export.convnet.traced_int8 import Int8ConvGraph, Int8TracedGraph
+from fewclip.export.convnet.traced_graph import Int8ConvGraph, TracedGraph
+from fewclip.export.convnet.trunk import read_trunk
 from fewclip.export.graph import Graph
-from fewclip.export.image_files import ImageEntries, ImageGraphs, run_graph, write_image_files
-from fewclip.export.parity import Say
-from fewclip.export.vit.vit_torch import normalised
-from fewclip.runtime.bundle.manifest import IMAGE_GRAPH, PATCH_GRAPH, ImageRules, PatchRules
+from fewclip.export.image_files import ImageGraphs
+from fewclip.export.parity import LEAST_COSINE, Say
+from fewclip.export.probes import normalised
+from fewclip.runtime.bundle.manifest import ImageRules, PatchRules
 from fewclip.runtime.encoder.engines import sessions
 
 GraphMaker = Callable[[], TracedGraph]
@@ -33,8 +30,6 @@ _FAITHFUL = 0.98  # the mean cosine on the probes below which int8 is not worth 
 
 def _run(graph: Graph, output: str, pixels: Array) -> Array:
     """One output of a graph that is not written yet."""
-    graph = graph.branch()
-    graph.prune()
     options = sessions.session_options(sessions.allowed_cpus())
     options.log_severity_level = 4  # a failure is the caller's to report
     session = sessions.onnxruntime().InferenceSession(
@@ -62,20 +57,20 @@ def _int8(
         (graph := new_graph()).add_tower([])
         return new_graph, (_run(graph, "vectors", probes) * theirs).sum(axis=1)
 
-    if net := read_conv_net(model):
+    if trunk := read_trunk(model):
         say("tuning int8 on synthetic images")
-        plan = plan_conv_net(net, rules)
-        for spared in net.openings():
+        plan = calibrate(trunk, rules)
+        for spared in trunk.openings():
             new_graph, cosines = tried(partial(Int8ConvGraph, model, rules, plan, spared))
             if cosines.mean() >= _CLOSE:
                 break
         say(f"too sensitive for int8, kept in fp32: {f'the first {spared} layers' if spared else 'nothing'}")
     elif any(node.op_type == "MatMul" for node in model.graph.node):
-        new_graph, cosines = tried(partial(Int8TracedGraph, model, rules))
+        new_graph, cosines = tried(partial(TracedGraph, model, rules, int8=True))
     else:
         say("int8 convolutions need plain ReLUs between them, so keeping fp32")
         return None
-    if cosines.mean() >= _FAITHFUL and cosines.min() >= parity.LEAST_COSINE["int8"]:
+    if cosines.mean() >= _FAITHFUL and cosines.min() >= LEAST_COSINE["int8"]:
         return new_graph
     say(f"int8 gives a mean cosine of {cosines.mean():.4f} (worst {cosines.min():.4f}), so keeping fp32")
     return None
@@ -99,16 +94,14 @@ def _patches(
     return (graph, PatchRules(stride, multiple, _PATCH_SIDE, widths, reference=[])) if sound else None
 
 
-def _expected_patches(maps: list[torch.Tensor]) -> torch.Tensor:
+def _expected_patches(maps: list[torch.Tensor]) -> Array:
     smooth = [functional.avg_pool2d(m.permute(0, 3, 1, 2), 3, 1, 1, count_include_pad=False) for m in maps]
     layers = [functional.interpolate(m, smooth[0].shape[2:], mode="bilinear") for m in smooth]
-    return torch.cat(layers, dim=1).permute(0, 2, 3, 1)
+    return torch.cat(layers, dim=1).permute(0, 2, 3, 1).numpy()
 
 
-def write_traced(
-    checkpoint: Checkpoint, precision: str, folder: Path, probes: Array, say: Say
-) -> tuple[str, ImageEntries]:
-    """Returns the precision that was written: fp32 where int8 was asked for and does not suit the tower."""
+def traced_graphs(checkpoint: Checkpoint, precision: str, probes: Array, say: Say) -> ImageGraphs:
+    """They are in fp32 where int8 was asked for and does not suit the tower."""
     rules, images = checkpoint.image, normalised(probes, checkpoint.image)
     stages = find_stages(checkpoint.model.visual, rules)
     tapped = Tapped(checkpoint.model.visual, stages)
@@ -120,16 +113,11 @@ def write_traced(
         precision, new_graph = ("int8", rounded) if rounded else ("fp32", new_graph)
     whole, layers = new_graph(), [stage for stage in stages if stage.stride in _PATCH_STRIDES]
     pooled, patches = whole.add_tower(stages), _patches(new_graph, layers, rules)
-    graphs = ImageGraphs(whole, len(stages) + 1 if stages else None, pooled, patches)
-    entries = write_image_files(graphs, rules, folder)
 
-    compare, ours = partial(parity.compare, say=say), run_graph(folder / IMAGE_GRAPH, probes)
-    compare("image tower", precision, ours["vectors"], theirs)
-    maps = dict(zip(stages, tapped(images)[1:], strict=True))
+    maps, expected = dict(zip(stages, tapped(images)[1:], strict=True)), {"vectors": theirs}
     if stages:
         groups = [part for m in maps.values() for part in (m.mean((1, 2)), m.std((1, 2), correction=0))]
-        compare("pooled features", precision, ours["pooled"], torch.cat(groups, dim=1).numpy())
+        expected["pooled"] = np.hstack(groups)
     if patches:
-        ours, expected = run_graph(folder / PATCH_GRAPH, probes), _expected_patches([maps[s] for s in layers])
-        compare("patches", precision, ours["patches"], expected.numpy())
-    return precision, entries
+        expected["patches"] = _expected_patches([maps[stage] for stage in layers])
+    return ImageGraphs(precision, whole, len(stages) + 1 if stages else None, pooled, patches, expected)

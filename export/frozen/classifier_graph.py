@@ -1,120 +1,153 @@
-"""A classifier as one ONNX model: the frame's crop or regions, then the tower, then the head."""
+"""A classifier as one ONNX model: the frame's crop or regions, then the tower, then the head.
 
-import json
+A head adds its own scores. Each method here follows the code in `fewclip.adapters` that it is named after.
+"""
+
 import math
 from dataclasses import asdict, replace
+from functools import cached_property
 
 import numpy as np
 import onnx
 
+from fewclip.adapters.gaussian_process import kernel
+from fewclip.adapters.gaussian_process.regression import Regression, Voter
+from fewclip.adapters.trust import novelty
+from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError
 from fewclip.export.frozen.frame_graph import FrameInput, Size
-from fewclip.export.frozen.head_graph import HeadGraph
-from fewclip.export.graph import Graph
-from fewclip.runtime.bundle.manifest import ImageRules
+from fewclip.export.frozen.frozen_graph import FrozenGraph
+from fewclip.export.graph import Operand, Value
 from fewclip.runtime.classifier.fitted import Fitted
 from fewclip.runtime.views.sweep import patch_weights
 
-_LARGEST = 2**31 - 2**24  # protobuf's limit, less room for the nodes
 
+class ClassifierGraph(FrozenGraph):
+    """It is the `Builder` that a head freezes into. A value has a row for each region of each frame."""
 
-def _rules(fitted: Fitted) -> ImageRules:
-    """The checkpoint's, without their centre crop unless the classifier keeps it."""
-    rules = fitted.towers.manifest.image
-    return rules if fitted.state.centred else replace(rules, shortest_edge=None, squashed_to=None)
+    def __init__(self, fitted: Fitted, size: Size | None) -> None:
+        super().__init__(fitted.towers, fitted.towers.graph)
+        self.fitted, self.rules, model = fitted, self.manifest.image, fitted.model
+        if not fitted.state.centred:
+            self.rules = replace(self.rules, shortest_edge=None, squashed_to=None)
+        self.learned = model if model.task.pooled else model.for_rows(model.task.vectors[:0])
+        self._widest: tuple[Value, int] | None = None  # the kernel against the most landmarks so far
+        outputs = self.run_tower(self.pictures(size))
+        self.vectors, self.pooled = outputs("vectors"), outputs("pooled")
+        if sweep := fitted.state.sweep:  # as `region_vectors`
+            weights = np.hstack([patch_weights(tile) for tile in sweep.tiles(fitted.reading.boxes)])
+            dim = fitted.towers.dim
+            deepest = outputs("patches").op("Slice", [-dim], [2**31], [3]).unit()
+            self.vectors = (weights @ deepest.reshape(-1, weights.shape[1], dim)).reshape(-1, dim).unit()
+        if (scores := self.learned.head.frozen(self)) is None:
+            raise FewclipError(
+                f"the adapter {model.adapter} cannot be frozen",
+                "fit with the adapter auto, mater, linear-probe or defo",
+            )
+        regions = [len(fitted.state.settings.regions)] if fitted.state.settings.regions else []
+        shape = [*regions, len(fitted.labels)]
+        self.output("probabilities", self.probabilities(scores).reshape(-1, *shape), ["batch", *shape])
+        self.output("novelty", self.novelty().reshape(-1, *regions), ["batch", *regions])
 
+    def pictures(self, size: Size | None) -> Value:
+        """What the tower reads: for each frame in turn, its crop, its regions or its tiles."""
+        reading, rules = self.fitted.reading, self.rules
+        alone = any(node.op_type == "DynamicQuantizeLinear" for node in self.tower)  # one scale a batch
+        if alone and len(reading.boxes) > 1:
+            raise FewclipError(
+                "with this encoder, a frozen region's answer would depend on the other regions",
+                "export the model again with `fewclip export`, and move the bundle with `fit --encoder`",
+            )
+        frame = FrameInput(self, self.manifest.precision, size, 1 if alone else "batch")
+        width, height = (reading.sweep or rules).width, (reading.sweep or rules).height
+        if reading.sweep:
+            pictures = [frame.picture(box, width, height) for box, _, _ in reading.sweep.tiles(reading.boxes)]
+        else:
+            pictures = [
+                frame.picture(box, width, height, rules.interpolation, centre=rules, takes_prepared=not reading.boxes)
+                for box in reading.boxes or [reading.crop]
+            ]
+        if len(pictures) == 1:
+            return pictures[0]
+        return self.op("Concat", *pictures, axis=1).reshape(-1, height, width, 3)
 
-def _metadata(fitted: Fitted) -> dict[str, str]:
-    manifest, settings = fitted.towers.manifest, fitted.state.settings
-    rules = asdict(_rules(fitted))
-    values = {
-        "kind": "classifier",
-        "labels": fitted.labels,
-        "regions": [{"name": name, "crop": box} for name, box in settings.regions.items()],
-        "crop": settings.crop,
-        "range": fitted.state.levels,
-        "resize": None if settings.regions else {k: v for k, v in rules.items() if k not in ("mean", "std")},
-        "reject": settings.reject,
-        "threshold": fitted.threshold if math.isfinite(fitted.threshold) else None,
-        "adapter": settings.adapter,
-        "source": manifest.source,
-    }
-    return {key: json.dumps(value) for key, value in values.items()}
+    def linear(self, weights: Array, bias: Operand = 0.0) -> Value:
+        return self.vectors @ weights.T + bias
 
+    def reduce(self, kind: str, x: Value, among: Array | None = None) -> Value:
+        """Over the columns that `among` marks, to one column."""
+        if among is not None and not among.all():
+            x = x.op("Gather", np.flatnonzero(among), axis=1)
+        return x.reduce(kind, 1)
 
-def _pictures(graph: Graph, fitted: Fitted, size: Size | None, alone: bool) -> str:
-    """What the tower reads: for each frame in turn, its crop, its regions or its tiles.
+    def squared_distances(self, x: Value, points: Array) -> Value:
+        return x @ (-2 * points.T) + (x.reduce("SumSquare", 1) + (points**2).sum(axis=1))
 
-    `alone` is for a tower whose answer for a picture would depend on the rest of its batch.
-    """
-    manifest, reading = fitted.towers.manifest, fitted.reading
-    if alone and len(reading.boxes) > 1:
-        raise FewclipError(
-            "with this encoder, a frozen region's answer would depend on the other regions",
-            "export the model again with `fewclip export`, and move the bundle with `fit --encoder`",
-        )
-    frame = FrameInput(graph, manifest.precision, size, 1 if alone else "batch")
-    rules = _rules(fitted)
-    width, height = (
-        (reading.sweep.width, reading.sweep.height) if reading.sweep else (rules.width, rules.height)
-    )
-    if reading.sweep:
-        pictures = [frame.picture(box, width, height) for box, _, _ in reading.sweep.tiles(reading.boxes)]
-    else:
-        how, bare = rules.interpolation, not reading.boxes
-        boxes = reading.boxes or [reading.crop]
-        pictures = [
-            frame.picture(box, width, height, how, centre=rules, takes_prepared=bare) for box in boxes
-        ]
-    if len(pictures) == 1:
-        return pictures[0]
-    return graph.op("Reshape", graph.op("Concat", *pictures, axis=1), [-1, height, width, 3])
+    def probabilities(self, scores: Value) -> Value:
+        calibration, centred = self.learned.calibration, scores - scores.reduce("Mean", 1)
+        spread = ((centred * centred).reduce("Mean", 1) * calibration.share + calibration.floor).op("Sqrt")
+        return (centred * calibration.sharpness / spread).op("Softmax")
 
+    @property
+    def regression(self) -> Regression:
+        assert self.learned.regression is not None
+        return self.learned.regression
 
-def _vectors(graph: Graph, fitted: Fitted) -> str:
-    """The tower's own or, after a sweep, as `region_vectors`."""
-    if (sweep := fitted.state.sweep) is None:
-        return "vectors"
-    weights, dim = (
-        np.hstack([patch_weights(tile) for tile in sweep.tiles(fitted.reading.boxes)]),
-        fitted.towers.dim,
-    )
-    deepest = graph.unit(graph.op("Slice", "patches", [-dim], [2**31], [3]))
-    sums = graph.op("MatMul", weights, graph.op("Reshape", deepest, [-1, weights.shape[1], dim]))
-    return graph.unit(graph.op("Reshape", sums, [-1, dim]))
+    @cached_property
+    def whitened(self) -> Value:
+        rows = self.vectors.op("Concat", self.pooled, axis=1) if self.learned.task.pooled else self.vectors
+        return (rows - self.regression.metric.centre) * self.regression.metric.stretch
+
+    def kernel(self, landmarks: kernel.Landmarks) -> Value:
+        """The first landmarks of a voter with guesses are the regression's own, so one kernel serves both."""
+        if self._widest and len(landmarks) <= self._widest[1]:
+            return self._widest[0].op("Slice", [0], [len(landmarks)], [1])
+        squares = self.squared_distances(self.whitened, np.concatenate(landmarks.blocks))
+        self._widest = (squares * -kernel.DECAY).op("Exp"), len(landmarks)
+        return self._widest[0]
+
+    def votes(self, voter: Voter) -> Value:
+        return self.kernel(voter.landmarks) @ voter.weights + voter.prior
+
+    @cached_property
+    def strangeness(self) -> Value:
+        voter, trust = self.regression.voter, self.learned.novelty
+        explained = (self.kernel(voter.landmarks) @ voter.landmarks.whitener.T).reduce("SumSquare", 1)
+        share = (explained.op("Min", 1.0) / (1 + kernel.NOISE)).op("Max", kernel.LEAST_EXPLAINED)
+        distance = share.op("Log").op("Neg").op("Log")
+        return distance - (self.votes(voter).reduce("Max", 1) * trust.vote + trust.usual)
+
+    def novelty(self) -> Value:
+        fit, candidates = self.learned.novelty, []
+        logits, best_other = self.linear(fit.text), self.linear(fit.others, -fit.handicaps).reduce("Max", 1)
+        if fit.regression is not None:
+            best = logits.reduce("Max", 1)
+            support = best - (logits.reduce("Mean", 1) * novelty.SHARED + fit.usual_name)
+            seen = self.strangeness - support * fit.name_weight
+            if fit.lead is not None:
+                seen += (best_other - (best + fit.lead)).op("Relu") * novelty.DISOWNED
+            candidates.append(seen)
+        if fit.by_name.any():
+            names = (self.reduce(kind, logits, fit.by_name) for kind in ("Max", "Mean"))
+            terms = self.op("Concat", best_other, self.linear(fit.typical[None]), *names, axis=1)
+            prompt, name = novelty.CLEAR_PROMPT, novelty.CLEAR_NAME
+            lead = terms @ np.array([[1 + prompt], [-prompt], [name - 1], [-name]])
+            candidates.append((lead - novelty.LEAD) * novelty.MARGIN + fit.edge)
+        return self.op("Min", *candidates or [self.linear(np.zeros_like(fit.text[:1]))])
 
 
 def frozen_classifier(fitted: Fitted, size: Size | None = None) -> onnx.ModelProto:
     """See docs/freeze.md."""
-    towers, regions = fitted.towers, len(fitted.state.settings.regions)
-    folder = towers.checked(towers.graph, *towers.manifest.graphs[towers.graph])
-    model = onnx.load(folder / towers.graph, load_external_data=False)
-    opset = next(entry.version for entry in model.opset_import if not entry.domain)
-    before, after, answers = (Graph(f"{name}/", opset) for name in ("frame", "regions", "answers"))
-    alone = any(node.op_type == "DynamicQuantizeLinear" for node in model.graph.node)  # one scale a batch
-    pictures, vectors = _pictures(before, fitted, size, alone), _vectors(after, fitted)
-    head = HeadGraph(fitted.model, vectors, "pooled" if fitted.model.task.pooled else None, opset)
-    if regions:  # The head has a row for each region of each frame.
-        for name, shape in (("probabilities", [regions, len(fitted.labels)]), ("novelty", [regions])):
-            (node,) = (node for node in head.nodes if name in node.output)
-            node.output[0] = node.name = f"head/{name}"
-            answers.output(name, answers.op("Reshape", node.output[0], [-1, *shape]), ["batch", *shape])
-    parts = [before, after, head, answers]
-    total = towers.manifest.size_of(towers.graph) + sum(
-        a.nbytes for part in parts for a in part.constants.values()
-    )
-    if total > _LARGEST:
-        raise FewclipError(
-            f"the frozen file would take {total / 1e9:.1f} GB, past ONNX's limit of 2 GB",
-            "use an int8 encoder, or fewer examples",
-        )
-    onnx.load_external_data_for_model(model, str(folder))
-    tower = model.graph
-    for node in tower.node:
-        node.input[:] = [pictures if name == "pixels" else name for name in node.input]
-    nodes = [*before.nodes, *tower.node, *after.nodes, *head.nodes, *answers.nodes]
-    constants = [*tower.initializer, *(tensor for part in parts for tensor in part.model().graph.initializer)]
-    outputs = answers.outputs or head.outputs
-    tower.CopyFrom(onnx.helper.make_graph(nodes, "fewclip", before.inputs, outputs, constants))
-    onnx.helper.set_model_props(model, _metadata(fitted))
-    return model
+    graph, settings = ClassifierGraph(fitted, size), fitted.state.settings
+    resize = {key: value for key, value in asdict(graph.rules).items() if key not in ("mean", "std")}
+    metadata = {
+        "kind": "classifier",
+        "labels": fitted.labels,
+        "crop": settings.crop,
+        "range": fitted.state.levels,
+        "resize": None if settings.regions else resize,
+        "reject": settings.reject,
+        "threshold": fitted.threshold if math.isfinite(fitted.threshold) else None,
+        "adapter": settings.adapter,
+    }
+    return graph.finished(settings.regions, metadata)

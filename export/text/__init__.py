@@ -1,1 +1,1 @@
-"""The text tower's graphs, and the prompts for "something else"."""
+"""The text tower's graphs."""

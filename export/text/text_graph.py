@@ -5,156 +5,115 @@ Each layer returns its output and a function that adds its backward pass to the 
 
 import math
 from collections.abc import Callable
+from functools import partial
 
-import numpy as np
-from onnx import TensorProto
+from fewclip.export.checkpoints.weights import Linear, Stack, TextTower
+from fewclip.export.graph import (
+    FLOAT,
+    INT64,
+    QUICK_SLOPE,
+    TANH_CUBIC,
+    TANH_SLOPE,
+    Graph,
+    Value,
+    gate,
+    join_heads,
+    layer_norm,
+    split_heads,
+)
 
-from fewclip.export.checkpoints.weights import Block, Linear, TextTower
-from fewclip.export.graph import QUICK_SLOPE, TANH_CUBIC, TANH_SLOPE, Graph
-
-Backward = Callable[[str], str]
-Layer = tuple[str, Backward]
-
-
-class _TextGraph(Graph):
-    def __init__(self, tower: TextTower) -> None:
-        super().__init__()
-        self.stack = tower.stack
-        x = self.input("embeddings", ["texts", "tokens", self.stack.width])
-        pooled = self.input("position", ["texts"], TensorProto.INT64)
-        places = self.op("Range", 0, self.op("Gather", self.op("Shape", x), 1), 1)
-        chosen = self.op("Equal", places, self.op("Reshape", pooled, [-1, 1, 1]))
-        self.chooser = self.op("Cast", chosen, to=TensorProto.FLOAT)  # (texts, 1, tokens), one-hot
-        self.mask = None
-        if tower.causal:
-            later = self.op("Greater", places, self.op("Unsqueeze", places, [1]))
-            self.mask = self.op("Where", later, -1e30, 0.0)
-
-        x = self.op("Add", x, self.op("Gather", tower.positions, places))
-        self.tape: list[Backward] = []
-        for block in self.stack.blocks:
-            x = self.record(self.attention_half(x, block, last=block is self.stack.blocks[-1]))
-            x = self.record(self.mlp_half(x, block))
-        x = self.record(self.linear(self.record(self.layer_norm(x)), tower.head))
-        self.raw = self.op("Squeeze", x, [1])
-
-    def record(self, layer: Layer) -> str:
-        self.tape.append(layer[1])
-        return layer[0]
-
-    def linear(self, x: str, layer: Linear) -> Layer:
-        # Gemm takes only matrices, but unlike MatMul it reads a weight transposed without a second copy.
-        leading = self.op("Shape", x, end=2)
-
-        def gemm(value: str, transposed: bool) -> str:
-            rows = self.op("Flatten", value, axis=2)
-            bias = () if transposed else (layer.bias,)
-            product = self.op("Gemm", rows, layer.weight, *bias, transB=int(transposed))
-            return self.op("Reshape", product, self.op("Concat", leading, [-1], axis=0))
-
-        return gemm(x, False), lambda dy: gemm(dy, True)
-
-    def mean(self, x: str) -> str:
-        return self.op("ReduceMean", x, axes=[-1])
-
-    def layer_norm(self, x: str) -> Layer:
-        y = self.norm(x, self.stack.width, self.stack.epsilon)
-
-        def backward(dy: str) -> str:
-            centred = self.op("Sub", x, self.mean(x))
-            variance = self.op("Add", self.mean(self.op("Mul", centred, centred)), self.stack.epsilon)
-            along = self.op("Mul", y, self.mean(self.op("Mul", dy, y)))
-            return self.op(
-                "Div", self.op("Sub", self.op("Sub", dy, self.mean(dy)), along), self.op("Sqrt", variance)
-            )
-
-        return y, backward
-
-    def activation(self, x: str) -> Layer:
-        kind = self.stack.activation
-        gate = self.gate(x, kind)
-
-        def backward(dy: str) -> str:
-            square = self.op("Mul", x, x)
-            if kind == "erf":
-                slope = self.op("Mul", self.op("Exp", self.op("Mul", square, -0.5)), (2 * math.pi) ** -0.5)
-            else:  # both other gates are sigmoids, of x or of a cubic
-                inner: str | float = QUICK_SLOPE
-                if kind == "tanh":
-                    inner = self.op(
-                        "Add", self.op("Mul", square, 6 * TANH_SLOPE * TANH_CUBIC), 2 * TANH_SLOPE
-                    )
-                slope = self.op("Mul", self.op("Mul", gate, self.op("Sub", 1.0, gate)), inner)
-            return self.op("Mul", dy, self.op("Add", gate, self.op("Mul", x, slope)))
-
-        return self.op("Mul", x, gate), backward
-
-    def attention(self, qkv: str) -> Layer:
-        heads = self.stack.heads
-        scale = (self.stack.width // heads) ** -0.5
-        q, k, v = (self.split_heads(part, heads) for part in self.multi("Split", 3, qkv, axis=2))
-        scores = self.op("Mul", self.op("MatMul", q, self.flip(k, 4)), scale)
-        weights = self.op("Softmax", self.op("Add", scores, self.mask) if self.mask else scores, axis=-1)
-
-        def backward(dy: str) -> str:
-            dy = self.split_heads(dy, heads)
-            weighted = self.op("Mul", self.op("MatMul", dy, self.flip(v, 4)), weights)
-            shared = self.op("Mul", weights, self.op("ReduceSum", weighted, [-1]))
-            dscores = self.op("Mul", self.op("Sub", weighted, shared), scale)
-            dq, dk = self.op("MatMul", dscores, k), self.op("MatMul", self.flip(dscores, 4), q)
-            dv = self.op("MatMul", self.flip(weights, 4), dy)
-            return self.op("Concat", *map(self.join_heads, (dq, dk, dv)), axis=2)
-
-        return self.join_heads(self.op("MatMul", weights, v)), backward
-
-    def choose(self, x: str, last: bool) -> Layer:
-        """After the last attention, only the pooled token matters."""
-        if not last:
-            return x, lambda dy: dy
-        return self.op("MatMul", self.chooser, x), lambda dy: self.op("Mul", self.flip(self.chooser, 3), dy)
-
-    def residual(self, skip: Layer, x: str, *steps: Callable[[str], Layer]) -> Layer:
-        tape = []
-        for step in steps:
-            x, back = step(x)
-            tape.append(back)
-        return self.op("Add", skip[0], x), lambda dy: self.op("Add", skip[1](dy), _rewind(tape, dy))
-
-    def attention_half(self, x: str, block: Block, last: bool) -> Layer:
-        return self.residual(
-            self.choose(x, last),
-            x,
-            self.layer_norm,
-            lambda h: self.linear(h, block.qkv),
-            self.attention,
-            lambda h: self.choose(h, last),
-            lambda h: self.linear(h, block.out),
-        )
-
-    def mlp_half(self, x: str, block: Block) -> Layer:
-        up, down = (lambda h: self.linear(h, block.up)), (lambda h: self.linear(h, block.down))
-        return self.residual((x, lambda dy: dy), x, self.layer_norm, up, self.activation, down)
+Result = tuple[Value, Callable[[Value], Value]]
+Layer = Callable[[Value], Result]
+_SWAPPED = (0, 1, 3, 2)  # the axes of each head's matrix, transposed
 
 
-def _rewind(tape: list[Backward], gradient: str) -> str:
-    for backward in reversed(tape):
-        gradient = backward(gradient)
-    return gradient
+def _chain(layers: list[Layer], x: Value) -> Result:
+    tape = []
+    for layer in layers:
+        x, back = layer(x)
+        tape.append(back)
+
+    def backward(dy: Value) -> Value:
+        for back in reversed(tape):
+            dy = back(dy)
+        return dy
+
+    return x, backward
 
 
-def text_graph(tower: TextTower) -> Graph:
-    """`embeddings` (n, tokens, width) and the pooled `position` (n,) give unit `vectors` (n, d)."""
-    graph = _TextGraph(tower)
-    graph.output("vectors", graph.unit(graph.raw), ["texts", len(tower.head.bias)])
-    return graph
+def _residual(skip: list[Layer], branch: list[Layer], x: Value) -> Result:
+    (kept, back_skip), (added, back_branch) = _chain(skip, x), _chain(branch, x)
+    return kept + added, lambda dy: back_skip(dy) + back_branch(dy)
 
 
-def gradient_graph(tower: TextTower) -> Graph:
-    """With a `cotangent` (n, d) too, gives the `gradient` of sum(cotangent * vectors) by the embeddings."""
-    g = _TextGraph(tower)
-    cotangent = g.input("cotangent", ["texts", len(tower.head.bias)])
-    unit = g.unit(g.raw)
-    radial = g.op("Mul", unit, g.op("ReduceSum", g.op("Mul", unit, cotangent), np.array([-1])))
-    draw = g.op("Div", g.op("Sub", cotangent, radial), g.op("ReduceL2", g.raw, axes=[-1]))
-    g.output("gradient", _rewind(g.tape, g.op("Unsqueeze", draw, [1])), ["texts", "tokens", g.stack.width])
-    return g
+def _linear(layer: Linear, x: Value) -> Result:
+    # Gemm takes only matrices, but unlike MatMul it reads a weight transposed without a second copy.
+    leading = x.op("Shape", end=2)
+    y = x.op("Flatten", axis=2).op("Gemm", layer.weight, layer.bias, transB=0).reshape(leading, -1)
+    return y, lambda dy: dy.op("Flatten", axis=2).op("Gemm", layer.weight, transB=1).reshape(leading, -1)
+
+
+def _norm(stack: Stack, x: Value) -> Result:
+    y = layer_norm(x, stack.width, stack.epsilon)
+    centred = x - x.reduce("Mean", -1)
+    spread = ((centred * centred).reduce("Mean", -1) + stack.epsilon).op("Sqrt")
+    return y, lambda dy: (dy - dy.reduce("Mean", -1) - y * (dy * y).reduce("Mean", -1)) / spread
+
+
+def _gelu(kind: str, x: Value) -> Result:
+    share = gate(x, kind)
+    if kind == "erf":
+        slope = (x * x * -0.5).op("Exp") * (2 * math.pi) ** -0.5
+    else:  # both other gates are sigmoids, of x or of a cubic
+        inner = QUICK_SLOPE if kind == "quick" else x * x * (6 * TANH_SLOPE * TANH_CUBIC) + 2 * TANH_SLOPE
+        slope = share * (1.0 - share) * inner
+    return x * share, lambda dy: dy * (share + x * slope)
+
+
+def _attention(stack: Stack, mask: Value | None, qkv: Value) -> Result:
+    scale = (stack.width // stack.heads) ** -0.5
+    q, k, v = (split_heads(part, stack.heads) for part in qkv.graph.multi("Split", 3, qkv, axis=2))
+    scores = q @ k.transpose(*_SWAPPED) * scale
+    weights = (scores + mask if mask else scores).op("Softmax", axis=-1)
+
+    def backward(dy: Value) -> Value:
+        dy = split_heads(dy, stack.heads)
+        weighted = dy @ v.transpose(*_SWAPPED) * weights
+        dscores = (weighted - weights * weighted.reduce("Sum", -1)) * scale
+        dq, dk, dv = dscores @ k, dscores.transpose(*_SWAPPED) @ q, weights.transpose(*_SWAPPED) @ dy
+        return qkv.graph.op("Concat", *map(join_heads, (dq, dk, dv)), axis=2)
+
+    return join_heads(weights @ v), backward
+
+
+def _tower(graph: Graph, tower: TextTower) -> Result:
+    """Takes `embeddings` (n, tokens, width) and the pooled `position` (n,), and gives (n, 1, d)."""
+    stack, x = tower.stack, graph.input("embeddings", ["texts", "tokens", tower.stack.width])
+    places = graph.op("Range", 0, x.op("Shape").op("Gather", 1), 1)
+    chosen = places.op("Equal", graph.input("position", ["texts"], INT64).reshape(-1, 1, 1)).cast(FLOAT)
+    mask = places.op("Greater", places.op("Unsqueeze", [1])).op("Where", -1e30, 0.0) if tower.causal else None
+    norm, attention = partial(_norm, stack), partial(_attention, stack, mask)
+
+    def choose(tokens: Value) -> Result:
+        return chosen @ tokens, lambda dy: chosen.transpose(0, 2, 1) * dy
+
+    layers: list[Layer] = []
+    for block in stack.blocks:
+        qkv, out, up, down = (partial(_linear, part) for part in (block.qkv, block.out, block.up, block.down))
+        # After the last attention, only the pooled token matters.
+        last: list[Layer] = [choose] if block is stack.blocks[-1] else []
+        layers.append(partial(_residual, last, [norm, qkv, attention, *last, out]))
+        layers.append(partial(_residual, [], [norm, up, partial(_gelu, stack.activation), down]))
+    return _chain([*layers, norm, partial(_linear, tower.head)], x + graph.op("Gather", tower.positions, places))
+
+
+def text_graphs(tower: TextTower) -> tuple[Graph, Graph]:
+    """The graph of unit `vectors` (n, d), and that of the `gradient` of sum(`cotangent` * vectors)."""
+    forward, backward, shape = Graph(), Graph(), ("texts", len(tower.head.bias))
+    forward.output("vectors", _tower(forward, tower)[0].op("Squeeze", [1]).unit(), shape)
+    raw, back = _tower(backward, tower)
+    raw, cotangent = raw.op("Squeeze", [1]), backward.input("cotangent", shape)
+    unit = raw.unit()
+    draw = (cotangent - unit * (unit * cotangent).reduce("Sum", -1)) / raw.reduce("L2", -1)
+    backward.output("gradient", back(draw.op("Unsqueeze", [1])), ["texts", "tokens", tower.stack.width])
+    return forward, backward

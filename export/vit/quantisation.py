@@ -7,23 +7,16 @@ import torch
 
 from fewclip.base.arrays import Array
 from fewclip.export.checkpoints.weights import Block, Linear, Vit
-from fewclip.export.probes import probe_images, texture_images
-from fewclip.export.vit.vit_torch import dense, normalised, run_vit
+from fewclip.export.int8_weights import Quantised, round_by_gptq
+from fewclip.export.probes import normalised, probe_images, texture_images
+from fewclip.export.vit.vit_torch import dense, run_vit
 from fewclip.runtime.bundle.manifest import ImageRules
 
 NORM_STEP = 4.5 / 127  # a rotated norm's output is unit Gaussian: 7 values in a million lie further out
 GELU_ZERO, GELU_FLOOR = 16, 0.17  # no GELU falls below -0.17, so nearly all codes go to positive values
 _TOLERATED_LOSS = 1.75e-4  # of cosine, for one layer: about 4% of all that the tower may lose
-_DAMPING = 0.03  # how far the probes' statistics are distrusted
-_BLOCK = 64
 _PROBES = 12  # of each sort
 _SPARED_SHARE = 4  # of a sensitive MLP's neurons, one in this many stays in float32: those that peak highest
-
-
-@dataclass(frozen=True)
-class Quantised:
-    codes: Array  # int8 (inputs, outputs)
-    scales: Array  # (outputs,)
 
 
 @dataclass(frozen=True)
@@ -33,30 +26,6 @@ class Plan:
     embed: Quantised  # takes pixels about 128
     layers: dict[Linear, Quantised]
     halves: dict[Linear, list[tuple[Linear, Linear]]]  # by its second layer, an MLP as the sum of two
-
-
-def quantise_weight(weight: Array, moments: torch.Tensor) -> Quantised:
-    """Round row by row, and let later rows make up for each error (GPTQ: Frantar et al., ICLR 2023).
-
-    `moments` is the mean outer product of the layer's inputs. Without VNNI, x86 adds u8 x s8 products in
-    pairs in 16 bits and saturates; each pair's codes sum to at most 128, and 255 * 128 < 2**15.
-    """
-    pairs = np.abs(weight[:-1:2] + weight[1::2]).max(axis=0)
-    scales = np.maximum(np.maximum(np.abs(weight).max(axis=0), pairs) / 127, 1e-12).astype(np.float32)
-    damped = moments + (_DAMPING * moments.diag().mean() + 1e-12) * torch.eye(len(moments))
-    factor = torch.linalg.cholesky(torch.cholesky_inverse(torch.linalg.cholesky(damped)))
-    carry = (factor / factor.diag()).contiguous()  # carry[j, i]: the share of row i's error that row j takes
-    wanted = torch.from_numpy(weight / scales)
-    codes, errors = torch.zeros_like(wanted), torch.zeros_like(wanted)
-    for start in range(0, len(wanted), _BLOCK):
-        wanted[start : start + _BLOCK] -= carry[start : start + _BLOCK, :start] @ errors[:start]
-        for i in range(start, min(start + _BLOCK, len(wanted))):
-            row = wanted[i] - carry[i, start:i] @ errors[start:i]
-            codes[i] = row.round().clamp(-127, 127)
-            if i % 2:
-                codes[i].clamp_(-128 - codes[i - 1], 128 - codes[i - 1])
-            errors[i] = row - codes[i]
-    return Quantised(codes.to(torch.int8).numpy(), scales)
 
 
 def _rounding_error(x: torch.Tensor, after_gelu: bool) -> torch.Tensor:
@@ -73,7 +42,7 @@ def _quantise_embedding(vit: Vit, probes: Array, rules: ImageRules) -> Quantised
     side, channels = vit.patch, torch.from_numpy(probes - np.float32(128))
     patches = channels.unfold(1, side, side).unfold(2, side, side).movedim(3, -1).reshape(-1, len(vit.embed))
     scales = np.tile(np.float32(255) * np.array(rules.std, np.float32), side * side)
-    return quantise_weight(vit.embed / scales[:, None], patches.T @ patches)
+    return round_by_gptq(vit.embed / scales[:, None], patches.T @ patches)
 
 
 def _survey(
@@ -113,10 +82,8 @@ def _losses(
         gradients = torch.autograd.grad(vector, list(watched.values()), direction)
         for (layer, x), gradient in zip(watched.items(), gradients, strict=True):
             for case, inputs in enumerate((slice(None), calm.get(layer, slice(None)))):
-                shift = (
-                    _rounding_error(x.detach()[..., inputs], layer in calm) * gradient[..., inputs]
-                ).sum()
-                losses[layer][case] += float(shift) ** 2 / 2 / len(images)
+                error = _rounding_error(x.detach()[..., inputs], layer in calm)
+                losses[layer][case] += float((error * gradient[..., inputs]).sum()) ** 2 / 2 / len(images)
     return losses
 
 
@@ -161,5 +128,5 @@ def quantise_vit(vit: Vit, rules: ImageRules, merges: dict[int, int]) -> Plan:
             (up, down), (other_up, _) = halves[layer]
             moments[up] = moments[other_up] = moments.pop(block.up)
             moments[down] = moment[chosen][:, chosen]
-    layers = {layer: quantise_weight(layer.weight, moment) for layer, moment in moments.items()}
+    layers = {layer: round_by_gptq(layer.weight, moment) for layer, moment in moments.items()}
     return Plan(_quantise_embedding(vit, probes, rules), layers, halves)

@@ -7,9 +7,8 @@ twice, for torch and for ONNX, so that an export can compare them.
 
 import numpy as np
 import torch
-from onnx import TensorProto
 
-from fewclip.export.graph import Graph
+from fewclip.export.graph import FLOAT, INT64, Value
 
 
 def merge_schedule(blocks: int, tokens: int) -> dict[int, int]:
@@ -42,29 +41,24 @@ def merge_tensors(
 
 
 def merge_nodes(
-    g: Graph, x: str, keys: str, sizes: str | None, tokens: int, count: int, keep_first: bool
-) -> tuple[str, str]:
+    x: Value, keys: Value, sizes: Value | None, tokens: int, count: int, keep_first: bool
+) -> tuple[Value, Value]:
     """As `merge_tensors`, as a product with a 0/1 matrix: some providers scatter slowly or not at all."""
-    evens = (tokens + 1) // 2
-    keys = g.unit(keys)
-    even, odd = (g.op("Slice", keys, [start], [tokens], [1], [2]) for start in (0, 1))
-    similarity = g.op("MatMul", even, g.flip(odd, 3))
-    closeness = g.op("ReduceMax", similarity, axes=[2], keepdims=0)
+    op, evens, keys = x.graph.op, (tokens + 1) // 2, keys.unit()
+    even, odd = (keys.op("Slice", [start], [tokens], [1], [2]) for start in (0, 1))
+    similarity = even @ odd.transpose(0, 2, 1)
+    closeness = similarity.reduce("Max", 2, keepdims=0)
     if keep_first:
-        closeness = g.op("Where", np.arange(evens) == 0, -2.0, closeness)
-    order = g.multi("TopK", 2, closeness, [evens])[1]
-    staying = g.op("Cast", g.op("Slice", order, [count], [evens], [1]), to=TensorProto.FLOAT)
-    staying = g.op("Cast", g.multi("TopK", 2, staying, [evens - count], largest=0)[0], to=TensorProto.INT64)
+        closeness = op("Where", np.arange(evens) == 0, -2.0, closeness)
+    staying = closeness.top(evens)[1].op("Slice", [count], [evens], [1])
+    staying = staying.cast(FLOAT).top(evens - count, largest=0)[0].cast(INT64)
     # Where each token ends up: the even ones that stay come first, then all the odd ones.
-    even_places = g.op("Add", g.op("ArgMax", similarity, axis=2, keepdims=0), evens - count)
-    ranks = g.op("Expand", np.arange(evens - count), g.op("Shape", staying))
-    even_places = g.op("ScatterElements", even_places, staying, ranks, axis=1)
-    odd_places = np.arange(tokens) // 2 + evens - count
-    places = g.op("Gather", even_places, np.arange(tokens) // 2, axis=1)
-    places = g.op("Where", np.arange(tokens) % 2 == 0, places, odd_places)
-    members = g.op("Equal", g.op("Unsqueeze", places, [1]), np.arange(tokens - count)[:, None])
-    members = g.op("Cast", members, to=TensorProto.FLOAT)
-    if sizes is not None:
-        members = g.op("Mul", members, g.flip(sizes, 3))
-    sizes = g.op("ReduceSum", members, [2])
-    return g.op("MatMul", g.op("Div", members, sizes), x), sizes
+    ranks = op("Expand", np.arange(evens - count), staying.op("Shape"))
+    partners = similarity.op("ArgMax", axis=2, keepdims=0) + (evens - count)
+    places = partners.op("ScatterElements", staying, ranks, axis=1).op("Gather", np.arange(tokens) // 2, axis=1)
+    places = op("Where", np.arange(tokens) % 2 == 0, places, np.arange(tokens) // 2 + evens - count)
+    members = places.op("Unsqueeze", [1]).op("Equal", np.arange(tokens - count)[:, None]).cast(FLOAT)
+    if sizes:
+        members *= sizes.transpose(0, 2, 1)
+    sizes = members.reduce("Sum", 2)
+    return members / sizes @ x, sizes

@@ -9,15 +9,9 @@ from fewclip.base.arrays import Array
 from fewclip.export.checkpoints.weights import AttentionPool, Linear, Vit
 from fewclip.export.graph import QUICK_SLOPE
 from fewclip.export.vit.token_merge import merge_tensors
-from fewclip.runtime.bundle.manifest import ImageRules
 
 Tensor = torch.Tensor
 _tensor = torch.from_numpy
-
-
-def normalised(pixels: Array, rules: ImageRules) -> Tensor:
-    """uint8 (n, height, width, 3) as the (n, 3, height, width) floats that a torch tower takes."""
-    return ((_tensor(pixels) / 255 - torch.tensor(rules.mean)) / torch.tensor(rules.std)).permute(0, 3, 1, 2)
 
 
 def dense(x: Tensor, layer: Linear) -> Tensor:

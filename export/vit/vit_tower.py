@@ -1,25 +1,24 @@
-"""Write and check a plain ViT's image graphs, in any precision."""
+"""A plain ViT's image graphs in any precision, and what they have to give."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 from fewclip.base.arrays import Array
-from fewclip.export import parity
 from fewclip.export.checkpoints.layout import Checkpoint
 from fewclip.export.checkpoints.weights import Vit
-from fewclip.export.image_files import ImageEntries, ImageGraphs, run_graph, write_image_files
-from fewclip.export.parity import Say
+from fewclip.export.image_files import ImageGraphs
+from fewclip.export.parity import Say, compare
+from fewclip.export.probes import normalised
 from fewclip.export.vit.int8_graph import Int8VitGraph
 from fewclip.export.vit.quantisation import quantise_vit
 from fewclip.export.vit.rotation import rotate
 from fewclip.export.vit.token_merge import merge_schedule
-from fewclip.export.vit.vit_graph import HalfVitGraph, VitGraph
-from fewclip.export.vit.vit_torch import middle_features, normalised
-from fewclip.runtime.bundle.manifest import IMAGE_GRAPH, PATCH_GRAPH, ImageRules, PatchRules
+from fewclip.export.vit.vit_graph import VitGraph
+from fewclip.export.vit.vit_torch import middle_features
+from fewclip.runtime.bundle.manifest import ImageRules, PatchRules
 
 # Places in a tower, in twelfths of its depth.
 _POOLED = (4, 6, 8, 10)
@@ -49,7 +48,7 @@ def _graph_maker(
     vit: Vit, rules: ImageRules, precision: str, merges: dict[int, int], say: Say
 ) -> Callable[[], VitGraph]:
     if precision != "int8":
-        return partial(VitGraph if precision == "fp32" else HalfVitGraph, vit, rules)
+        return partial(VitGraph, vit, rules, half=precision == "fp16")
     say("tuning int8 on synthetic images")
     plan = quantise_vit(vit, rules, merges)
     spared = [
@@ -62,9 +61,7 @@ def _graph_maker(
     return partial(Int8VitGraph, vit, rules, plan)
 
 
-def write_vit(
-    checkpoint: Checkpoint, vit: Vit, precision: str, fast: bool, folder: Path, probes: Array, say: Say
-) -> ImageEntries:
+def vit_graphs(checkpoint: Checkpoint, vit: Vit, precision: str, fast: bool, probes: Array, say: Say) -> ImageGraphs:
     """Every precision takes the rotation that int8 needs, so that all give the same middle features."""
     rules, vit, blocks = checkpoint.image, rotate(vit), len(vit.stack.blocks)
     merges = merge_schedule(blocks, len(vit.positions)) if fast else {}
@@ -73,21 +70,14 @@ def write_vit(
     whole, patches = new_graph(), new_graph()
     pooled = whole.add_tower(merges, _blocks_at(_POOLED, blocks))
     patches.add_patches(layers)
-    graphs = ImageGraphs(whole, blocks, pooled, (patches, patch_rules))
-    entries = write_image_files(graphs, rules, folder)
 
-    compare, images = partial(parity.compare, say=say), normalised(probes, rules)
+    images = normalised(probes, rules)
     theirs = checkpoint.model.encode_image(images, normalize=True).numpy()
     vectors, tokens, groups = middle_features(vit, images, {})
     if fast:
-        compare("image tower before merging", "fp32", vectors, theirs)
+        compare("image tower before merging", "fp32", vectors, theirs, say)
         theirs, _, groups = middle_features(vit, images, merges)
-    ours = run_graph(folder / IMAGE_GRAPH, probes)
-    compare("image tower with merging" if fast else "image tower", precision, ours["vectors"], theirs)
+    expected = {"vectors": theirs, "patches": np.dstack([tokens[i][:, -len(vit.positions) :] for i in layers])}
     if pooled:
-        theirs = np.hstack([groups[group.block] for group in pooled])
-        compare("pooled features", precision, ours["pooled"], theirs)
-    theirs = np.dstack([tokens[layer][:, -len(vit.positions) :] for layer in layers])
-    ours = run_graph(folder / PATCH_GRAPH, probes)
-    compare("patches", precision, ours["patches"], theirs)
-    return entries
+        expected["pooled"] = np.hstack([groups[group.block] for group in pooled])
+    return ImageGraphs(precision, whole, blocks, pooled, (patches, patch_rules), expected)

@@ -8,7 +8,7 @@ import onnx
 import onnxruntime
 import pytest
 
-from fewclip.export.frozen import inspector_graph, patch_graph
+from fewclip.export.frozen import frozen_graph, inspector_graph
 from fewclip.runtime import Encoder, FewclipError, FewclipWarning, Inspector
 from tests.drawn_parts import scattered
 from tests.parts import SIZE, good_parts, part, quiet
@@ -91,6 +91,6 @@ def test_what_cannot_be_frozen_is_refused(tiny, monkeypatch):
         Frozen(Inspector(tiny))
     with pytest.raises(FewclipError, match="cannot hold that search.*--no-align"):
         Frozen(Inspector(tiny).fit([scattered(seed) for seed in range(3)]))
-    monkeypatch.setattr(patch_graph, "_LARGEST", 1000)
+    monkeypatch.setattr(frozen_graph, "_LARGEST", 1000)
     with pytest.raises(FewclipError, match="would need more than"):
         Frozen(Inspector(tiny).fit(good_parts(3)))

@@ -52,7 +52,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class ConvNet:
+class Trunk:
     """A traced model in two parts."""
 
     steps: list[Step]  # the first, and no other, takes `IMAGES`
@@ -110,7 +110,7 @@ def _clipped(step: Step, node: onnx.NodeProto, constants: dict[str, Array]) -> S
     return replace(step, output=node.output[0], floor=0.0, ceiling=min([step.ceiling, *limits[1:]]))
 
 
-def read_conv_net(model: onnx.ModelProto) -> ConvNet | None:
+def read_trunk(model: onnx.ModelProto) -> Trunk | None:
     """None unless every convolution is in one unbroken run of steps, as in a ResNet or MobileNetV2.
 
     Around any other operator, such as a SiLU or a gate, maps would be widened and rounded again, which
@@ -135,4 +135,4 @@ def read_conv_net(model: onnx.ModelProto) -> ConvNet | None:
     found = list(steps.values())
     if not found or found[0].kind != "Conv" or found[0].groups > 1 or uses[IMAGES] > 1:
         return None
-    return None if any(node.op_type == "Conv" for node in rest) else ConvNet(found, rest)
+    return None if any(node.op_type == "Conv" for node in rest) else Trunk(found, rest)
