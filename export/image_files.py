@@ -68,7 +68,11 @@ def write_image_files(
     weights = save_graphs(graphs, folder, lambda name: name.replace(".onnx", ".weights"))
 
     ours = (_run(folder / PATCH_GRAPH, probes) if tower.patches else {}) | _run(folder / IMAGE_GRAPH, probes)
-    for output, title in {"vectors": "image tower", "pooled": "pooled features", "patches": "patches"}.items():
+    for output, title in {
+        "vectors": "image tower",
+        "pooled": "pooled features",
+        "patches": "patches",
+    }.items():
         if output in ours:
             compare(title, tower.precision, ours[output], tower.expected[output], say)
 

@@ -1,7 +1,7 @@
 """Round a matrix to int8.
 
-Without VNNI, x86 adds u8 x s8 products in pairs in 16 bits, and saturates. So each pair's codes sum to at most
-128, and 255 * 128 < 2**15.
+Without VNNI, x86 adds u8 x s8 products in pairs in 16 bits, and saturates. So each pair's codes sum to at
+most 128, and 255 * 128 < 2**15.
 """
 
 from dataclasses import dataclass

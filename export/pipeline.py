@@ -48,7 +48,9 @@ def _write_text(checkpoint: Checkpoint, folder: Path, say: Say) -> None:
     save_file({"vectors": background}, folder / names.BACKGROUND)
 
 
-def _write_image(checkpoint: Checkpoint, folder: Path, precision: str, fast: bool, say: Say) -> dict[str, Any]:
+def _write_image(
+    checkpoint: Checkpoint, folder: Path, precision: str, fast: bool, say: Say
+) -> dict[str, Any]:
     """Write and check the image graphs, and return what the manifest says of them."""
     rules = checkpoint.image
     probes = probe_images(_CHECKING_PROBES, rules.height, rules.width, seed=1)

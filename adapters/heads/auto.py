@@ -15,7 +15,7 @@ from fewclip.adapters.gaussian_process.task import (
     text_weights,
 )
 from fewclip.adapters.heads.adapter import Adapter
-from fewclip.adapters.heads.head import Builder, Head
+from fewclip.adapters.heads.head import Builder, Head, Node
 from fewclip.adapters.sphere import log_softmax, softmax
 from fewclip.adapters.trust.novelty import Novelty
 from fewclip.base.arrays import Array
@@ -151,7 +151,7 @@ class Auto(Head):
         scores: Array = np.add(*self._held_out_parts(indices))
         return scores
 
-    def frozen(self, graph: Builder) -> str:
+    def frozen(self, graph: Builder) -> Node:
         op, taught, votes = graph.op, self.task.counts > 0, graph.votes(self.voter)
         if not taught.all():
             gain = op("Mul", op("Sub", graph.strangeness, STRANGER_EDGE), STRANGER_VOTE)

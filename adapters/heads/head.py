@@ -1,7 +1,6 @@
 """The one interface that every fitted adapter offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -20,38 +19,38 @@ class QueryShare(NamedTuple):
     direction: Array  # (d,)
 
 
-Operand = str | Array | float | int | Sequence[int]
+Node = Any  # a node's output in the graph, which has a row an image
 
 
 class Builder(Protocol):
-    """The ONNX graph that a head freezes into. A string names a node's output, which has a row an image."""
+    """The ONNX graph that a head freezes into."""
 
-    vectors: str  # (q, d)
+    vectors: Node  # (q, d)
 
     @property
-    def strangeness(self) -> str:
+    def strangeness(self) -> Node:
         """(q, 1): `Novelty.by_photos`."""
 
     @property
-    def whitened(self) -> str:
+    def whitened(self) -> Node:
         """(q, D): the whole rows, in the regression's metric."""
 
-    def op(self, kind: str, *operands: Operand, **attributes: Any) -> str:
+    def op(self, kind: str, *operands: Any, **attributes: Any) -> Node:
         """Any ONNX operator. Arrays and numbers become constants."""
 
-    def multi(self, kind: str, count: int, *operands: Operand, **attributes: Any) -> list[str]:
+    def multi(self, kind: str, count: int, *operands: Any, **attributes: Any) -> list[Node]:
         """An operator with `count` outputs."""
 
-    def linear(self, weights: Array, bias: Operand = 0.0) -> str:
+    def linear(self, weights: Array, bias: Any = 0.0) -> Node:
         """(q, k): the vectors times (k, d) weights."""
 
-    def reduce(self, kind: str, x: str, among: Array | None = None) -> str:
+    def reduce(self, kind: str, x: Node, among: Array | None = None) -> Node:
         """(q, 1): the "Max", "Mean" or the like of the columns that `among` marks."""
 
-    def squared_distances(self, x: str, points: Array) -> str:
+    def squared_distances(self, x: Node, points: Array) -> Node:
         """(q, m), to (m, width) points."""
 
-    def votes(self, voter: Voter) -> str:
+    def votes(self, voter: Voter) -> Node:
         """(q, k): `Regression.votes`."""
 
 
@@ -89,7 +88,7 @@ class Head(ABC):
         """`scores`, where the regression has already been asked about these queries."""
         return self.scores(queries)
 
-    def frozen(self, graph: Builder) -> str | None:
+    def frozen(self, graph: Builder) -> Node | None:
         """`scores` as nodes of the graph, or None if this head cannot be frozen."""
         return None
 
@@ -109,7 +108,7 @@ class LinearHead(Head):
         self.weights = np.concatenate([names[0], photos[0]], dtype=np.float32)
         self.bias = np.concatenate([names[1], photos[1]], dtype=np.float32)
 
-    def frozen(self, graph: Builder) -> str:
+    def frozen(self, graph: Builder) -> Node:
         return graph.linear(np.add(*np.split(self.weights, 2)), np.add(*np.split(self.bias, 2)))
 
     def parts(self, queries: Array) -> tuple[Array, Array]:

@@ -9,7 +9,7 @@ import numpy as np
 from fewclip.adapters.gaussian_process.metric import Metric
 from fewclip.adapters.gaussian_process.task import NAMES_SAMPLE, Task, name_accuracy
 from fewclip.adapters.heads.adapter import AUTO_OR_POSITIVE, Adapter, Given
-from fewclip.adapters.heads.head import Builder, Head
+from fewclip.adapters.heads.head import Builder, Head, Node
 from fewclip.adapters.heads.held_out import best_setting, neutral, trial_examples
 from fewclip.adapters.heads.mater_held_out import HeldOutAffinity
 from fewclip.adapters.heads.mater_index import FLOOR, Points, Support, distances_of
@@ -215,7 +215,7 @@ class Mater(Head):
             scores += self._photos_part(self._held_out.affinity(indices, self.options.reduction))
         return scores
 
-    def frozen(self, graph: Builder) -> str:
+    def frozen(self, graph: Builder) -> Node:
         """Every distance is taken, however many examples there are."""
         op, task, reduction, taught = graph.op, self.task, self.options.reduction, self.task.counts > 0
         cosines = graph.linear(self.centre[None])
@@ -223,10 +223,10 @@ class Mater(Head):
         normal = op("Sub", graph.vectors, op("Mul", cosines, self.centre))
         tangents = op("Mul", normal, op("Div", angles, op("Sin", angles)))
 
-        def distances(squares: str) -> str:
+        def distances(squares: Node) -> Node:
             return op("Sqrt", op("Max", squares, FLOOR**2))
 
-        def part(affinity: str, known: Array) -> str:
+        def part(affinity: Node, known: Array) -> Node:
             if not known.any():
                 return op("Softmax", op("Mul", affinity, 0.0))
             return op("Softmax", op("Where", known, affinity, graph.reduce("Mean", affinity, known)))

@@ -4,7 +4,7 @@ import numpy as np
 
 from fewclip.adapters.gaussian_process.task import NAMES_SAMPLE, text_weights
 from fewclip.adapters.heads.adapter import Given
-from fewclip.adapters.heads.head import Builder, Head, QueryShare
+from fewclip.adapters.heads.head import Builder, Head, Node, QueryShare
 from fewclip.base.arrays import Array
 
 _TAKEN = 0.005  # the share of the examples that such a class may win; later photos lose about thrice that
@@ -61,7 +61,7 @@ class WithNamedClasses(Head):
         total: Array = np.add(*self._parts(0 * scores, scores, self.task.vectors[indices], strangeness))
         return total
 
-    def frozen(self, graph: Builder) -> str | None:
+    def frozen(self, graph: Builder) -> Node | None:
         op, logits = graph.op, graph.linear(self.text)
         if (scores := self.head.frozen(graph)) is None:
             return None

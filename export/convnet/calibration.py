@@ -1,4 +1,4 @@
-"""Choose the range that each map of a convolutional trunk is rounded to, and its int8 weights, from probes."""
+"""Choose the range that each map of a convolutional trunk is rounded to, and its int8 weights."""
 
 from dataclasses import dataclass
 
@@ -65,7 +65,8 @@ class _Survey:
         """The step's map for one image."""
         step, y = self.step, self.step.run(*maps)
         flat = y[0].flatten(1)
-        self.outputs.append(torch.stack([flat.amin(1), flat.amax(1), flat.mean(1), flat.square().mean(1)]).numpy())
+        seen = torch.stack([flat.amin(1), flat.amax(1), flat.mean(1), flat.square().mean(1)])
+        self.outputs.append(seen.numpy())
         if step.kind == "Conv":
             size = step.weight.shape[2:]
             windows = torch.unflatten(functional.unfold(maps[0], size, **step.window())[0].T, 1, (-1, *size))

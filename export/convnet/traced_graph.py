@@ -44,7 +44,9 @@ class TracedGraph(Graph):
         """Add a traced node. In int8, a stack of matrices stays in float32, and is stored in float16."""
         given = {"alpha": 1, "beta": 1} | {a.name: helper.get_attribute_value(a) for a in node.attribute}
         plain = given["alpha"] == given["beta"] == 1 and not given.get("transA")
-        if not (self.int8 and node.op_type in ("MatMul", "Gemm") and plain and node.input[1] in self.constants):
+        if not (
+            self.int8 and node.op_type in ("MatMul", "Gemm") and plain and node.input[1] in self.constants
+        ):
             self.nodes.append(node)
             return
         (x, _, *bias), weight = (Value(self, name) for name in node.input), self.constants[node.input[1]]

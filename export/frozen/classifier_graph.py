@@ -64,7 +64,9 @@ class ClassifierGraph(FrozenGraph):
             pictures = [frame.picture(box, width, height) for box, _, _ in reading.sweep.tiles(reading.boxes)]
         else:
             pictures = [
-                frame.picture(box, width, height, rules.interpolation, centre=rules, takes_prepared=not reading.boxes)
+                frame.picture(
+                    box, width, height, rules.interpolation, centre=rules, takes_prepared=not reading.boxes
+                )
                 for box in reading.boxes or [reading.crop]
             ]
         if len(pictures) == 1:

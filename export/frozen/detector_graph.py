@@ -45,7 +45,10 @@ def _answer(fitted: Fitted, outputs: Value, are_hot: Value, places: Value, sides
     cut, slope, offset, sharpness = fitted.finder.calibration.tolist()
     presence, shift, size, scores = graph.multi("Split", 4, outputs, [1, 2, 2, classes], axis=1)
     middles, sizes = (places + shift) / (sides * 1.0), size.op("Exp") / (sides * 1.0)
-    boxes, ranks = middles.op("Concat", sizes, axis=1).op("Unsqueeze", [0]), presence.reshape(1, 1, -1) * are_hot
+    boxes, ranks = (
+        middles.op("Concat", sizes, axis=1).op("Unsqueeze", [0]),
+        presence.reshape(1, 1, -1) * are_hot,
+    )
     limits = [MAX_BOXES], np.array([SAME]), np.array([cut])
     kept = boxes.op("NonMaxSuppression", ranks, *limits, center_point_box=1).op("Gather", 2, axis=1)
 

@@ -105,5 +105,7 @@ class FrameInput:
             plan = [is_prepared.op("Where", k * wanted, x) for k, x in zip((0, 1, 1, 0), plan, strict=True)]
         # Across and then down, rounding in between, as `squashed`. Each step works on the first axis.
         columns = _resized(self._columns_first, [x.op("Gather", [0]) for x in plan], width, interpolation)
-        rows = _resized(columns.transpose(2, 1, 0, 3), [x.op("Gather", [1]) for x in plan], height, interpolation)
+        rows = _resized(
+            columns.transpose(2, 1, 0, 3), [x.op("Gather", [1]) for x in plan], height, interpolation
+        )
         return self.for_tower(rows.transpose(1, 0, 2, 3).reshape(-1, height, width, 3))

@@ -1,7 +1,7 @@
 """An inspector as one ONNX model: a frame in, the score and the heat maps out.
 
-Each function follows the code in `fewclip.adapters.inspection` or `fewclip.runtime.inspector` that it is named
-after. Each window is resized to the good photos' working shape, so tiles, cells and places are all constants.
+Each function follows its namesake in `fewclip.adapters.inspection` or `fewclip.runtime.inspector`. Each
+window is resized to the good photos' working shape, so tiles, cells and places are all constants.
 """
 
 from collections import Counter

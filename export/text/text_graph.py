@@ -104,7 +104,9 @@ def _tower(graph: Graph, tower: TextTower) -> Result:
         last: list[Layer] = [choose] if block is stack.blocks[-1] else []
         layers.append(partial(_residual, last, [norm, qkv, attention, *last, out]))
         layers.append(partial(_residual, [], [norm, up, partial(_gelu, stack.activation), down]))
-    return _chain([*layers, norm, partial(_linear, tower.head)], x + graph.op("Gather", tower.positions, places))
+    return _chain(
+        [*layers, norm, partial(_linear, tower.head)], x + graph.op("Gather", tower.positions, places)
+    )
 
 
 def text_graphs(tower: TextTower) -> tuple[Graph, Graph]:

@@ -28,7 +28,9 @@ class Int8VitGraph(VitGraph):
 
     def embed_patches(self, patches: Value, mean: Array, std: Array) -> Value:
         held, grey = self.plan.embed, ((MIDDLE / 255 - mean) / std) @ self.vit.embed
-        return patches.op("MatMulIntegerToFloat", held.codes, 1.0, held.scales, MIDDLE, None, grey, domain=CONTRIB)
+        return patches.op(
+            "MatMulIntegerToFloat", held.codes, 1.0, held.scales, MIDDLE, None, grey, domain=CONTRIB
+        )
 
     def multiply(self, x: Value, weight: Array) -> Value:
         """What stays in float32 is stored in float16; onnxruntime widens it once, at load."""
@@ -63,7 +65,9 @@ class Int8VitGraph(VitGraph):
             return super().linear(x, layer)
         if source == "norm":
             operands = (held.codes, NORM_STEP, held.scales, MIDDLE, None, layer.bias)
-            return x.op("QuantizeLinear", NORM_STEP, MIDDLE).op("MatMulIntegerToFloat", *operands, domain=CONTRIB)
+            return x.op("QuantizeLinear", NORM_STEP, MIDDLE).op(
+                "MatMulIntegerToFloat", *operands, domain=CONTRIB
+            )
         if source == "gelu":
             zero = np.array(GELU_ZERO, np.uint8)
             steps = (x.reduce("Max", -1) * (1 / (255 - GELU_ZERO))).op("Max", GELU_FLOOR / GELU_ZERO)

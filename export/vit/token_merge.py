@@ -55,7 +55,9 @@ def merge_nodes(
     # Where each token ends up: the even ones that stay come first, then all the odd ones.
     ranks = op("Expand", np.arange(evens - count), staying.op("Shape"))
     partners = similarity.op("ArgMax", axis=2, keepdims=0) + (evens - count)
-    places = partners.op("ScatterElements", staying, ranks, axis=1).op("Gather", np.arange(tokens) // 2, axis=1)
+    places = partners.op("ScatterElements", staying, ranks, axis=1).op(
+        "Gather", np.arange(tokens) // 2, axis=1
+    )
     places = op("Where", np.arange(tokens) % 2 == 0, places, np.arange(tokens) // 2 + evens - count)
     members = places.op("Unsqueeze", [1]).op("Equal", np.arange(tokens - count)[:, None]).cast(FLOAT)
     if sizes:

@@ -7,7 +7,17 @@ import numpy as np
 
 from fewclip.base.arrays import Array
 from fewclip.export.checkpoints.weights import AttentionPool, Block, Linear, Vit
-from fewclip.export.graph import FLOAT, FLOAT16, UINT8, Graph, Value, gelu, join_heads, layer_norm, split_heads
+from fewclip.export.graph import (
+    FLOAT,
+    FLOAT16,
+    UINT8,
+    Graph,
+    Value,
+    gelu,
+    join_heads,
+    layer_norm,
+    split_heads,
+)
 from fewclip.export.image_files import Pooled
 from fewclip.export.vit.token_merge import merge_nodes
 from fewclip.runtime.bundle.manifest import ImageRules
@@ -66,7 +76,9 @@ class VitGraph(Graph):
         else:
             self.output("vectors", self.statistics(normed[-1]).unit(), ["images", 2 * self.width])
 
-    def block(self, x: Value, normed: Value, block: Block, merged: int = 0, first_only: bool = False) -> Value:
+    def block(
+        self, x: Value, normed: Value, block: Block, merged: int = 0, first_only: bool = False
+    ) -> Value:
         """`merged` tokens go after the attention, or with `first_only` all but the class token."""
         if first_only or merged:
             q, k, v = self.queries_keys_values(normed, block.qkv)
@@ -77,7 +89,9 @@ class VitGraph(Graph):
             attended = self.self_attention(normed, block.qkv)
         x += self.linear(attended, block.out, "attention")
         if merged and self.tokens:
-            x, self.sizes = merge_nodes(x, k, self.sizes, self.tokens, merged, self.vit.class_token is not None)
+            x, self.sizes = merge_nodes(
+                x, k, self.sizes, self.tokens, merged, self.vit.class_token is not None
+            )
             self.tokens -= merged
         return x + self.mlp(self.normed(x), block)
 
@@ -133,7 +147,9 @@ class VitGraph(Graph):
         def resizing(axis: int) -> Value:
             count = trained.shape[axis]
             shape = self.op("Concat", [1, 1], grid.op("Slice", [axis], [axis + 1]), [count], axis=0)
-            return self.op("Resize", np.eye(count)[None, None], None, None, shape, mode="cubic").reshape(-1, count)
+            return self.op("Resize", np.eye(count)[None, None], None, None, shape, mode="cubic").reshape(
+                -1, count
+            )
 
         return resizing(1) @ (resizing(0) @ trained.reshape(len(trained), -1)).reshape(0, -1, self.width)
 
@@ -154,7 +170,7 @@ class VitGraph(Graph):
         return x if vit.entry is None else self.linear(self.normed(x), vit.entry)
 
     def softmax(self, scores: Value, *leading: int) -> Value:
-        """Over the tokens, each of which counts for its size. `leading` lines the sizes up with the scores."""
+        """Over the tokens, which count for their sizes. `leading` lines the sizes up with the scores."""
         if self.sizes:
             scores += self.sizes.op("Log").reshape(*leading, -1)
         return scores.op("Softmax", axis=-1)

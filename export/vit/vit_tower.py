@@ -61,7 +61,9 @@ def _graph_maker(
     return partial(Int8VitGraph, vit, rules, plan)
 
 
-def vit_graphs(checkpoint: Checkpoint, vit: Vit, precision: str, fast: bool, probes: Array, say: Say) -> ImageGraphs:
+def vit_graphs(
+    checkpoint: Checkpoint, vit: Vit, precision: str, fast: bool, probes: Array, say: Say
+) -> ImageGraphs:
     """Every precision takes the rotation that int8 needs, so that all give the same middle features."""
     rules, vit, blocks = checkpoint.image, rotate(vit), len(vit.stack.blocks)
     merges = merge_schedule(blocks, len(vit.positions)) if fast else {}
@@ -77,7 +79,10 @@ def vit_graphs(checkpoint: Checkpoint, vit: Vit, precision: str, fast: bool, pro
     if fast:
         compare("image tower before merging", "fp32", vectors, theirs, say)
         theirs, _, groups = middle_features(vit, images, merges)
-    expected = {"vectors": theirs, "patches": np.dstack([tokens[i][:, -len(vit.positions) :] for i in layers])}
+    expected = {
+        "vectors": theirs,
+        "patches": np.dstack([tokens[i][:, -len(vit.positions) :] for i in layers]),
+    }
     if pooled:
         expected["pooled"] = np.hstack([groups[group.block] for group in pooled])
     return ImageGraphs(precision, whole, blocks, pooled, (patches, patch_rules), expected)
