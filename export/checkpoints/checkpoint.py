@@ -4,12 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from fewclip.base.errors import FewclipError, first_line
-from fewclip.export.checkpoints import files, image_only, open_clip_layout, transformers_layout
-from fewclip.export.checkpoints.layout import Checkpoint, Outline
+from fewclip.export.checkpoints import files, open_clip_layout, timm_layout, transformers_layout
+from fewclip.export.checkpoints.layout import Checkpoint
 from fewclip.export.checkpoints.structure import is_plain_vit
 
 
-def _outline_folder(folder: Path) -> Outline:
+def _outline_folder(folder: Path) -> Checkpoint:
     if (folder / open_clip_layout.CONFIG).is_file():
         return open_clip_layout.outline_folder(folder)
     if not (folder / "config.json").is_file():
@@ -17,11 +17,8 @@ def _outline_folder(folder: Path) -> Outline:
             f"{folder} has neither {open_clip_layout.CONFIG} nor config.json", "give a checkpoint's folder"
         )
     config = files.read_json(folder / "config.json")
-    if "architecture" in config:
-        return image_only.outline_timm(folder, config)
-    if config.get("model_type") == "dinov2":
-        return image_only.outline_dinov2(folder, config)
-    return transformers_layout.outline(folder, config)
+    outline = timm_layout.outline if "architecture" in config else transformers_layout.outline
+    return outline(folder, config)
 
 
 def _check_outline(empty: Checkpoint, name: str, fast: bool) -> None:
@@ -44,16 +41,14 @@ def _open(name: str, fast: bool) -> Checkpoint:
         outline, source = _outline_folder(Path(name)), Path(name).resolve().name
     elif ":" in repository:
         outline = open_clip_layout.outline_architecture(*name.split(":", 1))
-        source = outline.empty.source
+        source = outline.source
     else:
         snapshot = files.download(repository, files.SMALL_FILES)
         outline, source = _outline_folder(snapshot), name
-    _check_outline(outline.empty, name, fast)
+    _check_outline(outline, name, fast)
     if snapshot:
         files.download_weights(repository, snapshot, outline.weights)
-    return replace(
-        outline.empty, model=outline.load(), source=source, revision=snapshot.name if snapshot else None
-    )
+    return replace(outline, model=outline.load(), source=source, revision=snapshot.name if snapshot else None)
 
 
 def open_checkpoint(name: str, fast: bool = False) -> Checkpoint:

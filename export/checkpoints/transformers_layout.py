@@ -1,4 +1,4 @@
-"""Load a CLIP or SigLIP checkpoint in Transformers' layout into the matching open_clip model."""
+"""Load a CLIP, SigLIP or DINOv2 checkpoint in Transformers' layout into open_clip's or timm's model."""
 
 import re
 from functools import partial
@@ -7,29 +7,29 @@ from typing import Any
 
 import open_clip
 import torch
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from timm.models import VisionTransformer
+from torch.nn import functional
+from transformers import AutoConfig
 
 from fewclip.base.errors import FewclipError
 from fewclip.export.checkpoints import vocabulary
-from fewclip.export.checkpoints.files import WEIGHTS, Config, read_json, read_weights
-from fewclip.export.checkpoints.layout import Checkpoint, Outline
+from fewclip.export.checkpoints.files import Config, quiet, read_json, read_weights
+from fewclip.export.checkpoints.layout import Checkpoint, ImageOnly
 from fewclip.runtime.bundle.manifest import ImageRules
 
-# config.json leaves out whatever has its default value.
-_BASE = {"hidden_size": 768, "intermediate_size": 3072, "num_hidden_layers": 12, "num_attention_heads": 12}
-_CLIP = {**_BASE, "hidden_act": "quick_gelu", "layer_norm_eps": 1e-5}
-_SIGLIP = {**_BASE, "hidden_act": "gelu_pytorch_tanh", "layer_norm_eps": 1e-6}
-_CLIP_TEXT = {"hidden_size": 512, "intermediate_size": 2048, "num_attention_heads": 8}
-_DEFAULTS: dict[str, tuple[Config, Config]] = {
-    "clip": (
-        {**_CLIP, "image_size": 224, "patch_size": 32},
-        {**_CLIP, **_CLIP_TEXT, "vocab_size": 49408, "max_position_embeddings": 77},
-    ),
-    "siglip": (
-        {**_SIGLIP, "image_size": 224, "patch_size": 16},
-        {**_SIGLIP, "vocab_size": 32000, "max_position_embeddings": 64},
-    ),
+State = dict[str, torch.Tensor]
+#: By the model's type, what its image processor does where the folder does not say.
+_PREPROCESSING: dict[str, Config] = {
+    "clip": {"image_mean": open_clip.OPENAI_DATASET_MEAN, "image_std": open_clip.OPENAI_DATASET_STD},
+    "siglip": {"size": {}, "image_mean": [0.5] * 3, "image_std": [0.5] * 3},
+    "dinov2": {
+        "size": 256,
+        "crop_size": 224,
+        "image_mean": IMAGENET_DEFAULT_MEAN,
+        "image_std": IMAGENET_DEFAULT_STD,
+    },
 }
-
 _OPEN_CLIP_BLOCK = {
     r"encoder\.layers": "transformer.resblocks",
     r"layer_norm(\d)": r"ln_\1",
@@ -56,6 +56,34 @@ _TIMM_BLOCK = {
     r"^head\.probe": "attn_pool.latent",
     r"^head\.": "attn_pool.",
 }
+_DINOV2_BLOCK = {
+    r"^dinov2\.": "",
+    r"embeddings\.patch_embeddings\.projection": "patch_embed.proj",
+    r"embeddings\.position_embeddings": "pos_embed",
+    r"embeddings\.": "",
+    r"encoder\.layer": "blocks",
+    r"attention\.attention": "attn",
+    r"attention\.output\.dense": "attn.proj",
+    r"layer_scale(\d)\.lambda1": r"ls\1.gamma",
+    r"^layernorm": "norm",
+}
+
+
+def _read(folder: Path, query: str, key: str, value: str) -> State:
+    """The weights, with each attention's three layers of these names joined as `qkv`."""
+    state = read_weights(folder)
+    for name in [name for name in state if f".{query}." in name]:
+        parts = [state.pop(name.replace(query, part)) for part in (query, key, value)]
+        state[name.replace(query, "qkv")] = torch.cat(parts)
+    return state
+
+
+def _renamed(state: State, rules: dict[str, str], old: str = "", new: str = "") -> State:
+    """The weights whose names start with `old`, under `new` and the names that the rules give."""
+    names = {name: name.removeprefix(old) for name in state if name.startswith(old)}
+    for pattern, replacement in rules.items():
+        names = {name: re.sub(pattern, replacement, so_far) for name, so_far in names.items()}
+    return {new + renamed: state[name] for name, renamed in names.items()}
 
 
 def _tower(config: Config) -> Config:
@@ -74,11 +102,7 @@ def _tower(config: Config) -> Config:
 
 def _build(config: Config) -> Any:
     """The open_clip model of the same shape, without the weights."""
-    kind = config["model_type"]
-    vision, text = (
-        {**default, **(config.get(f"{side}_config") or {}), **(config.get(f"{side}_config_dict") or {})}
-        for side, default in zip(("vision", "text"), _DEFAULTS[kind], strict=True)
-    )
+    vision, text = config["vision_config"], config["text_config"]
     text_cfg = {
         **_tower(text),
         "heads": text["num_attention_heads"],
@@ -89,12 +113,10 @@ def _build(config: Config) -> Any:
     quick = vision["hidden_act"] == "quick_gelu"
     if quick != (text["hidden_act"] == "quick_gelu"):
         raise FewclipError("only one of the towers uses QuickGELU", "use a checkpoint whose towers agree")
-    if kind == "clip":
+    if config["model_type"] == "clip":
         shape = {"image_size": vision["image_size"], "patch_size": vision["patch_size"]}
         vision_cfg = {**tower, **shape, "head_width": tower["width"] // heads}
-        return open_clip.CustomTextCLIP(
-            config.get("projection_dim", 512), vision_cfg, text_cfg, quick_gelu=quick
-        )
+        return open_clip.CustomTextCLIP(config["projection_dim"], vision_cfg, text_cfg, quick_gelu=quick)
     vision_cfg = {
         "image_size": vision["image_size"],
         "timm_model_name": "vit_base_patch16_siglip_224",
@@ -114,70 +136,59 @@ def _build(config: Config) -> Any:
     return open_clip.CustomTextCLIP(tower["width"], vision_cfg, text_cfg, quick_gelu=quick, init_logit_bias=0)
 
 
-def _rename(state: dict[str, torch.Tensor], siglip: bool) -> dict[str, torch.Tensor]:
-    """The same weights under the names, and in the shapes, that open_clip and timm give them."""
-    for key in [key for key in state if ".q_proj." in key]:
-        parts = [state.pop(key.replace("q_proj", f"{part}_proj")) for part in "qkv"]
-        state[key.replace("q_proj", "qkv")] = torch.cat(parts)
-    renamed: dict[str, torch.Tensor] = {
-        key: state[key].reshape(()) for key in ("logit_scale", "logit_bias") if key in state
-    }
-    vision = ("visual.trunk.", _TIMM_BLOCK) if siglip else ("visual.", _OPEN_CLIP_BLOCK)
-    towers = {"text_model": ("text.", _OPEN_CLIP_BLOCK), "vision_model": vision}
-    for key, value in state.items():
-        tower, _, rest = key.partition(".")
-        if tower in towers:
-            prefix, rules = towers[tower]
-            for pattern, replacement in rules.items():
-                rest = re.sub(pattern, replacement, rest)
-            renamed[prefix + rest] = value
-    if not siglip:
-        renamed["visual.proj"] = state["visual_projection.weight"].T
-        renamed["text.text_projection"] = state["text_projection.weight"].T
-        return renamed
-    renamed["visual.trunk.pos_embed"] = renamed["visual.trunk.pos_embed"][None]
-    for part in ("weight", "bias"):
-        joined = renamed.pop(f"visual.trunk.attn_pool.attention.in_proj_{part}")
-        renamed[f"visual.trunk.attn_pool.q.{part}"] = joined[: len(joined) // 3]
-        renamed[f"visual.trunk.attn_pool.kv.{part}"] = joined[len(joined) // 3 :]
-    return renamed
-
-
 def _load(model: Any, folder: Path, siglip: bool) -> Any:
-    model.load_state_dict(_rename(read_weights(folder), siglip), assign=True)
-    if model.text.attn_mask is not None:
+    """With the weights under the names, and in the shapes, that open_clip and timm give them."""
+    given = _read(folder, "q_proj", "k_proj", "v_proj")
+    state = {key: given[key].reshape(()) for key in ("logit_scale", "logit_bias") if key in given}
+    state |= _renamed(given, _OPEN_CLIP_BLOCK, "text_model.", "text.")
+    if siglip:
+        state |= _renamed(given, _TIMM_BLOCK, "vision_model.", "visual.trunk.")
+        state["visual.trunk.pos_embed"] = state["visual.trunk.pos_embed"][None]
+        for part in ("weight", "bias"):
+            joined = state.pop(f"visual.trunk.attn_pool.attention.in_proj_{part}")
+            state[f"visual.trunk.attn_pool.q.{part}"] = joined[: len(joined) // 3]
+            state[f"visual.trunk.attn_pool.kv.{part}"] = joined[len(joined) // 3 :]
+    else:
+        state |= _renamed(given, _OPEN_CLIP_BLOCK, "vision_model.", "visual.")
+        state["visual.proj"] = given["visual_projection.weight"].T
+        state["text.text_projection"] = given["text_projection.weight"].T
         model.text.attn_mask = torch.full(model.text.attn_mask.shape, -torch.inf).triu(1)
+    model.load_state_dict(state, assign=True)
     return model
 
 
-def outline(folder: Path, config: Config) -> Outline:
-    """The preprocessing has the family's defaults for whatever the folder leaves out."""
-    if (kind := config.get("model_type")) not in _DEFAULTS:
-        raise FewclipError(
-            f"a model of type {kind!r} is not supported", "use a CLIP, SigLIP, DINOv2 or timm checkpoint"
-        )
-    siglip = kind == "siglip"
-    with torch.device("meta"):
-        model = _build(config)
-    if siglip or (folder / "tokenizer.json").is_file():
-        words = vocabulary.from_transformers(model, folder)
-    else:
-        words = vocabulary.from_bpe_table(model)
-    size = model.visual.image_size[0]
-    defaults: Config = (
-        {"size": {}, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}
-        if siglip
-        else {
-            "size": size,
-            "image_mean": open_clip.OPENAI_DATASET_MEAN,
-            "image_std": open_clip.OPENAI_DATASET_STD,
-        }
+def _build_dinov2(config: Config, size: int) -> Any:
+    """The vector is the class token after the last norm."""
+    if config["use_swiglu_ffn"] or config["hidden_act"] != "gelu":
+        raise FewclipError("this DINOv2's MLPs have no plain GELU", "use dinov2-small, -base or -large")
+    return VisionTransformer(
+        img_size=size,
+        patch_size=config["patch_size"],
+        num_classes=0,
+        embed_dim=config["hidden_size"],
+        depth=config["num_hidden_layers"],
+        num_heads=config["num_attention_heads"],
+        mlp_ratio=config["mlp_ratio"],
+        qkv_bias=config["qkv_bias"],
+        init_values=1.0,
+        norm_layer=partial(torch.nn.LayerNorm, eps=config["layer_norm_eps"]),
     )
-    empty = Checkpoint(model, image_rules(defaults | preprocessing(folder), size), words)
-    return Outline(empty, partial(_load, model, folder, siglip), WEIGHTS)
 
 
-def preprocessing(folder: Path) -> Config:
+def _load_dinov2(trunk: Any, folder: Path) -> ImageOnly:
+    """The positions are resized to the trunk's grid, as Transformers resizes them for each image."""
+    given = _renamed(_read(folder, "query", "key", "value"), _DINOV2_BLOCK)
+    state = {key: value for key, value in given.items() if not key.startswith(("mask_token", "classifier."))}
+    first, rest = state["pos_embed"][:, :1], state["pos_embed"][0, 1:]
+    grid = torch.unflatten(rest, 0, (round(len(rest) ** 0.5), -1))
+    resized = functional.interpolate(grid.permute(2, 0, 1)[None], trunk.patch_embed.grid_size, mode="bicubic")
+    state["pos_embed"] = torch.cat([first, resized.flatten(2).mT], dim=1)
+    trunk.load_state_dict(state, assign=True)
+    trunk.register_buffer("trained_positions", grid)
+    return ImageOnly(trunk)
+
+
+def _preprocessing(folder: Path) -> Config:
     """The image processor's settings, from whichever file holds them."""
     if (folder / "preprocessor_config.json").is_file():
         return read_json(folder / "preprocessor_config.json")
@@ -186,16 +197,41 @@ def preprocessing(folder: Path) -> Config:
     return {}
 
 
-def image_rules(given: Config, size: int) -> ImageRules:
+def _image_rules(given: Config, size: int) -> ImageRules:
     """What an image processor with the `given` settings does for a tower of this size."""
-    resize, normalise = given["size"], given.get("do_normalize", True)
-    edge = resize if isinstance(resize, int) else resize.get("shortest_edge")
+    resize, normalise = given.get("size", size), given.get("do_normalize", True)
     return ImageRules(
         height=size,
         width=size,
-        shortest_edge=edge,
+        shortest_edge=resize if isinstance(resize, int) else resize.get("shortest_edge"),
         centre_rounding="down",
         interpolation={0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}[given.get("resample", 3)],
         mean=list(given["image_mean"]) if normalise else [0.0] * 3,
         std=list(given["image_std"]) if normalise else [1.0] * 3,
     )
+
+
+def outline(folder: Path, config: Config) -> Checkpoint:
+    """DINOv2 runs at its preprocessing's size, and the others at their own."""
+    if (kind := config.get("model_type", "")) not in _PREPROCESSING:
+        raise FewclipError(
+            f"a model of type {kind!r} is not supported", "use a CLIP, SigLIP, DINOv2 or timm checkpoint"
+        )
+    with quiet():  # config.json leaves out whatever has its default value
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False).to_dict()
+    given = _PREPROCESSING[kind] | _preprocessing(folder)
+    if kind == "dinov2":
+        size = given["crop_size"] if isinstance(given["crop_size"], int) else given["crop_size"]["height"]
+        with torch.device("meta"):
+            trunk = _build_dinov2(config, size)
+        return Checkpoint(
+            ImageOnly(trunk), _image_rules(given, size), None, partial(_load_dinov2, trunk, folder)
+        )
+    with torch.device("meta"):
+        model = _build(config)
+    if kind == "siglip" or (folder / "tokenizer.json").is_file():
+        words = vocabulary.from_transformers(model, folder)
+    else:
+        words = vocabulary.from_bpe_table(model)
+    rules = _image_rules(given, model.visual.image_size[0])
+    return Checkpoint(model, rules, words, partial(_load, model, folder, kind == "siglip"))

@@ -7,6 +7,7 @@ from typing import Any
 
 from open_clip.tokenizer import HFTokenizer, SimpleTokenizer
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
+from transformers import AutoTokenizer
 
 from fewclip.base.errors import FewclipError
 from fewclip.export.checkpoints.files import SMALL_FILES, Config, download, quiet, read_json
@@ -112,8 +113,6 @@ def from_transformers(model: Any, folder: Path) -> Vocabulary:
 
 
 def _transformers_tokenizer(folder: Path, rules: TextRules) -> Tokenize | None:
-    from transformers import AutoTokenizer
-
     try:
         with quiet():
             original = AutoTokenizer.from_pretrained(folder, padding_side="right", trust_remote_code=False)

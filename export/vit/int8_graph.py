@@ -1,6 +1,7 @@
-"""The int8 ViT for CPUs, on onnxruntime's own fused operators. docs/export.md gives the reasons.
+"""The int8 ViT for CPUs, on onnxruntime's own fused operators.
 
-No scale is shared between images, so a vector never depends on the rest of its batch.
+No scale is shared between images, so a vector never depends on the rest of its batch. Attention's
+scores are never rounded to 8 bits.
 """
 
 from dataclasses import replace
@@ -60,7 +61,7 @@ class Int8VitGraph(VitGraph):
         return codes.op("QAttention", *operands, num_heads=self.stack.heads, domain=CONTRIB)
 
     def linear(self, x: Value, layer: Linear, source: Source = "norm") -> Value:
-        """A norm's output has one constant scale. Any other input has a scale for each token."""
+        """A norm's output has one constant scale. Others vary widely, and have a scale for each token."""
         if not (held := self.plan.layers.get(layer)):
             return super().linear(x, layer)
         if source == "norm":
