@@ -40,6 +40,7 @@ _NO_LABELS = (
     f"(b?box|image|img)?({'|'.join(name for _, names in _BOX_HEADINGS for name in names)})"
     "|id|annotationid|annotator|createdat|updatedat|leadtime|agreement|history"
 )
+_THOUSANDS = re.compile(r"[1-9]\.\d{3}")  # as a spreadsheet groups digits, unless its row has such decimals
 _RETINANET = ["path", "x1", "y1", "x2", "y2", "label"]  # the columns of a table of boxes without headings
 _LAYOUT = 'give it the headings "path" and "label", and a row for each photo'
 
@@ -99,7 +100,7 @@ def _rows(path: Path, text: str, separator: str) -> Iterator[Row]:
 
 
 def _with_tabs(line: str) -> str:
-    parts = re.match(r"(.*?\.\w{3,4}) +(.*)", line)
+    parts = re.match(r"(.*?\.\w{3,4}) +(.*)", line.rstrip(",; "))
     return parts[1] + "\t" + re.sub(r"(?<=\d)[ ,]+(?=\d)", "\t", parts[2]) if parts else line
 
 
@@ -178,6 +179,9 @@ def _box_reader(path: Path, headings: list[str]) -> Callable[[list[str], object]
         edges = {"edges": (x, y, a, b), "corner": (x, y, x + a, y + b)}.get(kind)
         size = stated_size(*(side and _cell(cells, side[0]) for side in sides))
         size = FRACTIONS if max(x, y, a, b) <= 1 else size
+        fine = [value for value in values if re.search(r"\.\d{3}", value)]
+        if fine and size != FRACTIONS and all(map(_THOUSANDS.fullmatch, fine)):
+            raise FewclipError(f"{fine[0]} may mean {fine[0].replace('.', '')}", "save it without separators")
         return box_shape(label, edges or (x - a / 2, y - b / 2, x + a / 2, y + b / 2), size)
 
     return shape if kind else None
@@ -189,7 +193,7 @@ def _label_reader(
     """What gives a row's label, a list of them, or Label Studio's results."""
     headings = list(map(_key, titles))
     others = [i for i, heading in enumerate(headings) if heading and i != paths]
-    ones = {i: [bool(re.fullmatch(r"[01](\.0[0eE+]*)?", _cell(c, i))) for c in rows] for i in others}
+    ones = {i: [bool(re.fullmatch(r"[01](\.0*)?([eE]\+?0+)?", _cell(c, i))) for c in rows] for i in others}
     several = len(others) > 1 and not {"label", "class"} & set(headings) and all(map(all, ones.values()))
     if several or path.name == "_classes.csv" and ones:  # Roboflow's, with a column for each class
         classes = [i for i in others if any(ones[i]) and titles[i] != "Unlabeled"]

@@ -129,6 +129,10 @@ EXPORTS = {
         "a.csv": "label_name,bbox_x,bbox_y,bbox_width,bbox_height,image_name,image_width,image_height\n"
         "red,16,8,24,16,1.png,80,40\nno,48,16,32,24,1.png,80,40",
     },
+    "a table with decimals": {
+        "1.png": SCENE,
+        "a.csv": "file,class,x,y,w,h\n1.png,red,16.001,8.002,24,16\n1.png,no,48,16,32,24",
+    },
     "a table of fractions": {
         "1.png": SCENE,
         "a.csv": "Datei;Klasse;x_center;y_center;w;h\n1.png;red;0,35;0,4;0,3;0,4\n1.png;no;0,8;0,7;0,4;0,6",
@@ -292,6 +296,8 @@ LISTS = {
     "roboflow": {"shots/_classes.csv": "filename, cat, dog, Unlabeled\nmy cat.png, 1, 0, 0\n2.png, 0, 1, 0"},
     "pandas' dummies": {"a.csv": "file,cat,dog\nmy cat.png,1.0,0.0\n2.png,0.0,1.0"},
     "caffe": {"train.txt": "shots/my cat.png 0\rshots/2.png 1\r\n", "synsets.txt": "cat\ndog"},
+    "a list from a spreadsheet": {"a.txt": "shots/my cat.png cat,\nshots/2.png dog,"},
+    "numpy's dummies": {"a.csv": "file,cat,dog\nmy cat.png,1e+00,0.000e+00\n2.png,0,1"},
     "paddle": {"train_list.txt": "./shots/my cat.png\t0\n./shots/2.png\t1", "label.txt": "0 cat\n1 dog"},
     "mmpretrain": {
         "meta/train.txt": "my cat.png 0\n2.png 1",
@@ -354,6 +360,8 @@ def test_a_row_without_a_box_is_an_empty_frame(tmp_path):
             PETS | {"a.csv": studio_csv("label", [(UPLOADS[1], '[{"x": 2')])},
             "line 2: a cell's JSON is broken",
         ),
+        (PETS | {"a.csv": "file;class;x;y;w;h\n2.png;a;1.400;8;24;16"}, "line 2: 1.400 may mean 1400"),
+        (PETS | {"a.csv": 'file,class,x,y,w,h\n2.png,a,"1,400",8,24,16'}, "line 2: 1.400 may mean 1400"),
         ({"1.xml": voc()}, r"1\.xml: there is no file '1.png'"),
     ],
     ids=lambda value: value[-24:] if isinstance(value, str) else "",
