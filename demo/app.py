@@ -13,17 +13,17 @@ from urllib.parse import quote
 import gradio as gr
 from pydantic import BaseModel
 
-from fewclip.demo.limits import MAX_LISTED, MAX_READING, MAX_UPLOAD_MB
 from fewclip.demo.page import panels
 from fewclip.demo.photos import Photo
 from fewclip.demo.work.actions import Call, perform
 from fewclip.demo.work.feedback import Meter, Note, for_the_page, listening
+from fewclip.demo.work.uploads import MAX_LISTED, MAX_UPLOAD_MB
 from fewclip.demo.work.visitors import Visitor, Visitors
 from fewclip.runtime import Cancelled, FewclipError
 
 PAGE = Path(panels.__file__).parent
 _SCRIPTS = ("morph", "link", "stage", "boxes", "uploads", "controls")  # they share one scope, in this order
-_reading = threading.Semaphore(MAX_READING)
+_reading = threading.Semaphore(4)  # photos being decoded at once; each page sends one at a time
 
 
 class Request(BaseModel):
@@ -46,7 +46,7 @@ def _perform(visitor: Visitor, request: Request, content: bytes) -> dict[str, An
     if request.act is None:
         return {}
     photo = {} if request.name is None else {"photo": Photo(content, request.name)}
-    owners = (visitor, visitor.screen.uploads, visitor.desks.get(visitor.kind))
+    owners = (visitor, visitor.screen.uploads, visitor.desk)
     match perform(owners, Call(request.act, request.arguments | photo)):
         case Photo() as picture:
             return {"picture": panels.data_address(picture), "name": picture.name}

@@ -13,6 +13,7 @@ from conformal_clip_data import textile_simulated_root
 from PIL import Image, ImageDraw
 
 from fewclip.demo.photos import Photo
+from fewclip.runtime import Inspector
 
 _SHOTS, _GOOD_SHOTS, _TRAYS = 8, 20, 4  # 19 good photos are the fewest that can set 5% of false rejects
 _FIRST_TRIED = 24
@@ -104,8 +105,8 @@ def _pack(seed: int, fault: str | None = None) -> Photo:
     return _as_photo(picture, f"pack {seed}")
 
 
-def good_packs() -> list[Photo]:
-    return [_pack(seed) for seed in range(_GOOD_SHOTS)]
+def good_packs() -> list[tuple[Photo, Any]]:
+    return [(_pack(seed), Inspector.GOOD) for seed in range(_GOOD_SHOTS)]
 
 
 def pack_sample(number: int) -> tuple[Photo, str]:

@@ -30,10 +30,6 @@ class Photo(bytes):
         return sha256(self).hexdigest()[:20]
 
 
-def read_photo(path: Path) -> Photo:
-    return Photo(path.read_bytes(), f"{path.parent.name}/{path.name}")
-
-
 def preview(photo: Photo, side: int = PREVIEW_SIDE, crop: Sequence[float] | None = None) -> Photo:
     """An upright JPEG, of the part that `crop` gives in fractions. Browsers cannot show a TIFF or a HEIC."""
     picture, buffer = open_image(photo, least=(side // 2, side // 2)), io.BytesIO()

@@ -13,8 +13,8 @@ from pathlib import Path
 from secrets import compare_digest
 from typing import Annotated, Any
 
-from fewclip.demo.limits import MAX_UPLOAD_MB
 from fewclip.demo.work.feedback import route_warnings
+from fewclip.demo.work.uploads import MAX_UPLOAD_MB
 from fewclip.demo.work.values import Source
 from fewclip.demo.work.visitors import Visitors
 from fewclip.runtime import FewclipError, FewclipWarning

@@ -26,6 +26,13 @@ class Call(NamedTuple):
     arguments: dict[str, Any]
 
 
+class Question(NamedTuple):
+    """What the bar at the foot of the page asks, until the next change."""
+
+    text: str
+    answers: dict[str, Call]  # by the button's title, the likeliest first
+
+
 def call(method: Callable[..., object], **arguments: Any) -> Call:
     """Raises for a method that is no action or lacks an argument, so that a dead control is never drawn."""
     if getattr(method, "__func__", None) not in _ACTIONS:

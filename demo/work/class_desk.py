@@ -25,7 +25,9 @@ _TRAINING = threading.Lock()
 
 
 class ClassDesk(Desk[Classifier]):
-    kind = "classifier"
+    MODEL = Classifier
+    example_lessons = staticmethod(example_set.fabric_classes)
+    sample = staticmethod(example_set.fabric_sample)
 
     def __init__(self, source: Source, scratch: Path, screen: Screen) -> None:
         super().__init__(source, scratch, screen)
@@ -37,9 +39,6 @@ class ClassDesk(Desk[Classifier]):
 
     def _new(self) -> Classifier:
         return Classifier(self.encoder, reject=REJECT)
-
-    def _example(self) -> list[tuple[Photo, Any]]:
-        return example_set.fabric_classes()
 
     def _answer(self, photo: Photo) -> Any:
         return self.answer_by(self.model, photo)
@@ -134,9 +133,8 @@ class ClassDesk(Desk[Classifier]):
             raise FewclipError("that folder's labels are boxes", "add it under Find and count objects")
         self.check_room(len(labels))
         self.add_classes(list(labels.values()), batch)
-        self.screen.uploads.left_out += [
-            (n, "not a photo in a class folder") for n in starts if n not in labels
-        ]
+        for name in (name for name in starts if name not in labels):
+            self.screen.uploads.account_for(name, "not a photo in a class folder")
         keys = self.work.keys
         return [(name, keys[label]) for name, label in labels.items()]
 

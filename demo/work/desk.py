@@ -2,19 +2,19 @@
 
 import copy
 import time
-from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
 from fewclip.demo import example_set
-from fewclip.demo.limits import MAX_HEAP, MAX_KEPT_MB, MAX_PHOTOS
 from fewclip.demo.photos import Kept, Photo, preview
-from fewclip.demo.work.actions import action, call
-from fewclip.demo.work.document import Document, Question
-from fewclip.demo.work.values import Box, Loose, M, Marks, Work, counted, quoted, typed_name
-from fewclip.runtime import Example, FewclipError, Inspector
+from fewclip.demo.work.actions import Question, action, call
+from fewclip.demo.work.document import Document
+from fewclip.demo.work.values import Box, Loose, M, Marks, Work, counted, quoted
+from fewclip.runtime import Example, FewclipError, Inspector, clean_label
 
+MAX_PHOTOS, MAX_HEAP = 2_000, 500
+MAX_KEPT_MB = 2_000  # of one visitor's photos in the temporary folder
 _AT_ONCE = 64
 
 
@@ -35,16 +35,10 @@ class Lesson(NamedTuple):
 class Desk(Document[M]):
     """One kind of work of one visitor."""
 
+    example_lessons: Callable[[], list[tuple[Photo, Any]]]  # what "Load the example" teaches
+    sample: Callable[[int], tuple[Photo, str]]  # an untaught photo of the example, and what it shows
     _trial: Trial | None = None
     _checked: tuple[object, Any] = (None, None)
-
-    @abstractmethod
-    def _example(self) -> list[tuple[Photo, Any]]:
-        """What "Load the example" teaches: photos, and what each shows."""
-
-    def sample(self, number: int) -> tuple[Photo, str]:
-        """An untaught photo of the example, and what it shows."""
-        return example_set.fabric_sample(number)
 
     def _answer(self, photo: Photo) -> Any:
         return self.model.predict(photo)
@@ -168,7 +162,7 @@ class Desk(Document[M]):
         heard, grown = len(self.screen.notes), copy.copy(self.model)
         added = grown.add([photo], label, region=region)[0]
         if (twin := self._twin(grown, added)) is None:
-            earlier = {example.id for example in self.before(batch)[-1].work.model.examples}
+            earlier = {example.id for example in self.before(batch)[-1].model.examples}
             labels = [example.label for example in grown.examples if example.id not in earlier]
             what = f"Added {counted(len(labels), 'photo')} to {quoted(list(dict.fromkeys(labels)))}"
             with self.changing(what, batch) as draft:
@@ -189,7 +183,7 @@ class Desk(Document[M]):
     @action
     def confirm(self, id: str, batch: str | None = None) -> None:
         """Check does not doubt a photo that the visitor has judged."""
-        what = self.done[-1].what if batch and self.done[-1].batch == batch else "Said that a photo is right"
+        what = self.work.what if batch and self.work.batch == batch else "Said that a photo is right"
         with self.changing(what, batch) as draft:
             draft.confirmed |= {id}
 
@@ -261,17 +255,13 @@ class Desk(Document[M]):
         typed = any(not example_set.names(label) and label != Inspector.GOOD for label in self.work.keys)
         taught = any(not example_set.holds(example.source) for example in self.model.examples)
         if (typed or taught or self.work.heap) and not replace:
-            answers = {
-                "Replace my work": call(self.load_example, replace=True),
-                "Keep it": call(self.dismiss),
-            }
-            self.question = Question(
-                "The example takes the place of your work. Undo brings that back.", answers
-            )
+            yes, no = call(self.load_example, replace=True), call(self.dismiss)
+            text = "The example takes the place of your work. Undo brings that back."
+            self.question = Question(text, {"Replace my work": yes, "Keep it": no})
             return None
         with self.changing("Loaded the example") as draft:
             draft.model, draft.classes, draft.heap = self._new(), {}, {}
-            lessons = [Lesson(self.set_aside(photo), truth) for photo, truth in self._example()]
+            lessons = [Lesson(self.set_aside(photo), truth) for photo, truth in self.example_lessons()]
             self._learn(draft, "Learning the example", lessons)
         return self.try_sample(0)
 
@@ -286,13 +276,11 @@ class Desk(Document[M]):
                 draft.model.configure(**settings)
 
     def _learn_again(self, draft: Work[M], settings: dict[str, Any]) -> None:
-        fresh = type(self.model)(self.encoder, **draft.model.settings | settings)
         lessons = {example.id: self.lesson(draft, example) for example in draft.model.examples}
-        draft.model = fresh
+        draft.model = self.MODEL(self.encoder, **draft.model.settings | settings)
         ids = self._learn(draft, "Learning the photos again", list(lessons.values()))
-        draft.confirmed = frozenset(
-            new for old, new in zip(lessons, ids, strict=False) if old in draft.confirmed
-        )
+        renewed = zip(lessons, ids, strict=False)
+        draft.confirmed = frozenset(new for old, new in renewed if old in draft.confirmed)
 
     @property
     def regions(self) -> dict[str, Box]:
@@ -314,7 +302,7 @@ class Desk(Document[M]):
 
     @action
     def rename_region(self, number: int, text: str) -> None:
-        regions, old, new = self.regions, self.region(number), typed_name(text)
+        regions, old, new = self.regions, self.region(number), clean_label(text)
         if new != old and new in regions:
             raise FewclipError(f"there is a region “{new}” already", "type another name")
         renamed = {new if name == old else name: box for name, box in regions.items()}

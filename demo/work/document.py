@@ -1,58 +1,40 @@
 """One model with its classes, the earlier values that Undo goes back to, and the bundle that Save writes."""
 
 import copy
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Generic, NamedTuple
+from typing import Any, Generic
 
-from fewclip.demo.limits import MAX_CLASSES, MAX_UNDO
-from fewclip.demo.work.actions import Call, action, call
+from fewclip.demo.work.actions import Question, action, call
 from fewclip.demo.work.feedback import Job, Note
-from fewclip.demo.work.values import M, Screen, Source, Work, counted, quoted, typed_name
+from fewclip.demo.work.values import M, Screen, Source, Work, counted, quoted
 from fewclip.runtime import FewclipError
 
-
-class Step(NamedTuple):
-    work: Any
-    what: str = ""  # the change that led here, for the reader
-    batch: str | None = None  # changes of one batch, such as an upload's photos, are undone together
+MAX_CLASSES = 100
+MAX_UNDO = 30  # each step holds a fitted model, which takes tens of MB at the limit of photos
 
 
-class Question(NamedTuple):
-    """What the bar at the foot of the page asks, until the next change."""
-
-    text: str
-    answers: dict[str, Call]  # by the button's title, the likeliest first
-
-
-class Origin(NamedTuple):
-    """The bundle as it was when it was read, or when work that builds on that reading was last saved."""
-
-    model: Any
-    revision: bytes | None
-
-
-class Document(ABC, Generic[M]):
+class Document(Generic[M]):
     """One model with Undo and Save. Every change is made on a draft, so a refused one leaves no trace."""
 
-    kind: str
+    MODEL: type[M]
 
     def __init__(self, source: Source, scratch: Path, screen: Screen) -> None:
         self.source, self.scratch, self.screen = source, scratch, screen
+        self.kind = self.MODEL.KIND
         self.bundle = source.bundle if source.kind == self.kind else None
         is_own = self.bundle or self.kind == "classifier"
         self.encoder = source.encoder if is_own else source.patch_encoder or source.encoder
         self.question: Question | None = None
         self.jobs: dict[str, Job] = {}
-        revision, model = self._read_revision(), self._open()
-        #: By `Work.load`. So a Save may follow the Undo of one's own, but not of taking in someone else's.
-        self._origins = [Origin(model, revision)]
-        self.kept = Work(model)  # as last loaded or saved
+        #: By `Work.load`: the bundle as it was read, or as work that builds on that reading was last saved.
+        #: So a Save may follow the Undo of one's own, but not of taking in someone else's.
+        self._origins = [self._open()]
+        self.kept = Work(self._origins[0])  # as last loaded or saved
         self._settle(self.kept)
-        self.done: tuple[Step, ...] = (Step(self.kept),)  # the last is the present
-        self.undone: tuple[Step, ...] = ()
+        self.done: tuple[Work[M], ...] = (self.kept,)  # the last is the present
+        self.undone: tuple[Work[M], ...] = ()
 
     def copy_for(self, screen: Screen) -> Any:
         """The same work and history, which go their own way from here."""
@@ -60,14 +42,13 @@ class Document(ABC, Generic[M]):
         other.screen, other.jobs, other.question, other._origins = screen, {}, None, list(self._origins)
         return other
 
-    @abstractmethod
     def _new(self) -> M:
         """A model that knows nothing."""
+        return self.MODEL(self.encoder)  # type: ignore[call-arg]
 
     def _open(self) -> M:
         """A deep copy holds the thumbnails, whose files the next Save may remove."""
-        model = self._new()
-        return copy.deepcopy(model.load(self.bundle, self.encoder)) if self.bundle else model
+        return copy.deepcopy(self.MODEL.load(self.bundle, self.encoder)) if self.bundle else self._new()
 
     def _settle(self, draft: Work[M]) -> None:
         """The last step of every change."""
@@ -76,14 +57,14 @@ class Document(ABC, Generic[M]):
 
     @property
     def work(self) -> Work[M]:
-        return self.done[-1].work  # type: ignore[no-any-return]
+        return self.done[-1]
 
     @property
     def model(self) -> M:
         return self.work.model
 
     @property
-    def origin(self) -> Origin:
+    def origin(self) -> M:
         return self._origins[self.work.load]
 
     @property
@@ -98,19 +79,19 @@ class Document(ABC, Generic[M]):
     def say(self, text: str, warning: bool = False) -> None:
         self.screen.notes.append(Note(text, "warning" if warning else "done"))
 
-    def before(self, batch: str | None) -> tuple[Step, ...]:
+    def before(self, batch: str | None) -> tuple[Work[M], ...]:
         """The steps that stay when one of this batch is made."""
-        joins = batch is not None and batch == self.done[-1].batch and len(self.done) > 1
+        joins = batch is not None and batch == self.work.batch and len(self.done) > 1
         return self.done[:-1] if joins else self.done
 
     @contextmanager
     def changing(self, what: str, batch: str | None = None) -> Iterator[Work[M]]:
-        draft = self.work.draft()
+        draft = self.work.draft(what, batch)
         yield draft
         self._settle(draft)
         if len(draft.keys) > max(MAX_CLASSES, len(self.work.keys)):
             raise FewclipError(f"the demo takes at most {MAX_CLASSES} classes", "remove some first")
-        self.done = (*self.before(batch)[-MAX_UNDO:], Step(draft, what, batch))
+        self.done = (*self.before(batch)[-MAX_UNDO:], draft)
         self.undone, self.question = (), None
 
     @action
@@ -130,7 +111,8 @@ class Document(ABC, Generic[M]):
     # Classes
 
     def _clean(self, label: str) -> str:
-        return typed_name(label)
+        """As the model spells it, without the zero-width spaces that pasting may bring."""
+        return str(self.MODEL.STATE.clean_label(label.strip(" \u200b\u2060\ufeff")))
 
     def _move(self, draft: Work[M], ids: list[str], label: str) -> None:
         draft.model.relabel(ids, label)
@@ -177,9 +159,8 @@ class Document(ABC, Generic[M]):
             answers = {"Merge the two": yes, "Keep both": call(self.dismiss)}
             self.question = Question(f"There is a class “{new}” already.", answers)
             return
-        with self.changing(
-            f"Merged “{old}” into “{new}”" if taken else f"Renamed “{old}” to “{new}”"
-        ) as draft:
+        what = f"Merged “{old}” into “{new}”" if taken else f"Renamed “{old}” to “{new}”"
+        with self.changing(what) as draft:
             if taken:
                 self._join(draft, old, new)
                 for merged in [k for k, label in draft.classes.items() if label == old]:
@@ -195,13 +176,6 @@ class Document(ABC, Generic[M]):
         """Whether there is a folder to save to. A zip cannot be changed in place."""
         return self.bundle is not None and self.bundle.is_dir()
 
-    def _read_revision(self) -> bytes | None:
-        """Every save changes a bundle's manifest."""
-        try:
-            return (self.bundle / "manifest.json").read_bytes() if self.bundle else None
-        except OSError:
-            return None
-
     def report_bundle(self, said: str) -> bool:
         """Tell the visitor what a bundle of this work leaves out. Returns whether it holds everything."""
         left = [f"{quoted(self.waiting)} (a class needs a photo)"] * bool(self.waiting)
@@ -216,19 +190,19 @@ class Document(ABC, Generic[M]):
 
     def _sequel(self) -> M:
         """The model as a change of its origin, even if Undo has gone back past the last Save."""
-        if self.origin.model.version in self.work.ancestors | {self.model.version}:
+        if self.origin.version in self.work.ancestors | {self.model.version}:
             return copy.copy(self.model)
-        sequel: M = copy.copy(self.origin.model)
+        sequel = copy.copy(self.origin)
         sequel.restore(self.model)
         return sequel
 
     def save_bundle(self, bundle: Path) -> None:
         """Write to the bundle that the demo was started on, unless someone else has changed it since."""
         try:
-            with self.model.edit(bundle, device="cpu", threads=1):  # other writers wait meanwhile
-                if is_current := self._read_revision() == self.origin.revision:
+            with self.model.edit(bundle, device="cpu", threads=1) as present:  # other writers wait meanwhile
+                if is_current := present.version == self.origin.version:
                     (saved := self._sequel()).save(bundle, force=True)  # it is a copy, so has seen no Save
-                    self._origins[self.work.load] = Origin(saved, self._read_revision())
+                    self._origins[self.work.load] = saved
         except FewclipError as error:
             raise FewclipError(f"not saved: {error.problem}", "download it under Take away") from error
         if not is_current:
@@ -241,9 +215,9 @@ class Document(ABC, Generic[M]):
 
     def _catch_up(self, keep_mine: bool) -> None:
         """Take in what someone else has saved, beside the unsaved changes or in their place."""
-        revision, theirs, before = self._read_revision(), self._open(), self.origin.model
+        theirs = self._open()
         with self.changing("Took in the other changes" if keep_mine else "Loaded the saved version") as draft:
-            gone = set(before.labels if keep_mine else draft.keys) - set(theirs.labels)
+            gone = set(self.origin.labels if keep_mine else draft.keys) - set(theirs.labels)
             if keep_mine:
                 draft.model = self._sequel()
                 draft.model.update(theirs)
@@ -253,7 +227,7 @@ class Document(ABC, Generic[M]):
             gone -= set(draft.model.labels)
             draft.classes = {key: label for key, label in draft.classes.items() if label not in gone}
             draft.load = len(self._origins)
-        self._origins.append(Origin(theirs, revision))
+        self._origins.append(theirs)
 
     @action
     def keep_both(self) -> None:
@@ -269,7 +243,7 @@ class Document(ABC, Generic[M]):
 
     def look_for_changes(self) -> None:
         """A page that has just loaded starts from the bundle as it is, with its unsaved changes on top."""
-        if self._read_revision() != self.origin.revision:
+        if self.bundle and self.MODEL.load(self.bundle, self.encoder).version != self.origin.version:
             if self.unsaved:
                 self._catch_up(keep_mine=True)
             else:

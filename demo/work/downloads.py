@@ -36,7 +36,7 @@ class Cost(NamedTuple):
 
 def choices(desk: Desk[Any]) -> dict[str, Choice]:
     """By name, the fullest first."""
-    whole = {} if desk.source.slim and desk.encoder is desk.source.encoder else {"whole": Choice(slim=False)}
+    whole = {} if desk.encoder.describe()["slim"] else {"whole": Choice(slim=False)}
     return whole | {"slim": Choice(True)} | {f"{depth}-block": Choice(True, depth) for depth in desk.cuts()}
 
 

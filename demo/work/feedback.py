@@ -81,14 +81,9 @@ class Job:
 
     def _run(self, run: Callable[[Meter], Any], turn: threading.Lock) -> None:
         try:
-            while not turn.acquire(timeout=0.2):
-                if self.meter.cancelled:
-                    raise Cancelled("cancelled", "nothing was changed")
-            try:
-                self.meter("", 0, 1)
+            with turn:
+                self.meter("", 0, 1)  # raises if it was cancelled while it waited
                 self.result = run(self.meter)
-            finally:
-                turn.release()
         except FewclipError as error:
             self.problem = for_the_page(error)
         except Exception:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from secrets import token_hex
-from typing import Any
 
 from fewclip.demo import example_set
 from fewclip.demo.photos import Kept, Photo
@@ -22,18 +21,11 @@ def _relabelled(marks: Marks | None, old: str, new: str | None) -> Marks | None:
 
 
 class ObjectDesk(Desk[Detector]):
-    kind = "detector"
+    MODEL = Detector
+    example_lessons = staticmethod(example_set.trays)
+    sample = staticmethod(example_set.tray_sample)
     _last_key: str | None = None  # of the class that the next box gets
     _received: Mapping[str, tuple[Kept, ...]] = {}  # the files of a labelled set that is on its way
-
-    def _new(self) -> Detector:
-        return Detector(self.encoder)
-
-    def _example(self) -> list[tuple[Photo, Any]]:
-        return example_set.trays()
-
-    def sample(self, number: int) -> tuple[Photo, str]:
-        return example_set.tray_sample(number)
 
     def _join(self, draft: Work[Detector], old: str, new: str) -> None:
         if new not in draft.model.labels:

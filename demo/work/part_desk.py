@@ -10,7 +10,7 @@ from fewclip.demo import example_set
 from fewclip.demo.photos import Photo, preview
 from fewclip.demo.work.actions import action
 from fewclip.demo.work.desk import Desk
-from fewclip.demo.work.values import Box, Work, typed_name
+from fewclip.demo.work.values import Box, Work
 from fewclip.runtime import FewclipError, Inspector
 
 GOOD = Inspector.GOOD
@@ -26,19 +26,9 @@ class Supply(NamedTuple):
 
 
 class PartDesk(Desk[Inspector]):
-    kind = "inspector"
-
-    def _new(self) -> Inspector:
-        return Inspector(self.encoder)
-
-    def _example(self) -> list[tuple[Photo, Any]]:
-        return [(photo, GOOD) for photo in example_set.good_packs()]
-
-    def sample(self, number: int) -> tuple[Photo, str]:
-        return example_set.pack_sample(number)
-
-    def _clean(self, label: str) -> str:
-        return GOOD if (cleaned := typed_name(label)).casefold() == GOOD else cleaned
+    MODEL = Inspector
+    example_lessons = staticmethod(example_set.good_packs)
+    sample = staticmethod(example_set.pack_sample)
 
     def _settle(self, draft: Work[Inspector]) -> None:
         draft.list_classes([GOOD])

@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
-from fewclip.demo.limits import MAX_LISTED
 from fewclip.demo.photos import Photo
 from fewclip.demo.work.actions import action
 from fewclip.demo.work.feedback import listening
 from fewclip.runtime import FewclipError
+
+MAX_UPLOAD_MB = 30
+MAX_LISTED = 20_000  # files in a chosen folder, photos or not
 
 
 class Uploads:

@@ -5,14 +5,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from secrets import token_hex
 from typing import Any, Generic, NamedTuple, TypeVar
-from unicodedata import category
 
 from fewclip.demo.photos import Kept, Photo
 from fewclip.demo.work.feedback import Meter, Note
 from fewclip.demo.work.uploads import Uploads
-from fewclip.runtime import Encoder, FewclipError, Model, clean_label
+from fewclip.runtime import Encoder, FewclipError, Model
 
-_BLANK_LETTERS = "\u115f\u1160\u2800\u3164\uffa0"  # Hangul fillers and the empty Braille cell
 M = TypeVar("M", bound=Model)
 Box = tuple[float, float, float, float]  # x, y, width and height, in fractions of the frame
 Marks = tuple[tuple[str, Box], ...]  # a frame's objects, each with its label
@@ -25,7 +23,6 @@ class Source:
     encoder: Encoder
     bundle: Path | None = None
     kind: str = "classifier"  # the bundle's
-    slim: bool = False
     patch_encoder: Encoder | None = None  # for a new inspector or detector, if not `encoder`
 
 
@@ -59,14 +56,15 @@ class Work(Generic[M]):
     boxes: dict[str, Box] = field(default_factory=dict)  # by example id, for those that are of one region
     heap: dict[str, Loose] = field(default_factory=dict)  # by digest
     confirmed: frozenset[str] = frozenset()  # the examples that the visitor has said are right
+    what: str = ""  # the change that led here, for the reader
+    batch: str | None = None  # changes of one batch, such as an upload's photos, are undone together
     load: int = 0  # which reading of the bundle it builds on
     ancestors: frozenset[str] = frozenset()  # the versions of the models that led to this one
 
-    def draft(self) -> "Work[M]":
-        own = {
-            name: copy.copy(getattr(self, name)) for name in ("model", "classes", "photos", "boxes", "heap")
-        }
-        return replace(self, **own, ancestors=self.ancestors | {self.model.version})
+    def draft(self, what: str, batch: str | None) -> "Work[M]":
+        changeable = ("model", "classes", "photos", "boxes", "heap")
+        own = {name: copy.copy(getattr(self, name)) for name in changeable}
+        return replace(self, **own, what=what, batch=batch, ancestors=self.ancestors | {self.model.version})
 
     @property
     def keys(self) -> dict[str, str]:
@@ -86,14 +84,6 @@ class Work(Generic[M]):
         for label in labels:
             if label not in self.classes.values():
                 self.classes[token_hex(4)] = label
-
-
-def typed_name(label: str) -> str:
-    """A typed name, without the characters at its ends that a page would not show."""
-    blanks = "".join(c for c in label if category(c)[0] in "CZ" or c in _BLANK_LETTERS)
-    if not any(category(c)[0] != "M" for c in label.strip(blanks)):
-        raise FewclipError("the name is empty or invisible", "type one that can be read")
-    return clean_label(label.strip(blanks))
 
 
 def quoted(labels: list[str]) -> str:

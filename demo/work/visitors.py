@@ -3,17 +3,14 @@
 import shutil
 import threading
 import time
-from dataclasses import dataclass, field
 from pathlib import Path
 from secrets import token_hex
 from typing import Any
 
-from fewclip.demo.limits import LINGER_SECONDS, MAX_VISITORS
 from fewclip.demo.work import downloads
-from fewclip.demo.work.actions import action, call
+from fewclip.demo.work.actions import Question, action, call
 from fewclip.demo.work.class_desk import ClassDesk
 from fewclip.demo.work.desk import Desk
-from fewclip.demo.work.document import Question
 from fewclip.demo.work.feedback import Note, for_the_page
 from fewclip.demo.work.object_desk import ObjectDesk
 from fewclip.demo.work.part_desk import PartDesk
@@ -21,29 +18,29 @@ from fewclip.demo.work.uploads import Uploads
 from fewclip.demo.work.values import Screen, Source
 from fewclip.runtime import FewclipError
 
-DESKS: dict[str, type[Desk[Any]]] = {desk.kind: desk for desk in (ClassDesk, PartDesk, ObjectDesk)}
+MAX_VISITORS = 32
+LINGER_SECONDS = 30 * 60  # a reload, or a phone that went to its camera app, comes back within this
+DESKS: dict[str, type[Desk[Any]]] = {desk.MODEL.KIND: desk for desk in (ClassDesk, PartDesk, ObjectDesk)}
 
 
 class Visitor:
     """Its requests hold `turn`. With an `earlier` visitor, it starts from a copy of that one's work."""
 
     def __init__(self, source: Source, scratch: Path, earlier: "Visitor | None" = None) -> None:
-        self.turn = threading.Lock()
+        self.turn, self._source, self._scratch = threading.Lock(), source, scratch
         self.screen: Screen = Screen()
-        if earlier:
-            self.screen = Screen(earlier.screen.photo, Uploads(earlier.screen.uploads))
         self.downloads = scratch / "downloads" / token_hex(16)  # no one else can guess its name
+        self.session: str | None = None  # Gradio's, until it says that the page has gone
+        self.seen = time.monotonic()
+        self.copied = False  # whether a later page carries its work on
         self.kind: str = earlier.kind if earlier else source.kind
         self.desks: dict[str, Desk[Any]] = {}
-        self._unavailable: dict[str, str] = {}  # why this encoder cannot do a kind of work
-        for kind, desk in DESKS.items():
-            try:
-                if earlier and kind in earlier.desks:
-                    self._carry_on(earlier.desks[kind])
-                else:
-                    self.desks[kind] = desk(source, scratch, self.screen)
-            except FewclipError as error:
-                self._unavailable[kind] = str(error)
+        if earlier:
+            self.screen = Screen(earlier.screen.photo, Uploads(earlier.screen.uploads))
+            for desk in list(earlier.desks.values()):
+                self._carry_on(desk)
+        else:
+            self.desks[self.kind] = DESKS[self.kind](source, scratch, self.screen)
 
     def _carry_on(self, earlier: Desk[Any]) -> None:
         desk = self.desks[earlier.kind] = earlier.copy_for(self.screen)
@@ -56,9 +53,9 @@ class Visitor:
 
     @property
     def desk(self) -> Desk[Any]:
-        """That of the present kind of work."""
+        """That of the present kind of work. Raises if the encoder cannot do it."""
         if self.kind not in self.desks:
-            raise FewclipError(self._unavailable[self.kind])
+            self.desks[self.kind] = DESKS[self.kind](self._source, self._scratch, self.screen)
         return self.desks[self.kind]
 
     @property
@@ -71,9 +68,12 @@ class Visitor:
     def unsaved(self) -> bool:
         return any(desk.unsaved or "training" in desk.jobs for desk in self.desks.values())
 
-    def stop_jobs(self) -> None:
-        for job in [job for desk in self.desks.values() for job in desk.jobs.values()]:
+    def leave(self) -> None:
+        """The page has gone. Its work stays, for a reload."""
+        self.session, self.seen = None, time.monotonic()
+        for job in [job for desk in list(self.desks.values()) for job in desk.jobs.values()]:
             job.meter.cancelled |= job.running
+        shutil.rmtree(self.downloads, ignore_errors=True)
 
     @action
     def save(self) -> Path | None:
@@ -98,15 +98,6 @@ class Visitor:
         return downloads.pack_boxes(self.desk, self.downloads)
 
 
-@dataclass
-class _Stay:
-    visitor: Visitor
-    session: str  # Gradio's, which says when the page has gone
-    present: bool = True
-    copied: bool = False  # whether a later page carries its work on
-    seen: float = field(default_factory=time.monotonic)
-
-
 class Visitors:
     """Each load of the page is a new visitor, who starts from a copy of the tab's last one.
 
@@ -115,51 +106,44 @@ class Visitors:
 
     def __init__(self, source: Source, scratch: Path) -> None:
         self._source, self._scratch = source, scratch
-        self._stays: dict[str, _Stay] = {}
-        self._lock = threading.RLock()
+        self._by_token: dict[str, Visitor] = {}
+        self._lock = threading.Lock()
 
     def arrive(self, earlier: str | None, session: str) -> str:
         """The new visitor's token. `earlier` is the one that the tab had before, if any."""
         with self._lock:
-            before = self._stays.get(earlier or "")
-            if before:
+            if before := self._by_token.get(earlier or ""):
                 before.copied = True
             self._make_room()
-            visitor = Visitor(self._source, self._scratch, before.visitor if before else None)
-            if earlier and not before:
-                visitor.screen.notes.append(
-                    Note("The demo no longer has this tab's earlier work.", "warning")
-                )
-            self._stays[token := token_hex(16)] = _Stay(visitor, session)
-            return token
+            visitor = self._by_token[token := token_hex(16)] = Visitor(self._source, self._scratch, before)
+            visitor.session = session
+        if earlier and not before:
+            visitor.screen.notes.append(Note("The demo no longer has this tab's earlier work.", "warning"))
+        return token
+
+    def _absent(self) -> dict[str, Visitor]:
+        return {token: visitor for token, visitor in self._by_token.items() if visitor.session is None}
 
     def _make_room(self) -> None:
-        if len(self._stays) < MAX_VISITORS:
+        if len(self._by_token) < MAX_VISITORS:
             return
-        if not (absent := {token: stay for token, stay in self._stays.items() if not stay.present}):
+        if not (absent := self._absent()):
             raise FewclipError(f"the demo has its limit of {MAX_VISITORS} visitors", "reload the page later")
-        self._drop(min(absent, key=lambda token: (not absent[token].copied, absent[token].seen)))
+        self._by_token.pop(min(absent, key=lambda t: (not absent[t].copied, absent[t].seen))).leave()
 
     def get(self, token: str) -> Visitor | None:
-        with self._lock:
-            if (stay := self._stays.get(token)) is None:
-                return None
-            stay.seen = time.monotonic()
-            return stay.visitor
+        if visitor := self._by_token.get(token):
+            visitor.seen = time.monotonic()
+        return visitor
 
     def leave(self, session: str) -> None:
         with self._lock:
-            for stay in self._stays.values():
-                if stay.session == session:
-                    stay.present, stay.seen = False, time.monotonic()
-                    stay.visitor.stop_jobs()
-                    shutil.rmtree(stay.visitor.downloads, ignore_errors=True)
-
-    def _drop(self, token: str) -> None:
-        shutil.rmtree(self._stays.pop(token).visitor.downloads, ignore_errors=True)
+            for visitor in self._by_token.values():
+                if visitor.session == session:
+                    visitor.leave()
 
     def sweep(self, now: float) -> None:
         with self._lock:
-            for token, stay in list(self._stays.items()):
-                if not stay.present and now - stay.seen > LINGER_SECONDS:
-                    self._drop(token)
+            for token, visitor in self._absent().items():
+                if now - visitor.seen > LINGER_SECONDS:
+                    self._by_token.pop(token).leave()

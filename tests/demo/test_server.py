@@ -10,8 +10,8 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
-from fewclip.demo.limits import MAX_UPLOAD_MB
 from fewclip.demo.server import check_host
+from fewclip.demo.work.uploads import MAX_UPLOAD_MB
 from fewclip.runtime import Classifier, FewclipWarning
 from tests.conftest import fewclip
 from tests.demo.driving import demo, free_port

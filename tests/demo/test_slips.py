@@ -6,7 +6,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect
 
-from fewclip.demo.limits import MAX_UPLOAD_MB
+from fewclip.demo.work.uploads import MAX_UPLOAD_MB
 from fewclip.runtime import Classifier
 from tests.conftest import COLOURS, picture
 from tests.demo.driving import PHONE, Visit
@@ -175,7 +175,7 @@ def test_names_stay_text_and_bad_input_loses_nothing(visit, address, shots, tmp_
     user.choose("Choose a photo", huge)
     user.is_told(f"huge.png is larger than the limit of {MAX_UPLOAD_MB} MB")
     user.press("Add classes")
-    user.is_told("the name is empty")
+    user.is_told("label is empty")
     user.rename("猫", " ")
     expect(user.card("猫").get_by_label("Class name")).to_have_value("猫")
     for tab in ("Compare", "Understand", "Check"):

@@ -6,13 +6,15 @@ import time
 import pytest
 from PIL import Image, ImageDraw
 
-from fewclip.demo import example_set, limits
+from fewclip.demo import example_set
 from fewclip.demo.page import panels
-from fewclip.demo.photos import read_photo
+from fewclip.demo.photos import Photo
 from fewclip.demo.work.actions import Call, call, perform
+from fewclip.demo.work.desk import MAX_PHOTOS
+from fewclip.demo.work.document import MAX_CLASSES, MAX_UNDO
 from fewclip.demo.work.feedback import for_the_page
 from fewclip.demo.work.values import Source
-from fewclip.demo.work.visitors import Visitor, Visitors
+from fewclip.demo.work.visitors import LINGER_SECONDS, MAX_VISITORS, Visitor, Visitors
 from fewclip.export import export
 from fewclip.runtime import Cancelled, Classifier, Encoder, FewclipError, Inspector, list_adapters
 from tests.checkpoints import write_dinov2
@@ -20,6 +22,10 @@ from tests.conftest import picture
 from tests.good_parts import part
 
 pytestmark = pytest.mark.filterwarnings("ignore::fewclip.runtime.FewclipWarning")
+
+
+def read_photo(path):
+    return Photo(path.read_bytes(), f"{path.parent.name}/{path.name}")
 
 
 @pytest.fixture
@@ -39,7 +45,7 @@ def start(tiny, shots, tmp_path):
 
     def on_a_bundle(slim=False, encoder=tiny, **settings):
         Classifier(encoder, **settings).fit(shots).save(bundle := tmp_path / "bundle", slim)
-        visitor = Visitor(Source(Encoder(bundle), bundle, slim=slim), tmp_path)
+        visitor = Visitor(Source(Encoder(bundle), bundle), tmp_path)
         return visitor, visitor.desk
 
     return on_a_bundle
@@ -106,7 +112,7 @@ def test_a_removed_photo_comes_back_whole_after_a_save_and_an_undo(start, tmp_pa
     first = desk.model.examples[0]
     thumbnail = Classifier.load(desk.bundle).thumbnail(first.id)
     desk.remove_photo(first.id)
-    for step in range(limits.MAX_UNDO - 1):  # more saves than a bundle keeps versions of
+    for step in range(MAX_UNDO - 1):  # more saves than a bundle keeps versions of
         visitor.save()
         assert not desk.unsaved
         desk.say_unknown(step % 2)
@@ -171,7 +177,7 @@ def test_an_inspector_keeps_the_changes_of_both_and_says_why_its_regions_are_fix
     tiny, shots, photo, tmp_path
 ):
     Inspector(tiny).fit(shots / "red").save(bundle := tmp_path / "bundle", slim=True)
-    visitor = Visitor(Source(Encoder(bundle), bundle, "inspector", slim=True), tmp_path)
+    visitor = Visitor(Source(Encoder(bundle), bundle, "inspector"), tmp_path)
     (desk := visitor.desk).try_photo(photo)
     desk.teach(photo, desk.work.keys["good"])
     with Inspector.edit(bundle) as other:
@@ -189,7 +195,7 @@ def test_the_example_never_mixes_with_the_visitors_own_parts(empty, photo):
     desk.load_example()
     assert [example.source for example in desk.model.examples] == [photo.name]
     answer(desk, "Replace my work")
-    packs = [pack.name for pack in example_set.good_packs()]
+    packs = [pack.name for pack, _ in example_set.good_packs()]
     assert [example.source for example in desk.model.examples] == packs
     desk.name_classes("dent")
     with pytest.raises(FewclipError, match="your own good parts first"):
@@ -204,6 +210,8 @@ def test_a_name_cannot_be_invisible_and_a_defect_cannot_be_called_good(empty):
     _, desk = empty("inspector")
     for typed, message in (
         ("Good", "a class “good” already"),
+        ("OK", "a class “good” already"),
+        ("good\u200b", "a class “good” already"),
         ("\u200b", "invisible"),
         ("a, \u2060 ", "invisible"),
     ):
@@ -334,7 +342,7 @@ def test_a_class_says_which_name_it_answers_to(tiny, tmp_path):
     classifier = Classifier(tiny, ["cat", "dog"])
     classifier.rename("cat", "bottle")
     classifier.save(bundle := tmp_path / "bundle", slim=True)
-    visitor = Visitor(Source(Encoder(bundle), bundle, slim=True), tmp_path)
+    visitor = Visitor(Source(Encoder(bundle), bundle), tmp_path)
     assert "Works from the name “<bdi>cat</bdi>”" in drawn(visitor, "teach")
     desk = visitor.desk
     desk.rename(desk.work.keys["dog"], "cup")
@@ -386,9 +394,9 @@ def test_a_trained_adapter_follows_every_change(adapter, start, photo):
 def test_limits_refuse_and_change_nothing(start):
     _, desk = start()
     with pytest.raises(FewclipError, match="at most 100 classes"):
-        desk.name_classes(",".join(map(str, range(limits.MAX_CLASSES - 2))))
+        desk.name_classes(",".join(map(str, range(MAX_CLASSES - 2))))
     with pytest.raises(FewclipError, match="at most 2,000 photos"):
-        desk.check_room(limits.MAX_PHOTOS - 17)
+        desk.check_room(MAX_PHOTOS - 17)
     assert not desk.unsaved
 
 
@@ -396,7 +404,7 @@ def test_a_photo_stays_on_the_disk_only_while_undo_can_reach_it(start, photo, tm
     _, desk = start()
     desk.teach(photo, desk.work.keys["red"])
     desk.remove_photo(desk.model.examples[-1].id)
-    for step in range(limits.MAX_UNDO):
+    for step in range(MAX_UNDO):
         assert sum(path.is_file() for path in tmp_path.iterdir()) == 1
         desk.say_unknown(step % 2)
     gc.collect()
@@ -421,7 +429,7 @@ def test_a_folder_may_be_labelled_by_a_table(empty, photo):
 
 def test_only_visitors_who_left_are_forgotten(tiny, tmp_path):
     visitors = Visitors(Source(Encoder(tiny)), tmp_path)
-    tokens = [visitors.arrive(None, f"page {i}") for i in range(limits.MAX_VISITORS)]
+    tokens = [visitors.arrive(None, f"page {i}") for i in range(MAX_VISITORS)]
     with pytest.raises(FewclipError, match="limit of 32 visitors"):
         visitors.arrive(None, "late page")
     for session in ("page 0", "page 1"):
@@ -429,5 +437,5 @@ def test_only_visitors_who_left_are_forgotten(tiny, tmp_path):
     visitors.arrive(tokens[1], "reloaded page")  # its own earlier self makes room, and no one else
     visitors.sweep(time.monotonic())
     assert [visitors.get(token) is not None for token in tokens[:3]] == [True, False, True]
-    visitors.sweep(time.monotonic() + limits.LINGER_SECONDS + 1)
+    visitors.sweep(time.monotonic() + LINGER_SECONDS + 1)
     assert [visitors.get(token) is not None for token in tokens[:3]] == [False, False, True]
