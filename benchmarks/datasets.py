@@ -17,7 +17,7 @@ from fewclip.adapters.gaussian_process.scenes import Origins
 from fewclip.adapters.gaussian_process.task import Task
 from fewclip.adapters.sphere import frechet_mean
 from fewclip.export import DEFAULT_MODEL
-from fewclip.runtime.classifier.batches import signatures_in
+from fewclip.runtime.classifier.photos import signatures_in
 from fewclip.runtime.datasets.folders import draw_shots, labelled_images
 from fewclip.runtime.datasets.labels import read_templates
 from fewclip.runtime.encoder.encoder import Encoder

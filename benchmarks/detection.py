@@ -14,7 +14,6 @@ from benchmarks.detection_scenes import scene
 from benchmarks.inspection_budget import megabytes
 from benchmarks.printing import cpu_description, print_table, print_targets
 from fewclip.runtime import Detector, Encoder, FewclipWarning, labelled_frames
-from fewclip.runtime.detector.fitted import read
 
 SHOTS = (1, 4, 16)
 TARGETS = {1: (94, 62), 4: (98, 84), 16: (99, 94)}  # on chess: F1 for any class, and for the right one
@@ -106,9 +105,9 @@ def budget(tower, encoder, data):
 
     times = []
     for path, _ in test:
-        pixels = read(encoder.towers, small.fitted.state, path)[1][None]
+        pixels = small.fitted.read(path)[1][None]
         works = (encoder.towers.patches.run, pixels), (small.predict, path), (large.predict, path)
-        works += ((read, encoder.towers, small.fitted.state, path),)
+        works += ((small.fitted.read, path),)
         times.append([seconds(*work) for work in works])
     tower_alone, *answers, reading = np.median(times, axis=0)
     with tempfile.TemporaryDirectory() as place:

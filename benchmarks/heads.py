@@ -18,8 +18,7 @@ from benchmarks.synthetic import MORE_NOISE, synthetic
 from fewclip.adapters.gaussian_process import sparse
 from fewclip.adapters.model import Model
 from fewclip.runtime import Classifier
-from fewclip.runtime.classifier.state import Class
-from fewclip.runtime.model import Model as Contract
+from fewclip.runtime.classifier.names import Class
 
 QUERIES, ADDS = 300, 32
 
@@ -38,8 +37,8 @@ def through_the_api(adapter, path):
         encoder_folder(), adapter=adapter, options={"alpha": 2} if adapter == "mater" else None
     )
     classes = tuple(Class(str(c), (str(c),), True, text) for c, text in enumerate(stored["text"]))
-    state = replace(classifier.fitted.state, classes=classes)  # the classes come with their text vectors
-    Contract.__init__(classifier, classifier.encoder, state)
+    state = replace(classifier.fitted, classes=classes)  # the classes come with their text vectors
+    classifier = Classifier.holding(state)
     fit, _ = timed(classifier.fit_embeddings, stored["rows"], labels)
     seconds, answers = zip(*(timed(classifier.predict_embeddings, q) for q in stored["queries"]), strict=True)
     peak = megabytes(resource.getrusage(resource.RUSAGE_SELF))

@@ -16,7 +16,7 @@ from benchmarks.printing import print_table, print_targets
 from fewclip.runtime import Encoder, FewclipWarning, Inspector
 from fewclip.runtime.datasets.folders import find_images, labelled_images
 from fewclip.runtime.images.image import open_image
-from fewclip.runtime.inspector.evaluation import auroc
+from fewclip.runtime.inspector.report import auroc
 
 SHOTS, REJECT, NAMED = (1, 4, 16), 0.1, 3
 FIXED = ("bottle", "kolektor", "tile", "transistor")
@@ -123,7 +123,7 @@ def measure(name, parts, shots):
     moved = [disturbed(open_image(parts.test[i]), i) for i in np.flatnonzero(parts.good)[:20]]
     if name == "weaves":
         print(f"shifted weaves caught: {failing(results, np.char.count(parts.labels, 'shifted') > 0):.0f}%")
-    if template := inspector.fitted.state.framing.template:
+    if template := inspector.fitted.framing.template:
         frames, began = [inspector.fitted.reader.decode(path) for path in parts.test[:20]], time.thread_time()
         found = [template.find(frame) for frame in frames]
         print(

@@ -23,7 +23,7 @@ from benchmarks.printing import cpu_description, print_table, print_targets
 from fewclip.runtime import Encoder, Inspector
 from fewclip.runtime.datasets.folders import find_images, labelled_images
 from fewclip.runtime.encoder.engines import sessions
-from fewclip.runtime.inspector.evaluation import auroc
+from fewclip.runtime.inspector.report import auroc
 
 # OpenVINO and NNCF send no telemetry where these are set.
 os.environ.update(CI="true", NNCF_CI="1", HF_HUB_DISABLE_TELEMETRY="1")

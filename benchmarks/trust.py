@@ -11,7 +11,7 @@ from benchmarks.datasets import SEEDS, load_sets, parser
 from benchmarks.printing import print_table, print_targets
 from fewclip.adapters.gaussian_process.sparse import EXACT_UP_TO
 from fewclip.adapters.model import Model
-from fewclip.runtime.classifier.evaluation import reliability
+from fewclip.runtime.classifier.report import reliability
 
 HALVES = 10
 COUNTS = (0, 1, 2, 3, 4, 5, 8, 12, 16)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from io import BytesIO
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -94,6 +95,11 @@ def share(value: float | None) -> str:
 def counted(count: int, thing: str) -> str:
     """Such as "1 class" and "2 classes"."""
     return f"{count:,} {thing}" + ("" if count == 1 else "es" if thing.endswith(("s", "x")) else "s")
+
+
+def jpeg(picture: Image.Image, quality: int = 85, **options: Any) -> bytes:
+    picture.save(content := BytesIO(), "JPEG", quality=quality, **options)
+    return content.getvalue()
 
 
 def render_page(template: Path, **values: object) -> str:

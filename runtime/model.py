@@ -1,11 +1,10 @@
 """`Model`: what every kind can do. A kind adds how it learns from photos, and how it answers."""
 
 import contextlib
-import copy
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, fields, replace
 from inspect import signature
 from pathlib import Path
 from typing import Any, ClassVar, Generic, overload
@@ -17,73 +16,67 @@ from fewclip.base.threads import Lock
 from fewclip.runtime.answers import Answer, Evaluation, counted
 from fewclip.runtime.bundle import archive, bundle
 from fewclip.runtime.bundle.manifest import Manifest
-from fewclip.runtime.encoder.encoder import Encoder, PathLike
+from fewclip.runtime.encoder.encoder import Encoder, PathLike, as_encoder
 from fewclip.runtime.encoder.towers import Towers
 from fewclip.runtime.examples import Example, ExampleKeys, check_ids, find_examples
 from fewclip.runtime.images.image import ImageLike, Images, is_image
 from fewclip.runtime.merge import merged, updated
 from fewclip.runtime.progress import Progress
-from fewclip.runtime.taught import BaseFitted, Taught
+from fewclip.runtime.taught import Taught
+from fewclip.runtime.views.regions import Box
 
 S = TypeVar("S", bound=Taught, default=Any)
 A = TypeVar("A", bound=Answer, default=Any)
 
 
-F = TypeVar("F", bound=BaseFitted[Any], default=Any)
-
-
-class Model(ABC, Generic[S, F, A]):
+class Model(ABC, Generic[S, A]):
     """Every change is all or nothing, and threads may predict while another teaches. See docs/api.md."""
 
     #: Its name in a manifest, and in the table of kinds.
     KIND: ClassVar[str]
     #: What `refit` takes beside the settings.
     REFIT_KEYWORDS: ClassVar[tuple[str, ...]] = ()
-    STATE: type[S]
-    FITTED: type[F]
-    ANSWER: type[A]
+    STATE: ClassVar[type[Any]]
+    ANSWER: ClassVar[type[Answer]]
 
-    def __init__(self, encoder: Encoder, state: S) -> None:
-        self._encoder, self._fitted = encoder, self.FITTED(encoder.towers, state)
+    def __init__(self, encoder: Encoder | PathLike, arguments: Mapping[str, Any]) -> None:
+        """The settings are picked from the `arguments` of the kind's constructor."""
+        encoder, kind = as_encoder(encoder), self.STATE.SETTINGS
+        settings = kind.of(
+            encoder.towers, {setting.name: arguments[setting.name] for setting in fields(kind)}
+        )
+        self._state: S = self.STATE.first(encoder, settings)
         self._origins: dict[Path, str] = {}  # the revision at which each bundle was last loaded or saved
         self._changing = Lock()  # readers need none, as a change swaps one reference
 
     @classmethod
-    def _restored(cls, encoder: Encoder, stored: bundle.Stored, origins: dict[Path, str]) -> Self:
+    def holding(cls, state: S, origins: Mapping[Path, str] | None = None) -> Self:
+        """A model of a state such as another's `fitted`."""
         model = cls.__new__(cls)
-        Model.__init__(model, encoder, model.STATE.restored(encoder.towers, stored))
-        model._origins = origins
+        model._state, model._origins, model._changing = state, dict(origins or {}), Lock()
         return model
+
+    @classmethod
+    def _restored(cls, encoder: Encoder, stored: bundle.Stored, origins: dict[Path, str]) -> Self:
+        return cls.holding(cls.STATE.restored(encoder, stored), origins)
 
     def __copy__(self) -> Self:
         """From here on each has its own history, so neither can save over the other's examples."""
-        other = type(self).__new__(type(self))
-        vars(other).update(vars(self), _origins=dict(self._origins), _changing=Lock())
-        return other
+        return self.holding(self._state, self._origins)
 
     def __deepcopy__(self, _: object) -> Self:
         """It holds its thumbnails too, whose files a later save of the bundle may remove."""
-        other, state = copy.copy(self), self._state
+        state = self._state
         pictures = {key: picture for key in state.thumbnails if (picture := state.thumbnail(key))}
-        other._fitted = self.FITTED(self._towers, replace(state, thumbnails=pictures))
-        return other
+        return self.holding(replace(state, thumbnails=pictures), self._origins)
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self._changing:
-            return self._restored, (self._encoder, self._state.stored(self._towers), dict(self._origins))
-
-    @property
-    def _state(self) -> S:
-        state: S = self._fitted.state
-        return state
-
-    @property
-    def _towers(self) -> Towers:
-        return self._encoder.towers
+            return self._restored, (self.encoder, self._state.stored(), dict(self._origins))
 
     def _become(self, state: S) -> None:
         if state is not self._state:
-            self._fitted = self._fitted.followed_by(self._towers, state)
+            self._state = state.fitted(self._state)
 
     def _change(self, verb: str, step: Callable[[S], S], renamed: Sequence[str] = ()) -> list[str]:
         """Make the next state, note it in the journal, fit it, and swap. Returns the new examples' ids."""
@@ -98,12 +91,12 @@ class Model(ABC, Generic[S, F, A]):
     @property
     def encoder(self) -> Encoder:
         """What turns images into features for this model."""
-        return self._encoder
+        return self._state.encoder
 
     @property
-    def fitted(self) -> F:
-        """Its present state and arithmetic, which never change. Their form may, from release to release."""
-        return self._fitted
+    def fitted(self) -> S:
+        """Its present state, which never changes. The form of that may, from release to release."""
+        return self._state
 
     @property
     def version(self) -> str:
@@ -125,6 +118,11 @@ class Model(ABC, Generic[S, F, A]):
         """The constructor's keywords. `range` is the one in use, even if it was taken from the examples."""
         state = self._state
         return asdict(state.settings) | {"range": state.levels}
+
+    @property
+    def regions(self) -> dict[str, Box]:
+        """Each region's (x, y, width, height) in fractions of the frame."""
+        return dict(self._state.settings.regions)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -166,7 +164,7 @@ class Model(ABC, Generic[S, F, A]):
         """
 
     @abstractmethod
-    def _refitted(self, state: S, images: Images | None, progress: Progress | None, **keywords: Any) -> S:
+    def _refitted(self, state: S, images: Images | None, progress: Progress | None, **more: Any) -> S:
         """`state`, which has the new settings, fitted on these images or on its own examples."""
 
     @classmethod
@@ -179,28 +177,20 @@ class Model(ABC, Generic[S, F, A]):
     ) -> Self:
         """Change settings and fit, in one step, as `fewclip fit` does. Without `images` the examples stay."""
         more = {name: keywords.pop(name) for name in self.REFIT_KEYWORDS if name in keywords}
-        self._change(
-            "fit",
-            lambda old: self._refitted(
-                self._configured(keywords, images is not None), images, progress, **more
-            ),
-        )
-        return self
 
-    def _configured(self, changes: dict[str, Any], rereading: bool) -> S:
-        if unknown := changes.keys() - self.settings.keys():
-            raise FewclipError(f"there is no setting {min(unknown)!r}", f"choose {', '.join(self.settings)}")
-        return self._state.configured(self._towers, changes, rereading)
+        def step(old: S) -> S:
+            return self._refitted(old.configured(keywords, images is not None), images, progress, **more)
+
+        self._change("fit", step)
+        return self
 
     def configure(self, **settings: Any) -> None:
         """Change settings that need neither the photos nor training, such as `reject`."""
-        self._change("configure", lambda _: self._configured(settings, rereading=False))
+        self._change("configure", lambda old: old.configured(settings))
 
     def moved_to(self, encoder: Encoder) -> Self:
         """A model on another tower, with these settings and no examples, which is yet to be fitted."""
-        other = copy.copy(self)
-        Model.__init__(other, encoder, self._state.emptied_for(encoder.towers))
-        return other
+        return self.holding(self._state.moved_to(encoder))
 
     def remove(self, ids: str | Iterable[str] | None = None, *, label: str | None = None) -> None:
         """Forget examples by id, or a whole class."""
@@ -261,13 +251,12 @@ class Model(ABC, Generic[S, F, A]):
     def _read(self, other: "Model | PathLike") -> S:
         """Another model's state, a bundle's or a lone state file's, as these towers would load it."""
         if isinstance(other, Model):
-            name, towers = "the other model", other.encoder.towers
-            stored = bundle.stamped(other.fitted.state.stored(towers), towers.manifest)
+            name, stored = "the other model", other.fitted.stored()
         else:
             name, stored = str(other), bundle.read_any_state(Path(other))
-        bundle.check_suits(stored, name, self.KIND, self._towers.manifest)
+        bundle.check_suits(stored.header, name, self.KIND, self.encoder.towers.manifest)
         with bundle.reading(Path(name)):
-            return self.STATE.restored(self._towers, stored)
+            return self._state.restored(self.encoder, stored)
 
     def merge(self, other: "Model | PathLike") -> list[str]:
         """Take on the classes, examples and corrected labels of another model or bundle. Returns the new ids.
@@ -277,7 +266,7 @@ class Model(ABC, Generic[S, F, A]):
         theirs = self._read(other)
         with self._changing:
             old = self._state
-            self._become(merged(self._towers, old, theirs))
+            self._become(merged(old, theirs))
             return _new_ids(old, self._state)
 
     def update(self, state: "Model | PathLike") -> list[str]:
@@ -287,7 +276,7 @@ class Model(ABC, Generic[S, F, A]):
         """
         newer = self._read(state)
         with self._changing:
-            self._become(updated(self._towers, self._state, newer))
+            self._become(updated(self._state, newer))
             return _new_ids(newer, self._state)
 
     def restore(self, state: "Model | PathLike") -> None:
@@ -295,7 +284,7 @@ class Model(ABC, Generic[S, F, A]):
         earlier = self._read(state)
 
         def step(old: S) -> S:
-            pictures = {e.id: old.thumbnails[e.id] for e in earlier.examples if e.id in old.thumbnails}
+            pictures = bundle.thumbnails_of(old.thumbnails, earlier.ids)
             return replace(earlier, thumbnails={**earlier.thumbnails, **pictures})
 
         self._change(f"rollback to {earlier.version}", step)
@@ -347,13 +336,13 @@ class Model(ABC, Generic[S, F, A]):
         """Write a bundle. Replacing examples or changes that this model has not seen takes `force`."""
         place = Path(path).resolve()
         with self._changing:
-            stored, seen = self._state.stored(self._towers), self._origins.get(place)
-            towers = self._towers.slimmed(stored.graph) if slim else self._towers
+            state, seen = self._state, self._origins.get(place)
+            towers = state.encoder.towers.slimmed(state.graph) if slim else state.encoder.towers
             self._origins[place] = bundle.save_bundle(
-                Path(path), towers.files, towers.manifest, stored, force, seen
+                Path(path), towers.files, towers.manifest, state.stored(), force, seen
             )
             if slim and towers.files.parent.resolve() == place:  # it has just lost its other files
-                self._encoder = Encoder.of(towers, place, towers.device, towers.threads)
+                self._state = replace(state, encoder=Encoder.of(towers, place, towers.device, towers.threads))
 
     @classmethod
     def load(
@@ -365,19 +354,16 @@ class Model(ABC, Generic[S, F, A]):
         threads: int | None = None,
     ) -> Self:
         """Open a bundle, with its own encoder or any other of the same embedding space."""
-        given = (
-            encoder if encoder is None or isinstance(encoder, Encoder) else Encoder(encoder, device, threads)
-        )
-        folder = archive.folder_of(Path(path))
+        if not (encoder is None or isinstance(encoder, Encoder)):
+            encoder = Encoder(encoder, device, threads)
+        folder = archive.folder_of(path := Path(path))
 
         def read(manifest: Manifest) -> Any:
             stored = bundle.read_state(folder, manifest)
-            chosen = given or Encoder.of(
-                Towers(folder, manifest, device, threads), Path(path), device, threads
-            )
-            bundle.check_suits(stored, str(path), cls.KIND, chosen.towers.manifest)
+            chosen = encoder or Encoder.of(Towers(folder, manifest, device, threads), path, device, threads)
+            bundle.check_suits(stored.header, str(path), cls.KIND, chosen.towers.manifest)
             with bundle.reading(bundle.state_path(folder, manifest)):
-                return cls._restored(chosen, stored, {Path(path).resolve(): str(manifest.state)})
+                return cls._restored(chosen, stored, {path.resolve(): str(manifest.state)})
 
         model: Self = bundle.read_current(folder, read)
         return model
@@ -396,5 +382,5 @@ class Model(ABC, Generic[S, F, A]):
 
 
 def _new_ids(old: Taught, new: Taught) -> list[str]:
-    known = {example.id for example in old.examples}
+    known = old.ids
     return [example.id for example in new.examples if example.id not in known]

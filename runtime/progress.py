@@ -1,9 +1,11 @@
 """Tell a caller how far a long job has come, and let it cancel."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
-from fewclip.base.errors import Cancelled
+from fewclip.base.errors import Cancelled, FewclipError
 
+T = TypeVar("T")
 #: Hears the stage, the work done and the whole of it. Returning False cancels.
 Progress = Callable[[str, int, int], object]
 
@@ -20,3 +22,15 @@ def ticker(progress: Progress | None, stage: str, total: int) -> Callable[[int],
 
     tick(0)
     return tick
+
+
+def tracked(
+    results: Iterable[T | FewclipError], progress: Progress | None, stage: str, total: int
+) -> Iterator[T]:
+    """Each result, which counts as done when the next is asked for. The first error is raised."""
+    tick = ticker(progress, stage, total)
+    for result in results:
+        if isinstance(result, FewclipError):
+            raise result
+        yield result
+        tick(1)

@@ -5,19 +5,24 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from itertools import accumulate
-from typing import Any, Generic
+from typing import Any, ClassVar
 
 import numpy as np
-from typing_extensions import Self, TypeVar
+from typing_extensions import Self
 
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError, warn
-from fewclip.runtime.bundle.bundle import Stored, Thumbnails, read_thumbnail
+from fewclip.runtime.bundle.bundle import Stored, Thumbnails, read_thumbnail, thumbnails_of
+from fewclip.runtime.bundle.manifest import PATCH_GRAPH
 from fewclip.runtime.datasets.labels import clean_label, lookalike_labels
+from fewclip.runtime.encoder.encoder import Encoder
 from fewclip.runtime.encoder.image_tower import Reading
 from fewclip.runtime.encoder.towers import Towers
 from fewclip.runtime.examples import Example, check_limits, now
 from fewclip.runtime.images.depth import Levels, check_levels
+from fewclip.runtime.images.image import ImageLike
+from fewclip.runtime.images.levels import measure_levels
+from fewclip.runtime.settings import BaseSettings
 
 #: The edits, and the ids in them, that a journal keeps: how late a device may be updated, against its size.
 _REMEMBERED = 100_000
@@ -39,13 +44,45 @@ class Edit:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Taught(ABC):
-    """A kind adds what it keeps of each example. A change returns a new state."""
+    """A change returns a new state, so this one can answer while its successor is built.
 
-    settings: Any  # a frozen dataclass of the constructor's keywords
+    A kind adds what it keeps of each example, and how it answers. What it works out from those is cached.
+    """
+
+    #: The kind's name in a manifest, and in the table of kinds.
+    KIND: ClassVar[str]
+    SETTINGS: ClassVar[type[BaseSettings]]
+
+    encoder: Encoder
+    settings: Any  # of SETTINGS
     examples: tuple[Example, ...] = ()
     thumbnails: Thumbnails = field(default_factory=dict)
     levels: Levels | None = None  # black and white in a deep image; None guesses for each
     journal: tuple[Edit, ...] = field(default_factory=lambda: (Edit("created"),))
+
+    @classmethod
+    def first(cls, encoder: Encoder, settings: Any) -> Self:
+        """Before any example."""
+        return cls(encoder=encoder, settings=settings, levels=settings.range)
+
+    @property
+    def towers(self) -> Towers:
+        """The encoder's, as this state runs them."""
+        return self.encoder.towers
+
+    @property
+    def graph(self) -> str:
+        """The one that it runs, which is all that a slim bundle keeps."""
+        return PATCH_GRAPH
+
+    @property
+    def reading(self) -> Reading:
+        """How the image tower reads a photo for this state."""
+        return Reading(levels=self.levels)
+
+    @property
+    def ids(self) -> set[str]:
+        return {example.id for example in self.examples}
 
     @property
     def version(self) -> str:
@@ -86,10 +123,19 @@ class Taught(ABC):
             if known in self.labels:
                 warn(f"the new class {new!r} looks like {known!r}; if they are one, join them with `relabel`")
 
+    def with_levels_of(self, images: Iterable[ImageLike]) -> Self:
+        """The first examples settle the scale of deep images, unless the settings give it."""
+        return replace(self, levels=self.settings.range or measure_levels(images))
+
+    def with_examples(self, examples: Iterable[Example], thumbnails: Thumbnails, **own: Any) -> Self:
+        """With these after the present ones. `own` replaces the kind's fields to match."""
+        pictures = {**self.thumbnails, **thumbnails}
+        return replace(self, examples=(*self.examples, *examples), thumbnails=pictures, **own)
+
     def keeping(self, kept: Array) -> Self:
         """Only the examples at these indices, which ascend. A kind extends it to what it keeps of each."""
         examples = tuple(self.examples[i] for i in kept)
-        pictures = {e.id: self.thumbnails[e.id] for e in examples if e.id in self.thumbnails}
+        pictures = thumbnails_of(self.thumbnails, {example.id for example in examples})
         return replace(self, examples=examples, thumbnails=pictures)
 
     def without(self, ids: Collection[str]) -> Self:
@@ -110,63 +156,95 @@ class Taught(ABC):
         """With a class under another label. If that is taken, the two are joined."""
         return self.relabelled(self.ids_of(old), new)
 
-    def emptied_for(self, towers: Towers) -> Self:
-        """What is left when the features are of no use, as on another model's towers."""
+    def emptied(self) -> Self:
+        """Without any example, or anything that was learned from them."""
         return self.keeping(np.zeros(0, int))
 
-    def reading(self) -> dict[str, object]:
+    def moved_to(self, encoder: Encoder) -> Self:
+        """What is left on another model's towers, where the features are of no use."""
+        return replace(self.emptied(), encoder=encoder)
+
+    def read_with(self) -> dict[str, object]:
         """By keyword, the settings with which the examples were read. Others' must match to be joined."""
         return {"range": self.levels}
 
-    def reading_as(self, towers: Towers, other: Self) -> Self:
+    def reading_as(self, other: Self) -> Self:
         """This state, which has no examples, with what the other's first examples settled."""
         return replace(self, levels=other.levels)
+
+    def with_settings(self, changes: Mapping[str, Any]) -> Self:
+        new = self.settings.changed(self.encoder.towers, changes)
+        return replace(
+            self, settings=new, levels=self.levels if new.range == self.settings.range else new.range
+        )
+
+    def configured(self, changes: Mapping[str, Any], rereading: bool = False) -> Self:
+        """Under changed settings. Raises if they outdate the examples, unless new photos are to follow."""
+        state = self.with_settings(changes)
+        if self.examples and not rereading and (names := self.outdated_by(state)):
+            raise FewclipError(
+                f"the stored examples were read with another {names[0]}", "give the photos again"
+            )
+        return state
+
+    def outdated_by(self, other: Self) -> list[str]:
+        """The names of the other's settings under which these examples are of no use."""
+        return [name for name, value in self.read_with().items() if other.read_with()[name] != value]
 
     @abstractmethod
     def contents(self) -> Iterable[Hashable]:
         """For each example, a value that is equal for the same photo under another id."""
 
     @abstractmethod
-    def joined(self, towers: Towers, other: Self) -> Self:
+    def joined(self, other: Self) -> Self:
         """With the other's classes, and its examples after these. Both were read alike."""
 
     @abstractmethod
-    def configured(self, towers: Towers, changes: Mapping[str, Any], rereading: bool = False) -> Self:
-        """Under changed settings. Raises if they outdate the examples, unless new photos are to follow."""
+    def fitted(self, earlier: Self | None = None) -> Self:
+        """Ready to answer. After a change from `earlier`, it does now whatever may fail or warn.
+
+        Otherwise what is costly waits for its first use, so that a bundle opens quickly.
+        """
+
+    # In a bundle. See docs/format.md.
 
     @abstractmethod
-    def stored(self, towers: Towers) -> Stored:
-        """As a bundle holds it. Its header starts from `header`."""
+    def own_parts(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        """The kind's keys of the state file's header, and its arrays."""
 
-    @classmethod
     @abstractmethod
-    def restored(cls, towers: Towers, stored: Stored) -> Self:
-        """The reverse of `stored`. It starts from `shared_fields`."""
+    def with_own_parts(self, header: dict[str, Any], arrays: dict[str, Array]) -> Self:
+        """The reverse of `own_parts`, for a state that has only what every kind has."""
 
-    def header(self) -> dict[str, Any]:
-        """What the state file of every kind holds. See docs/format.md."""
-        return {
+    def stored(self) -> Stored:
+        (own, arrays), manifest = self.own_parts(), self.towers.manifest
+        header = {
+            "kind": self.KIND,
+            "graph": self.graph,
+            "space": manifest.space,
+            "source": manifest.source,
             "settings": asdict(self.settings),
             "examples": {f.name: [getattr(e, f.name) for e in self.examples] for f in fields(Example)},
             "levels": self.levels,
             "journal": [{k: v for k, v in vars(edit).items() if v or k == "time"} for edit in self.journal],
         }
+        return Stored(header | own, arrays, self.thumbnails)
 
-    @staticmethod
-    def shared_fields(stored: Stored, settings: type) -> dict[str, Any]:
-        """The reverse of `header`, but for the `settings`, a dataclass that has to know every stored one."""
-        header = stored.header
-        if unknown := set(header["settings"]) - {setting.name for setting in fields(settings)}:
-            raise FewclipError(", ".join(sorted(unknown)))
-        absent = [None] * len(header["examples"]["id"])
-        return {
-            "examples": tuple(
-                map(Example, *(header["examples"].get(f.name, absent) for f in fields(Example)))
-            ),
-            "thumbnails": stored.thumbnails,
-            "levels": check_levels(header["levels"]),
-            "journal": tuple(Edit(**edit) for edit in header["journal"]),
-        }
+    @classmethod
+    def restored(cls, encoder: Encoder, stored: Stored) -> Self:
+        header, columns = stored.header, stored.header["examples"]
+        absent = [None] * len(columns["id"])
+        state = cls(
+            encoder=encoder,
+            settings=cls.SETTINGS.of(encoder.towers, header["settings"]),
+            examples=tuple(map(Example, *(columns.get(f.name, absent) for f in fields(Example)))),
+            thumbnails=stored.thumbnails,
+            levels=check_levels(header["levels"]),
+            journal=tuple(Edit(**edit) for edit in header["journal"]),
+        )
+        return state.with_own_parts(header, stored.arrays).fitted()
+
+    # The journal
 
     def noted(self, *edits: Edit) -> Self:
         """With more edits in the journal, whose oldest go when it is full."""
@@ -190,26 +268,3 @@ class Taught(ABC):
             summary, removed=removed, relabelled=moved, renamed=renamed, labels=labels, settings=[*settings]
         )
         return replace(self, journal=old.journal).noted(edit)
-
-
-S = TypeVar("S", bound=Taught, default=Any)
-
-
-class BaseFitted(Generic[S]):
-    """A state with all that is worked out from it. Being immutable, it answers while its successor is built.
-
-    `whole` is the encoder's towers, and `towers` are those as this state runs them. What is costly waits for
-    its first use, so that a bundle opens quickly.
-    """
-
-    def __init__(self, whole: Towers, state: S) -> None:
-        self.whole, self.towers, self.state = whole, whole, state
-
-    def followed_by(self, whole: Towers, state: S) -> Self:
-        """For the next state. A kind reuses its work here, and does now whatever may fail or warn."""
-        return type(self)(whole, state)
-
-    @property
-    def reading(self) -> Reading:
-        """How the image tower reads a photo for this state."""
-        return Reading(levels=self.state.levels)

@@ -18,25 +18,25 @@ from fewclip.base.errors import FewclipError
 from fewclip.export.frozen.frame_graph import FrameInput, Size
 from fewclip.export.frozen.frozen_graph import FrozenGraph
 from fewclip.export.graph import Operand, Value
-from fewclip.runtime.classifier.fitted import Fitted
+from fewclip.runtime.classifier.state import State
 from fewclip.runtime.views.sweep import patch_weights
 
 
 class ClassifierGraph(FrozenGraph):
     """It is the `Builder` that a head freezes into. A value has a row for each region of each frame."""
 
-    def __init__(self, fitted: Fitted, size: Size | None) -> None:
-        super().__init__(fitted.towers, fitted.towers.graph)
-        self.fitted, self.rules, model = fitted, self.manifest.image, fitted.model
-        if not fitted.state.centred:
+    def __init__(self, state: State, size: Size | None) -> None:
+        super().__init__(state.towers, state.towers.graph)
+        self.state, self.rules, model = state, self.manifest.image, state.model
+        if not state.centred:
             self.rules = replace(self.rules, shortest_edge=None, squashed_to=None)
         self.learned = model if model.task.pooled else model.for_rows(model.task.vectors[:0])
         self._widest: tuple[Value, int] | None = None  # the kernel against the most landmarks so far
         outputs = self.run_tower(self.pictures(size))
         self.vectors, self.pooled = outputs("vectors"), outputs("pooled")
-        if sweep := fitted.state.sweep:  # as `region_vectors`
-            weights = np.hstack([patch_weights(tile) for tile in sweep.tiles(fitted.reading.boxes)])
-            dim = fitted.towers.dim
+        if sweep := state.sweep:  # as `region_vectors`
+            weights = np.hstack([patch_weights(tile) for tile in sweep.tiles(state.reading.boxes)])
+            dim = state.towers.dim
             deepest = outputs("patches").op("Slice", [-dim], [2**31], [3]).unit()
             self.vectors = (weights @ deepest.reshape(-1, weights.shape[1], dim)).reshape(-1, dim).unit()
         if (scores := self.learned.head.frozen(self)) is None:
@@ -44,14 +44,14 @@ class ClassifierGraph(FrozenGraph):
                 f"the adapter {model.adapter} cannot be frozen",
                 "fit with the adapter auto, mater, linear-probe or defo",
             )
-        regions = [len(fitted.state.settings.regions)] if fitted.state.settings.regions else []
-        shape = [*regions, len(fitted.labels)]
+        regions = [len(state.settings.regions)] if state.settings.regions else []
+        shape = [*regions, len(state.labels)]
         self.output("probabilities", self.probabilities(scores).reshape(-1, *shape), ["batch", *shape])
         self.output("novelty", self.novelty().reshape(-1, *regions), ["batch", *regions])
 
     def pictures(self, size: Size | None) -> Value:
         """What the tower reads: for each frame in turn, its crop, its regions or its tiles."""
-        reading, rules = self.fitted.reading, self.rules
+        reading, rules = self.state.reading, self.rules
         alone = any(node.op_type == "DynamicQuantizeLinear" for node in self.tower)  # one scale a batch
         if alone and len(reading.boxes) > 1:
             raise FewclipError(
@@ -138,18 +138,18 @@ class ClassifierGraph(FrozenGraph):
         return self.op("Min", *candidates or [self.linear(np.zeros_like(fit.text[:1]))])
 
 
-def frozen_classifier(fitted: Fitted, size: Size | None = None) -> onnx.ModelProto:
+def frozen_classifier(state: State, size: Size | None = None) -> onnx.ModelProto:
     """See docs/freeze.md."""
-    graph, settings = ClassifierGraph(fitted, size), fitted.state.settings
+    graph, settings = ClassifierGraph(state, size), state.settings
     resize = {key: value for key, value in asdict(graph.rules).items() if key not in ("mean", "std")}
     metadata = {
         "kind": "classifier",
-        "labels": fitted.labels,
+        "labels": state.labels,
         "crop": settings.crop,
-        "range": fitted.state.levels,
+        "range": state.levels,
         "resize": None if settings.regions else resize,
         "reject": settings.reject,
-        "threshold": fitted.threshold if math.isfinite(fitted.threshold) else None,
+        "threshold": threshold if math.isfinite(threshold := state.threshold_of(state.model)) else None,
         "adapter": settings.adapter,
     }
     return graph.finished(settings.regions, metadata)

@@ -1,7 +1,7 @@
 """A detector as one ONNX model: a frame in; the objects and their counts out.
 
-It follows `fewclip.adapters.objects.finder`, and `Fitted.answer`. The working shape is fixed, the grid lies
-flat, and a place is an index into it.
+It follows `fewclip.adapters.objects.finder`, and `State.detection_of`. The working shape is fixed, the grid
+lies flat, and a place is an index into it.
 """
 
 from collections import Counter
@@ -18,7 +18,7 @@ from fewclip.export.frozen.frame_graph import FrameInput, Size
 from fewclip.export.frozen.frozen_graph import FrozenGraph, squares
 from fewclip.export.graph import FLOAT, INT64, Value
 from fewclip.runtime.bundle.manifest import PATCH_GRAPH
-from fewclip.runtime.detector.fitted import Fitted, grid_rules
+from fewclip.runtime.detector.state import State
 from fewclip.runtime.views.regions import WHOLE_FRAME
 from fewclip.runtime.views.tiles import working_shape
 
@@ -40,9 +40,9 @@ def _regress(finder: Finder, patches: Value) -> Value:
     return (logs - squares(rows)).op("Exp").op("Gemm", finder.weights, finder.usual, transB=1)
 
 
-def _answer(fitted: Fitted, outputs: Value, are_hot: Value, places: Value, sides: Array) -> None:
-    graph, classes, regions = outputs.graph, len(fitted.labels), fitted.state.settings.regions
-    cut, slope, offset, sharpness = fitted.finder.calibration.tolist()
+def _answer(state: State, outputs: Value, are_hot: Value, places: Value, sides: Array) -> None:
+    graph, classes, regions = outputs.graph, len(state.labels), state.settings.regions
+    cut, slope, offset, sharpness = state.require_finder().calibration.tolist()
     presence, shift, size, scores = graph.multi("Split", 4, outputs, [1, 2, 2, classes], axis=1)
     middles, sizes = (places + shift) / (sides * 1.0), size.op("Exp") / (sides * 1.0)
     boxes, ranks = (
@@ -74,9 +74,9 @@ def _answer(fitted: Fitted, outputs: Value, are_hot: Value, places: Value, sides
     graph.output("objects", table.op("Gather", order).op("Slice", [0], count), ["objects", 6])
 
 
-def frozen_detector(fitted: Fitted, frame: Size | None = None) -> onnx.ModelProto:
+def frozen_detector(state: State, frame: Size | None = None) -> onnx.ModelProto:
     """For frames of that (width, height) or, by default, of any size in the taught ones' usual shape."""
-    state, rules, finder = fitted.state, grid_rules(fitted.towers), fitted.finder
+    rules, finder = state.rules, state.require_finder()
     assert state.size is not None
     usual = Counter(tuple(taught.sights[0].placed([WHOLE_FRAME])[0, 2:].round()) for taught in state.frames)
     width, height = (int(patches) * rules.stride for patches in usual.most_common(1)[0][0])
@@ -84,17 +84,17 @@ def frozen_detector(fitted: Fitted, frame: Size | None = None) -> onnx.ModelProt
     if not frame and np.allclose(shape, (width, height), atol=rules.stride):  # They differ by rounding alone.
         shape = width, height
 
-    graph, sides = FrozenGraph(fitted.towers, PATCH_GRAPH), np.array(shape) // rules.stride
+    graph, sides = FrozenGraph(state.towers, PATCH_GRAPH), np.array(shape) // rules.stride
     places = np.indices(sides[::-1]).reshape(2, -1)[::-1].T
     taps = np.clip(places[:, None] + TAPS, 0, sides - 1) @ (1, sides[0])
     pixels = FrameInput(graph, graph.manifest.precision, frame).picture(None, *shape)
     grid = graph.patch_grid(pixels, *shape, rules).reshape(len(places), -1)
     peaks, are_hot = _peaks(finder, grid, taps)
     outputs = _regress(finder, grid.op("Gather", graph.op("Gather", taps, peaks)))
-    _answer(fitted, outputs, are_hot, graph.op("Gather", places + 0.5, peaks), sides)
+    _answer(state, outputs, are_hot, graph.op("Gather", places + 0.5, peaks), sides)
     metadata = {
         "kind": "detector",
-        "labels": fitted.labels,
+        "labels": state.labels,
         "expect": state.settings.expect,
         "resize": {"width": shape[0], "height": shape[1], "interpolation": "bilinear", "shortest_edge": None},
         "range": state.levels,

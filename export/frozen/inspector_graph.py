@@ -19,19 +19,19 @@ from fewclip.export.frozen.frame_graph import FrameInput, Size
 from fewclip.export.frozen.frozen_graph import FrozenGraph, check_memory, squares, unit
 from fewclip.export.graph import FLOAT, Value
 from fewclip.runtime.bundle.manifest import PATCH_GRAPH
-from fewclip.runtime.inspector.fitted import Fitted
+from fewclip.runtime.inspector.state import State
 from fewclip.runtime.inspector.reader import GREY
 from fewclip.runtime.views.regions import Box
 
 Shape = tuple[int, int]  # rows and columns of patches
 
 
-def _usual_sizes(fitted: Fitted) -> Sequence[Size]:
+def _usual_sizes(state: State) -> Sequence[Size]:
     """For each window, the working shape that most of the good photos have."""
-    shapes = Counter(tuple(map(tuple, photo)) for photo in fitted.calibration.memory.shapes.tolist())
-    if sizes := fitted.reader.usual_sizes:
+    shapes = Counter(tuple(map(tuple, photo)) for photo in state.calibration.memory.shapes.tolist())
+    if sizes := state.reader.usual_sizes:
         return sizes
-    ((usual, count),), stride = shapes.most_common(1), fitted.reader.rules.stride
+    ((usual, count),), stride = shapes.most_common(1), state.reader.rules.stride
     if odd := shapes.total() - count:
         warn(
             f"a frozen inspector gives every frame one shape, and {odd} of the {shapes.total()} good "
@@ -81,9 +81,9 @@ def _peaking_at(heat: Value, score: Value, count: int) -> Value:
 class InspectorGraph(FrozenGraph):
     """Grids lie flat, as (rows * columns, width)."""
 
-    def __init__(self, fitted: Fitted, sizes: Sequence[Size], frame_size: Size | None) -> None:
-        super().__init__(fitted.towers, PATCH_GRAPH)
-        self.reader, self.scorer, named = fitted.reader, fitted.scorer, bool(fitted.state.settings.regions)
+    def __init__(self, state: State, sizes: Sequence[Size], frame_size: Size | None) -> None:
+        super().__init__(state.towers, PATCH_GRAPH)
+        self.reader, self.scorer, named = state.reader, state.scorer, bool(state.settings.regions)
         frame, scores, looks = FrameInput(self, self.manifest.precision, frame_size), list[Value](), []
         for window, size in zip(self.reader.windows, sizes, strict=True):
             grids, stride = self.grids(frame, window, size), self.reader.rules.stride
@@ -94,7 +94,7 @@ class InspectorGraph(FrozenGraph):
                 score, heat = self.find(region, view, shape)
                 self.output(f"heatmap_{region}" if named else "heatmap", heat.reshape(1, *shape), [1, *shape])
                 scores.append(score)
-                looks += [self.look(region, view[0], score, heat, shape)] if fitted.state.defects else []
+                looks += [self.look(region, view[0], score, heat, shape)] if state.defects else []
         joined = self.op("Concat", *scores, axis=0)
         score, worst = joined.top(1)
         self.output("score", score, [1])
@@ -102,7 +102,7 @@ class InspectorGraph(FrozenGraph):
             self.output("scores", joined.op("Unsqueeze", [0]), [1, len(scores)])
         if looks:
             look = self.op("Concat", *looks, axis=0).op("Gather", worst)
-            self.output("defects", look @ fitted.named[1].T, [1, len(fitted.named[0])])
+            self.output("defects", look @ state.named[1].T, [1, len(state.named[0])])
 
     def grids(self, frame: FrameInput, window: Box, size: Size) -> tuple[Value, Value]:
         """A window's described patches, and each one's mean colour."""
@@ -180,23 +180,22 @@ class InspectorGraph(FrozenGraph):
         return unit(self.op("Concat", unit(weights @ patches), unit(weights @ (patches - nearest)), axis=1))
 
 
-def frozen_inspector(fitted: Fitted, frame: Size | None = None) -> onnx.ModelProto:
+def frozen_inspector(state: State, frame: Size | None = None) -> onnx.ModelProto:
     """See docs/inspection.md. `frame` fixes the input's width and height."""
-    state = fitted.state
     if state.framing.template:
         raise FewclipError(
             "this inspector searches each frame for the part, and a frozen file cannot hold that search",
             "use the bundle itself, or hold the part in a fixture and fit again with --no-align",
         )
-    sizes = _usual_sizes(fitted)
+    sizes = _usual_sizes(state)
     resize = {"width": sizes[0][0], "height": sizes[0][1], "interpolation": "bilinear", "shortest_edge": None}
     metadata = {
         "kind": "inspector",
-        "threshold": fitted.threshold,
+        "threshold": state.threshold,
         "reject": state.settings.reject,
         "resize": None if state.settings.regions else resize,
-        "defects": fitted.named[0] if state.defects else [],
-        "least_likeness": fitted.least_likeness,
+        "defects": state.named[0] if state.defects else [],
+        "least_likeness": state.least_likeness,
         "range": state.levels,
     }
-    return InspectorGraph(fitted, sizes, frame).finished(state.settings.regions, metadata)
+    return InspectorGraph(state, sizes, frame).finished(state.settings.regions, metadata)

@@ -3,12 +3,12 @@
 import contextlib
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import safetensors.numpy
@@ -25,15 +25,17 @@ T = TypeVar("T")
 Thumbnails = Mapping[str, bytes | Path]
 
 
-@dataclass(frozen=True)
-class Stored:
+class Stored(NamedTuple):
     """A state as it lies on the disk. The header is JSON."""
 
     header: dict[str, Any]
     arrays: dict[str, Array]
     thumbnails: Thumbnails
-    kind: str
-    graph: str  # the one that it runs, which is all that a slim bundle keeps
+
+
+def thumbnails_of(thumbnails: Thumbnails, ids: Collection[str]) -> Thumbnails:
+    """Those of some examples. An inspector of a few also keeps their frames, each under its id and "ff"."""
+    return {key: held for key, held in thumbnails.items() if key in ids or key.removesuffix("ff") in ids}
 
 
 def read_thumbnail(thumbnails: Thumbnails, key: str) -> bytes | None:
@@ -73,32 +75,25 @@ def reading(path: Path) -> Iterator[None]:
         raise damaged(path, f"{type(error).__name__}: {first_line(error)}") from error
     except FewclipError as error:
         raise FewclipError(
-            f"{path.parent} has settings that this fewclip lacks ({error})", "upgrade fewclip"
+            f"{path.parent} has settings that this fewclip lacks ({error.problem})", "upgrade fewclip"
         ) from error
-
-
-def stamped(stored: Stored, manifest: Manifest) -> Stored:
-    """With the embedding `space` of its features in the header, and the checkpoint as their `source`."""
-    return replace(stored, header=stored.header | {"space": manifest.space, "source": manifest.source})
 
 
 def _stored(arrays: dict[str, Array], pictures: Iterable[Path]) -> Stored:
     header = current_state(json.loads(arrays.pop("header").tobytes()), arrays)
-    ids = set(header["examples"]["id"])
-    # An inspector of a few examples also keeps their whole frames, each under its id and "ff".
-    thumbnails = {path.stem: path for path in pictures if {path.stem, path.stem.removesuffix("ff")} & ids}
-    return Stored(header, arrays, thumbnails, header.pop("kind"), header.pop("graph"))
+    thumbnails = {path.stem: path for path in pictures}
+    return Stored(header, arrays, thumbnails_of(thumbnails, set(header["examples"]["id"])))
 
 
 def read_state(folder: Path, manifest: Manifest) -> Stored:
-    """A bundle's state, stamped."""
+    """A bundle's state. Early ones leave it to the manifest to say what made their features."""
     path = state_path(folder, manifest)
     verify(path, manifest.state_fingerprint)
     with reading(path):
         arrays = safetensors.numpy.load_file(path)
         arrays.pop("checksum", None)
         stored = _stored(arrays, folder_store.thumbnail_files(folder))
-    return stamped(stored, manifest)
+    return stored._replace(header=stored.header | {"space": manifest.space, "source": manifest.source})
 
 
 def _read_lone_state(path: Path) -> Stored:
@@ -126,23 +121,23 @@ def read_any_state(path: Path) -> Stored:
     return read_current(folder, partial(read_state, folder))
 
 
-def check_suits(stored: Stored, name: str, kind: str, manifest: Manifest) -> None:
+def check_suits(header: dict[str, Any], name: str, kind: str, manifest: Manifest) -> None:
     """Raise unless the state called `name` is of this kind, and this encoder makes its features."""
-    if stored.kind != kind:
-        found, wanted = (f"{'an' if word[:1] in 'aeiou' else 'a'} {word}" for word in (stored.kind, kind))
+    if header["kind"] != kind:
+        found, wanted = (f"{'an' if word[:1] in 'aeiou' else 'a'} {word}" for word in (header["kind"], kind))
         raise FewclipError(
             f"{name} is {found}, and this needs {wanted}",
             f"give {wanted}, or open it in Python with fewclip.runtime.load, which takes every kind",
         )
-    if manifest.space != stored.header["space"]:
+    if manifest.space != header["space"]:
         raise FewclipError(
             f"this export of {manifest.source} makes other vectors than those stored in {name} (its weights, "
             "preprocessing or --fast differ)",
-            f"use an export of {stored.header['source']}, or fit again from the photos",
+            f"use an export of {header['source']}, or fit again from the photos",
         )
-    if stored.graph not in manifest.graphs:
+    if header["graph"] not in manifest.graphs:
         raise FewclipError(
-            f"this encoder lacks {stored.graph}, which {name} runs",
+            f"this encoder lacks {header['graph']}, which {name} runs",
             "use a new export of the model, and not a slim bundle",
         )
 
@@ -208,12 +203,11 @@ def save_bundle(
     """With the manifest's files from `model`. Returns the new revision: the state file's name."""
     check = partial(check_replaceable, folder, force, revision)
     check()
-    header = stamped(stored, manifest).header
-    header |= {"format": FORMAT_VERSION, "kind": stored.kind, "graph": stored.graph}
+    header = stored.header | {"format": FORMAT_VERSION}
     arrays = {**stored.arrays, "header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     content = safetensors.numpy.save({**arrays, "checksum": _checksum(arrays)})
     kept = {} if manifest.slim else stored.thumbnails
     thumbnails = {key: partial(read_thumbnail, kept, key) for key in kept}
-    manifest = replace(manifest, kind=stored.kind)
+    manifest = replace(manifest, kind=header["kind"])
     return str(folder_store.publish(folder, model, manifest, check, content, thumbnails).state)

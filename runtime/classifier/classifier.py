@@ -12,27 +12,25 @@ from fewclip.adapters.heads.registry import check_options
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError
 from fewclip.runtime.answers import counted
-from fewclip.runtime.classifier import evaluation, explanation, lessons, suggestions
-from fewclip.runtime.classifier.batches import check_vectors, warn_if_read_otherwise
+from fewclip.runtime.classifier import explanation, lessons, report, suggestions
 from fewclip.runtime.classifier.explanation import Explanation, MapPoint
-from fewclip.runtime.classifier.fitted import Fitted
-from fewclip.runtime.classifier.names import ClassNames, declaring
+from fewclip.runtime.classifier.names import ClassNames
 from fewclip.runtime.classifier.prediction import Prediction, region_column
 from fewclip.runtime.classifier.report import Report
-from fewclip.runtime.classifier.settings import check_settings
-from fewclip.runtime.classifier.state import KIND, State
-from fewclip.runtime.encoder.encoder import Encoder, PathLike, as_encoder
+from fewclip.runtime.classifier.rows import check_rows, handed_out, one_vector
+from fewclip.runtime.classifier.state import State
+from fewclip.runtime.encoder.encoder import Encoder, PathLike
 from fewclip.runtime.examples import Labels
 from fewclip.runtime.images.image import ImageLike, Images, each_image, is_image
 from fewclip.runtime.model import Model
 from fewclip.runtime.progress import Progress
-from fewclip.runtime.views.regions import Box, Regions, check_boxes, region_named
+from fewclip.runtime.views.regions import Regions, check_boxes
 
 
-class Classifier(Model[State, Fitted, Prediction]):
+class Classifier(Model[State, Prediction]):
     """Names what an image shows, from class names and a few photos. See docs/api.md."""
 
-    KIND, STATE, FITTED, ANSWER = KIND, State, Fitted, Prediction
+    KIND, STATE, ANSWER = State.KIND, State, Prediction
     REFIT_KEYWORDS = ("labels", "shots", "unlabelled")
 
     def __init__(
@@ -52,21 +50,13 @@ class Classifier(Model[State, Fitted, Prediction]):
         regions: Regions | None = None,
         centre_crop: bool = False,
     ) -> None:
-        settings = check_settings(
-            templates, adapter, options, reject, seed, crop, depth, range, views, regions, centre_crop
-        )
-        encoder = as_encoder(encoder)
-        super().__init__(encoder, lessons.first_state(encoder.towers, settings, labels))
+        super().__init__(encoder, locals())
+        self._state = self._state.declaring(labels).with_text()
 
     @property
     def names(self) -> dict[str, tuple[str, ...]]:
         """For each label, the names that the text tower has read. A class known by its photos has none."""
         return {c.label: () if c.text is None else c.names for c in self._state.classes}
-
-    @property
-    def regions(self) -> dict[str, Box]:
-        """Each region's box, in fractions of the frame. They share the classes and the examples."""
-        return dict(self._state.settings.regions)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -80,12 +70,13 @@ class Classifier(Model[State, Fitted, Prediction]):
     @property
     def vectors(self) -> Array:
         """A row for each example, as `encode` gives it; the vectors alone if one was taught so."""
-        return self._state.features.rows()
+        state = self._state
+        return handed_out(state, state.features.rows())
 
     @property
     def depth(self) -> int | None:
         """The number of the tower's blocks that run. None if the encoder does not say."""
-        return self._fitted.towers.depth
+        return self._state.towers.depth
 
     @property
     def adapter(self) -> str:
@@ -111,10 +102,8 @@ class Classifier(Model[State, Fitted, Prediction]):
         regions += " in one pass" * bool(self._state.sweep)
         return f"{super().summary()}{regions}, adapter {self.adapter}{cut}"
 
-    def _refitted(
-        self, state: State, images: Images | None, progress: Progress | None, **keywords: Any
-    ) -> State:
-        return lessons.refitted(self._towers, state, images, progress, **keywords)
+    def _refitted(self, state: State, images: Images | None, progress: Progress | None, **more: Any) -> State:
+        return lessons.refitted(state, images, progress, **more)
 
     def fit(
         self,
@@ -128,9 +117,7 @@ class Classifier(Model[State, Fitted, Prediction]):
 
         Without `images` the examples stay, and so do the unlabelled vectors without `unlabelled`.
         """
-        self._change(
-            "fit", lambda old: lessons.fit_images(self._towers, old, images, labels, unlabelled, progress)
-        )
+        self._change("fit", lambda old: lessons.fit_images(old, images, labels, unlabelled, progress))
         return self
 
     def fit_embeddings(
@@ -142,9 +129,7 @@ class Classifier(Model[State, Fitted, Prediction]):
         progress: Progress | None = None,
     ) -> "Classifier":
         """As `fit`, from (n, d) vectors or (n, D) features."""
-        self._change(
-            "fit", lambda old: lessons.fit_vectors(self._towers, old, vectors, labels, unlabelled, progress)
-        )
+        self._change("fit", lambda old: lessons.fit_rows(old, vectors, labels, unlabelled, progress))
         return self
 
     def add(
@@ -159,73 +144,71 @@ class Classifier(Model[State, Fitted, Prediction]):
 
         Where there are several regions, `region` names the one that the label is about.
         """
-        return self._change(
-            "add", lambda old: lessons.add_images(self._towers, old, images, label, region, progress)
-        )
+        return self._change("add", lambda old: lessons.add_images(old, images, label, region, progress))
 
     def add_embeddings(self, vectors: ArrayLike, label: Labels) -> list[str]:
         """As `add`, from (n, d) vectors or (n, D) features."""
-        return self._change("add", lambda old: lessons.add_vectors(self._towers, old, vectors, label))
+        return self._change("add", lambda old: lessons.add_rows(old, vectors, label))
 
     def declare(self, labels: ClassNames) -> None:
         """Add classes by name, or give existing ones new names. Declared classes stay without photos."""
-        self._change("declare", lambda old: declaring(self._towers.cut(old.cut), old, labels))
+        self._change("declare", lambda old: old.declaring(labels))
 
     def with_adapter(
         self, adapter: str, options: Mapping[str, Any] | None = None, *, progress: Progress | None = None
     ) -> "Classifier":
         """Another classifier on the same classes and examples."""
         other, checked = copy.copy(self), check_options(adapter, options)
-        other._change("fit", lambda old: lessons.with_adapter(self._towers, old, adapter, checked, progress))
+
+        def step(old: State) -> State:
+            state = replace(
+                old, settings=replace(old.settings, adapter=adapter, options=checked), learned=None
+            )
+            return lessons.trained(state.with_text(progress), None, progress)
+
+        other._change("fit", step)
         return other
 
     def encode(self, images: Images, *, progress: Progress | None = None) -> Array:
         """(n, D) features as this classifier sees them, with a row for each region of each image."""
-        return self._fitted.encode(list(each_image(images)), progress)
-
-    def _rows(self, fitted: Fitted, vectors: ArrayLike) -> Array:
-        rows = check_vectors(vectors, fitted.whole, fitted.state.cut)
-        warn_if_read_otherwise(vectors, fitted.whole, fitted.state)
-        return rows
+        state = self._state
+        return handed_out(state, state.encode(list(each_image(images)), progress))
 
     def _predict_boxes(self, image: Images, boxes: Iterable[Sequence[float]]) -> list[Prediction]:
-        (fitted := self._fitted).require_classes()
+        (state := self._state).require_classes()
         if not is_image(image):
             raise FewclipError(
                 "boxes belong to one image, and a list was given", "call predict for each image"
             )
         crops = check_boxes(boxes)
-        return fitted.predict(fitted.rows_of(image, crops), crops) if crops else []  # type: ignore[arg-type]
+        return state.predict(state.rows_of(image, crops), crops) if crops else []  # type: ignore[arg-type]
 
     def predict_iter(self, images: Images) -> Iterator[Prediction | FewclipError]:
         """Each answer comes from the latest state, unless that no longer reads images as they were read."""
-        self._fitted.require_classes()
+        self._state.require_classes()
         given = each_image(images)
         for run in [given] if isinstance(given, Sequence | np.ndarray) else ([image] for image in given):
-            reader = self._fitted
+            reader = self._state
             for item in reader.towers.image.stream(run, reader.reading):
-                latest = self._fitted
-                alike = (latest.state.cut, latest.reading) == (reader.state.cut, reader.reading)
-                yield (
-                    item
-                    if isinstance(item, FewclipError)
-                    else (latest if alike else reader).answer(item.vectors)
-                )
+                latest = self._state
+                alike = (latest.cut, latest.reading) == (reader.cut, reader.reading)
+                state = latest if alike else reader
+                yield item if isinstance(item, FewclipError) else state.answer(item.vectors)
 
     def predict_embeddings(self, vectors: ArrayLike) -> Any:
         """(n, d) vectors or (n, D) features give a list of predictions, and one row gives one."""
-        fitted = self._fitted
-        predictions = fitted.predict(self._rows(fitted, vectors))
+        state = self._state
+        predictions = state.predict(check_rows(state, vectors))
         return predictions[0] if np.ndim(vectors) == 1 and predictions else predictions
 
     def suggest(self, images: Images, n: int = 20, *, progress: Progress | None = None) -> list[int]:
         """The indices of the `n` images whose labels would teach the most, best first."""
-        return suggestions.suggest_images(self._fitted, list(each_image(images)), n, progress)
+        return suggestions.suggest_images(self._state, list(each_image(images)), n, progress)
 
     def suggest_embeddings(self, vectors: ArrayLike, n: int = 20) -> list[int]:
         """As `suggest`, from (n, d) vectors or (n, D) features."""
-        fitted = self._fitted
-        return suggestions.suggest_rows(fitted, self._rows(fitted, vectors), n)
+        state = self._state
+        return suggestions.suggest_rows(state, check_rows(state, vectors), n)
 
     def explain(
         self, image: ImageLike, *, region: str | None = None, resemblance: bool = False
@@ -235,31 +218,22 @@ class Classifier(Model[State, Fitted, Prediction]):
         It is about the `region`, or else the least sure one. `resemblance` adds a map of the parts that look
         like the nearest example.
         """
-        (fitted := self._fitted).require_classes()
-        regions, rows = fitted.state.settings.regions, fitted.rows_of(image)
-        box = fitted.answer(rows).box if region is None else regions[region_named(regions, region)]
-        row = rows[list(regions.values()).index(box) if regions and box else 0]
-        found = explanation.explain(fitted, row, fitted.picture_of(image, box) if resemblance else None)
-        return replace(found, prediction=replace(found.prediction, box=box))
+        return explanation.explain(self._state, image, region, resemblance)
 
     def tangent_map(self, vector: ArrayLike | None = None) -> tuple[MapPoint, ...]:
         """The examples, the class texts and one more vector, in two dimensions. Empty without images."""
-        fitted = self._fitted
-        if vector is not None and np.shape(vector) == (fitted.towers.dim,):  # such as an explanation's
-            rows = check_vectors(vector, fitted.towers, None)
-        else:
-            rows = self._rows(fitted, [] if vector is None else vector)
-        return explanation.tangent_map(fitted, rows[0, : fitted.towers.dim] if len(rows) else None)
+        state = self._state
+        return explanation.tangent_map(state, None if vector is None else one_vector(state, vector))
 
     def evaluate(
         self, images: Images | None = None, labels: Labels | None = None, *, progress: Progress | None = None
     ) -> Report:
         """Score a folder (`<label>/*`), or images and their labels. With neither, leave each example out."""
-        return evaluation.evaluate_images(self._fitted, images, labels, progress)
+        if images is None and labels is None:
+            return report.leave_one_out(self._state)
+        return report.on_images(self._state, images, labels, progress)
 
     def evaluate_embeddings(self, vectors: ArrayLike, labels: Labels) -> Report:
         """As `evaluate`, from (n, d) vectors or (n, D) features."""
-        fitted = self._fitted
-        return evaluation.evaluate_rows(
-            fitted, self._rows(fitted, [] if vectors is None else vectors), labels
-        )
+        state = self._state
+        return report.on_rows(state, check_rows(state, [] if vectors is None else vectors), labels)

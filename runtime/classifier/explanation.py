@@ -1,6 +1,6 @@
 """Why an answer was given, from the same numbers that gave it, and which parts resemble an example."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from PIL import Image
@@ -11,13 +11,13 @@ from fewclip.adapters.sphere import log_map
 from fewclip.base.arrays import Array
 from fewclip.runtime.answers import Result, Table, share
 from fewclip.runtime.bundle.manifest import PatchRules
-from fewclip.runtime.classifier.fitted import Fitted
 from fewclip.runtime.classifier.prediction import Prediction
 from fewclip.runtime.classifier.state import State
 from fewclip.runtime.encoder import preprocess
 from fewclip.runtime.encoder.towers import Towers
 from fewclip.runtime.examples import Example
-from fewclip.runtime.images.image import open_image
+from fewclip.runtime.images.image import ImageLike, open_image
+from fewclip.runtime.views.regions import region_named
 
 _NEIGHBOURS, _BEST_EXAMPLES, _MAPPED_EXAMPLES = 6, 3, 600
 _SIDE = 224  # more gives a finer map and takes longer, but a thumbnail has no more detail to give
@@ -112,42 +112,39 @@ def _nearest(state: State, vector: Array, count: int) -> tuple[Neighbour, ...]:
     )
 
 
-def _queries(fitted: Fitted, vector: Array, winner: int, factor: float) -> tuple[Query, ...]:
+def _queries(state: State, vector: Array, winner: int, factor: float) -> tuple[Query, ...]:
     """The head's learned queries, if it has any, with the greatest contribution first."""
-    queries = [
-        Query(
-            words,
-            fitted.labels[owner] if owner >= 0 else None,
-            factor * share,
-            _nearest(fitted.state, direction, _BEST_EXAMPLES),
-        )
-        for words, owner, share, direction in fitted.model.head.query_shares(vector, winner)
-    ]
+    queries, labels = [], state.labels
+    for words, owner, added, direction in state.model.head.query_shares(vector, winner):
+        best = _nearest(state, direction, _BEST_EXAMPLES)
+        queries.append(Query(words, labels[owner] if owner >= 0 else None, factor * added, best))
     return tuple(sorted(queries, key=lambda query: -query.contribution))
 
 
-def explain(fitted: Fitted, row: Array, picture: Image.Image | None = None) -> Explanation:
-    """For one (d,) or (D,) row. With its `picture`, also where that resembles its class's likest photo."""
-    model, prediction = fitted.model.for_rows(row[None]), fitted.predict(row[None])[0]
-    parts, vector = model.parts(row[None]), row[: fitted.towers.dim].copy()
-    neighbours = _nearest(fitted.state, vector, len(fitted.state.examples))
+def explain(state: State, image: ImageLike, region: str | None, mapped: bool) -> Explanation:
+    """See `Classifier.explain`. `mapped` adds where the image resembles its class's likest photo."""
+    state.require_classes()
+    regions, rows = state.settings.regions, state.rows_of(image)
+    box = state.answer(rows).box if region is None else regions[region_named(regions, region)]
+    row = rows[list(regions.values()).index(box) if regions and box else 0]
+    model, prediction = state.model.for_rows(row[None]), replace(state.predict(row[None])[0], box=box)
+    parts, vector = model.parts(row[None]), row[: state.towers.dim].copy()
+    neighbours = _nearest(state, vector, len(state.examples))
     nearest = next((near for near in neighbours if near.example.label == prediction.label), None)
-    thumbnail = fitted.state.thumbnail(nearest.example.id) if nearest else None
+    thumbnail = state.thumbnail(nearest.example.id) if nearest else None
     factor = float(model.calibration.factors(np.add(*parts, dtype=np.float64))[0, 0])
     # A softmax ignores what all classes share, so each part is shown about its mean.
-    names, photos = (factor * (part[0] - part.mean()) for part in parts)
-    places = {label: i for i, label in enumerate(fitted.labels)}
+    names, photos = (
+        dict(zip(state.labels, (factor * (p[0] - p.mean())).tolist(), strict=True)) for p in parts
+    )
     return Explanation(
         prediction,
-        fitted.state.settings.adapter,
-        tuple(
-            Contribution(label, probability, float(names[places[label]]), float(photos[places[label]]))
-            for label, probability in prediction.scores.items()
-        ),
+        state.settings.adapter,
+        tuple(Contribution(label, p, names[label], photos[label]) for label, p in prediction.scores.items()),
         neighbours[:_NEIGHBOURS],
-        _queries(fitted, vector, places[prediction.label], factor),
+        _queries(state, vector, state.index(prediction.label), factor),
         vector,
-        resemblance(fitted.towers, picture, thumbnail) if picture else None,
+        resemblance(state.towers, state.picture_of(image, box), thumbnail) if mapped else None,
         nearest,
     )
 
@@ -158,19 +155,17 @@ def _flatten(points: Array) -> list[tuple[float, float]]:
     return [(x, y) for x, y in np.pad(left * sizes, ((0, 0), (0, 1)))[:, :2].tolist()]
 
 
-def tangent_map(fitted: Fitted, query: Array | None) -> tuple[MapPoint, ...]:
+def tangent_map(state: State, query: Array | None) -> tuple[MapPoint, ...]:
     """The examples, the texts and a (d,) `query`, before and after MATeR's map."""
-    task = fitted.model.task
+    task = state.model.task
     if not len(task.vectors) + len(task.unlabelled):
         return ()
     shown = spread_sample(np.arange(len(task.vectors)), _MAPPED_EXAMPLES)
-    images, text = (
-        np.vstack([task.vectors[shown], *([] if query is None else [query])]),
-        task.text[task.named],
-    )
-    kinds: list[tuple[str, str | None]] = [("example", fitted.labels[t]) for t in task.targets[shown]]
+    images = np.vstack([task.vectors[shown], *([] if query is None else [query])])
+    text, labels = task.text[task.named], state.labels
+    kinds: list[tuple[str, str | None]] = [("example", labels[t]) for t in task.targets[shown]]
     kinds += [("query", None)] * (query is not None)
-    kinds += [("text", fitted.labels[c]) for c in np.flatnonzero(task.named)]
+    kinds += [("text", labels[c]) for c in np.flatnonzero(task.named)]
     centre, text_centre = tangent_bases(task)
     before = _flatten(np.vstack([images, text]))
     after = _flatten(np.vstack([log_map(centre, images), log_map(text_centre, text)]))

@@ -2,27 +2,24 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fewclip.adapters.estimates import ENOUGH_PHOTOS, Estimate, estimate, first_as_good
 from fewclip.adapters.gaussian_process.bursts import find_copies
 from fewclip.adapters.heads.registry import find_adapter
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError, warn
-from fewclip.runtime.classifier.batches import are_centred, encode_images, gather_features, gather_vectors
-from fewclip.runtime.classifier.depth import at_chosen_depth
 from fewclip.runtime.classifier.features import Features
-from fewclip.runtime.classifier.fitted import reading_of, task_of
-from fewclip.runtime.classifier.names import ClassNames, declaring, with_text
-from fewclip.runtime.classifier.settings import Settings
-from fewclip.runtime.classifier.state import Batch, State
+from fewclip.runtime.classifier.names import ClassNames
+from fewclip.runtime.classifier.photos import encode_examples
+from fewclip.runtime.classifier.rows import are_centred, features_of
+from fewclip.runtime.classifier.state import State
 from fewclip.runtime.datasets.folders import draw_shots, expand_folders
-from fewclip.runtime.encoder.towers import Towers
-from fewclip.runtime.examples import Labels, gather_images
+from fewclip.runtime.encoder.preprocess import FIXED_VIEWS
+from fewclip.runtime.examples import Example, Labels, gather_images, labels_for, new_example
 from fewclip.runtime.images.image import ImageLike, Images, Region, each_image, open_image
-from fewclip.runtime.images.levels import measure_levels
 from fewclip.runtime.progress import Progress, ticker
 from fewclip.runtime.views.regions import in_regions
 from fewclip.runtime.views.sweep import Sweep, plan_sweep
@@ -46,86 +43,6 @@ def _warn_of_copies(state: State, first_new: int) -> None:
         )
 
 
-def _views_wanted(towers: Towers, state: State, labels: Iterable[str] = ()) -> int:
-    """The random views of each photo that a training needs. Refuses now what would fail later."""
-    adapter = find_adapter(state.settings.adapter)
-    if adapter.trainer is None:
-        return 0
-    options, classes = adapter.options(**state.settings.options), len({*state.labels, *labels})
-    return adapter.trainer.plan(options, classes, towers.text)
-
-
-def _trained(towers: Towers, state: State, views: Array | None, progress: Progress | None) -> State:
-    """The state with what its adapter learns from the examples and their (n, v, d) `views`."""
-    adapter, seed = find_adapter(state.settings.adapter), state.settings.seed
-    if (trainer := adapter.trainer) is None or not state.examples:
-        return replace(state, learned=None)
-    if state.learned is not None and (state.learned.is_current or towers.manifest.slim):
-        return state  # nothing has changed since it was trained, or there is no text tower to do it
-    if _views_wanted(towers, state) and views is None:
-        warn(
-            f"stored vectors have no pixels to crop or flip, so {trainer.title} trains without views; "
-            "fit from photos to use them"
-        )
-    names, options = [c.names[0] for c in state.classes], adapter.options(**state.settings.options)
-    training = trainer.start(task_of(towers, state), towers.text, names, options, seed, views)
-    return replace(state, learned=training.run(ticker(progress, f"training {trainer.title}", training.work)))
-
-
-def first_state(whole: Towers, settings: Settings, labels: ClassNames | None) -> State:
-    """With these classes, and no examples."""
-    empty = Features.empty(whole.dim)
-    state = State(settings=settings, features=empty, unlabelled=empty, cut=whole.block, levels=settings.range)
-    state = state.at_first_depth(whole).centring(whole, settings.centre_crop)
-    towers = whole.cut(state.cut)
-    return with_text(towers, declaring(towers, state, labels), None)
-
-
-def _sweep_for(whole: Towers, state: State, first: ImageLike, labels: Collection[str]) -> Sweep | None:
-    """One pass gives nothing that compares with a name, and has neither views nor a depth to choose."""
-    settings, patches, adapter = state.settings, whole.manifest.patches, find_adapter(state.settings.adapter)
-    by_name = not (adapter.works_without_text and set(labels).issuperset(state.labels))
-    if by_name or settings.views or isinstance(settings.depth, int) or not (patches and whole.has_patches):
-        return None
-    if not isinstance(first, Region) or not settings.regions:
-        return None
-    width, height = open_image(first.image, state.levels).size
-    return plan_sweep(list(settings.regions.values()), width / height, whole.manifest.image, patches)
-
-
-def _settled(whole: Towers, state: State, images: Sequence[ImageLike], labels: Sequence[str]) -> State:
-    """The first examples settle how all are read: the scale of deep images, and crops or one pass."""
-    if state.examples:
-        return state
-    state = replace(state, levels=state.settings.range or measure_levels(images))
-    if not len(state.unlabelled):
-        state = state.centring(whole, state.settings.centre_crop)
-    return state.swept(whole, _sweep_for(whole, state, images[0], labels))
-
-
-def _with_vectors(
-    whole: Towers, old: State, start: State, vectors: ArrayLike | None, labels: Labels | None
-) -> State:
-    """`_with_batch` for a caller's rows. If they are the first examples, photos will be read as they were."""
-    batch = gather_vectors(vectors, labels, whole, start)
-    if not start.examples:
-        start = start.centring(whole, start.settings.centre_crop or are_centred(vectors, whole))
-    return _with_batch(old, start, batch)
-
-
-def _encode_examples(
-    towers: Towers,
-    state: State,
-    images: Sequence[ImageLike],
-    labels: Sequence[str],
-    progress: Progress | None,
-    random_views: int = 0,
-) -> Batch:
-    state.check_room(labels)
-    reading = reading_of(state, thumbnail=True, fixed_views=state.settings.views, random_views=random_views)
-    return encode_images(towers, images, labels, reading, progress, state.settings.regions)
-
-
 def _warn_of_bare_vectors(old: State, new: State) -> None:
     """Once, when a state first mixes the two widths."""
 
@@ -138,101 +55,6 @@ def _warn_of_bare_vectors(old: State, new: State) -> None:
             "some photos are known by their vectors alone, so the middle features of the others go unused; "
             "for the best accuracy, fit again from all the photos, or from encode_features' rows"
         )
-
-
-def _with_batch(old: State, start: State, batch: Batch) -> State:
-    """`start` is `old`, or what a fit has left of it."""
-    state = start.adding(batch, old.classes if old.cut == start.cut else ())
-    _warn_of_copies(state, len(start.examples))
-    state.warn_of_lookalikes(start.labels)
-    return state
-
-
-def _finish_fit(
-    whole: Towers, old: State, state: State, batch: Batch | None, progress: Progress | None
-) -> State:
-    _warn_of_bare_vectors(old, state)
-    state = at_chosen_depth(whole, with_text(whole.cut(state.cut), state, progress))
-    # A new object even if nothing has changed, so that the model is fitted now.
-    return replace(_trained(whole.cut(state.cut), state, batch.random_views if batch else None, progress))
-
-
-def with_adapter(
-    whole: Towers, old: State, adapter: str, options: dict[str, Any], progress: Progress | None
-) -> State:
-    """The same examples, trained for another adapter."""
-    state = replace(old, settings=replace(old.settings, adapter=adapter, options=options), learned=None)
-    return _trained(whole.cut(state.cut), with_text(whole.cut(state.cut), state, progress), None, progress)
-
-
-def fit_images(
-    whole: Towers,
-    old: State,
-    images: Images | None,
-    labels: Labels | None,
-    unlabelled: Images | None,
-    progress: Progress | None,
-) -> State:
-    """See `Classifier.fit`."""
-    state, batch = old, None
-    loose = None if unlabelled is None else list(expand_folders(each_image(unlabelled)))
-    if loose is not None:
-        state = replace(state, unlabelled=Features.empty(state.vectors.shape[1]))
-    if images is not None or labels is not None:
-        state = state.emptied().at_first_depth(whole)
-        found, truths = gather_images(images, labels)
-        found = in_regions(state.settings.regions, found)
-        state = _settled(whole, state, found, truths)
-        towers = whole.cut(state.cut)
-        batch = _encode_examples(towers, state, found, truths, progress, _views_wanted(towers, state, truths))
-        state = _with_batch(old, state, batch)
-    if loose is not None:
-        encoded = encode_images(whole.cut(state.cut), loose, [], reading_of(state), progress, {})
-        state = replace(state, unlabelled=encoded.features)
-    return _finish_fit(whole, old, state, batch, progress)
-
-
-def fit_vectors(
-    whole: Towers,
-    old: State,
-    vectors: ArrayLike | None,
-    labels: Labels | None,
-    unlabelled: ArrayLike | None,
-    progress: Progress | None,
-) -> State:
-    """See `Classifier.fit_embeddings`."""
-    state = old if unlabelled is None else replace(old, unlabelled=Features.empty(old.vectors.shape[1]))
-    if vectors is not None or labels is not None:
-        state = state.emptied() if state.sweep else state.emptied().at_first_depth(whole)
-        state = _with_vectors(whole, old, state, vectors, labels)
-    if unlabelled is not None:
-        state = replace(state, unlabelled=gather_features(unlabelled, whole, state))
-    return _finish_fit(whole, old, state, None, progress)
-
-
-def add_vectors(whole: Towers, old: State, vectors: ArrayLike, labels: Labels) -> State:
-    """See `Classifier.add_embeddings`."""
-    state = _with_vectors(whole, old, old, vectors, labels)
-    _warn_of_bare_vectors(old, state)
-    return state
-
-
-def add_images(
-    whole: Towers,
-    old: State,
-    images: Images,
-    labels: Labels | None,
-    region: str | None,
-    progress: Progress | None,
-) -> State:
-    """See `Classifier.add`."""
-    found, truths = gather_images(images, labels)
-    found = in_regions(old.settings.regions, found, region)
-    state = _settled(whole, old, found, truths)
-    towers = whole.cut(state.cut)
-    state = _with_batch(state, state, _encode_examples(towers, state, found, truths, progress))
-    _warn_of_bare_vectors(old, state)
-    return with_text(towers, state, progress)
 
 
 def _warn_of_title(declared: list[str], taught: set[str]) -> None:
@@ -249,8 +71,175 @@ def _warn_of_title(declared: list[str], taught: set[str]) -> None:
         )
 
 
+def _views_wanted(state: State, labels: Iterable[str] = ()) -> int:
+    """The random views of each photo that a training needs. Refuses now what would fail later."""
+    adapter = find_adapter(state.settings.adapter)
+    if adapter.trainer is None:
+        return 0
+    options, classes = adapter.options(**state.settings.options), len({*state.labels, *labels})
+    return adapter.trainer.plan(options, classes, state.towers.text)
+
+
+def trained(state: State, views: Array | None, progress: Progress | None) -> State:
+    """The state with what its adapter learns from the examples and their (n, v, d) `views`."""
+    adapter, towers = find_adapter(state.settings.adapter), state.towers
+    if (trainer := adapter.trainer) is None or not state.examples:
+        return replace(state, learned=None)
+    if state.learned is not None and (state.learned.is_current or towers.manifest.slim):
+        return state  # nothing has changed since it was trained, or there is no text tower to do it
+    if _views_wanted(state) and views is None:
+        warn(
+            f"stored vectors have no pixels to crop or flip, so {trainer.title} trains without views; "
+            "fit from photos to use them"
+        )
+    names, options = [c.names[0] for c in state.classes], adapter.options(**state.settings.options)
+    training = trainer.start(state.task(), towers.text, names, options, state.settings.seed, views)
+    return replace(state, learned=training.run(ticker(progress, f"training {trainer.title}", training.work)))
+
+
+def estimates_by_depth(state: State) -> list[tuple[State, Estimate | None]]:
+    """The state at each depth up to its own, shallowest first, with its held-out accuracy."""
+    return [(each, estimate(each.model)) for each in (*map(state.at_depth, state.towers.cuts), state)]
+
+
+def _why_whole(state: State) -> str | None:
+    if not find_adapter(state.settings.adapter).works_without_text:
+        return f"adapter {state.settings.adapter} needs class names, which a cut tower cannot use"
+    if not (state.features.all_wide and state.unlabelled.all_wide):
+        return "some photos came as vectors alone; give the photos, or encode_features' rows"
+    if len(state.classes) < 2:
+        return "one class has no accuracy to compare; give a depth as a number"
+    distinct = state.task().distinct
+    if distinct.min() < ENOUGH_PHOTOS:
+        fewest = state.labels[int(distinct.argmin())]
+        return f"it needs {ENOUGH_PHOTOS} distinct photos of each class, and {fewest!r} has {distinct.min()}"
+    return None
+
+
+def _at_chosen_depth(state: State) -> State:
+    """Under depth "auto", at the least depth whose held-out accuracy is as good as any."""
+    if state.settings.depth != "auto" or state.towers is not state.encoder.towers or not state.towers.cuts:
+        return state
+    if reason := _why_whole(state):
+        warn(f"depth auto keeps the whole tower: {reason}", setting="depth")
+        return state
+    options = [(each, figures) for each, figures in estimates_by_depth(state) if figures]
+    return options[first_as_good([figures for _, figures in options])][0]
+
+
+def _sweep_for(state: State, first: ImageLike, labels: Collection[str]) -> Sweep | None:
+    """One pass gives nothing that compares with a name, and has neither views nor a depth to choose."""
+    settings, manifest, adapter = state.settings, state.towers.manifest, find_adapter(state.settings.adapter)
+    by_name = not (adapter.works_without_text and set(labels).issuperset(state.labels))
+    if by_name or settings.views or isinstance(settings.depth, int) or not state.towers.has_patches:
+        return None
+    if not (manifest.patches and settings.regions and isinstance(first, Region)):
+        return None
+    width, height = open_image(first.image, state.levels).size
+    return plan_sweep(list(settings.regions.values()), width / height, manifest.image, manifest.patches)
+
+
+def _adding(
+    old: State, start: State, examples: Sequence[Example], features: Features, thumbnails: dict[str, bytes]
+) -> State:
+    """`start` is `old`, or what a fit has left of it. A class that comes back keeps its names."""
+    state = start.adding(examples, features, thumbnails, old.classes if old.cut == start.cut else ())
+    _warn_of_copies(state, len(start.examples))
+    state.warn_of_lookalikes(start.labels)
+    return state
+
+
+def _with_photos(
+    old: State,
+    state: State,
+    images: Sequence[ImageLike],
+    labels: Sequence[str],
+    progress: Progress | None,
+    training: bool,
+) -> tuple[State, Array | None]:
+    """Also their random views. The first examples settle how all are read."""
+    if not state.examples:
+        state = state.with_levels_of(images)
+        state = state if len(state.unlabelled) else state.centring(state.settings.centre_crop)
+        state = state.swept(_sweep_for(state, images[0], labels))
+    wanted = _views_wanted(state, labels) if training else 0
+    state.check_room(labels)
+    examples, features, thumbnails, views = encode_examples(state, images, labels, wanted, progress)
+    return _adding(old, state, examples, features, thumbnails), views
+
+
+def _with_rows(old: State, state: State, vectors: ArrayLike | None, labels: Labels | None) -> State:
+    """If they are the first examples, photos will be read as they were."""
+    features = features_of(state, [] if vectors is None else vectors)
+    if state.settings.views and (rows := features.rows()).shape[1] == state.towers.width:
+        # They have no pixels to mirror or crop, so each stands in for its own views.
+        features = Features.of_rows(rows, state.towers.dim, rows[:, None].repeat(FIXED_VIEWS, axis=1))
+    state.check_room(truths := labels_for(labels, len(features)))
+    if not state.examples:
+        state = state.centring(state.settings.centre_crop or are_centred(vectors, state.encoder.towers))
+    examples = [new_example(label, f"<vector {i}>") for i, label in enumerate(truths)]
+    return _adding(old, state, examples, features, {})
+
+
+def _finish_fit(old: State, state: State, views: Array | None, progress: Progress | None) -> State:
+    _warn_of_bare_vectors(old, state)
+    return trained(_at_chosen_depth(state.with_text(progress)), views, progress)
+
+
+def fit_images(
+    old: State,
+    images: Images | None,
+    labels: Labels | None,
+    unlabelled: Images | None,
+    progress: Progress | None,
+) -> State:
+    """See `Classifier.fit`."""
+    loose = None if unlabelled is None else list(expand_folders(each_image(unlabelled)))
+    state, views = old if loose is None else old.without_unlabelled(), None
+    if images is not None or labels is not None:
+        state, (found, truths) = state.emptied().at_first_depth(), gather_images(images, labels)
+        found = in_regions(state.settings.regions, found)
+        state, views = _with_photos(old, state, found, truths, progress, training=True)
+    if loose is not None:
+        state = replace(state, unlabelled=Features.of_rows(state.encode(loose, progress), state.towers.dim))
+    return _finish_fit(old, state, views, progress)
+
+
+def fit_rows(
+    old: State,
+    vectors: ArrayLike | None,
+    labels: Labels | None,
+    unlabelled: ArrayLike | None,
+    progress: Progress | None,
+) -> State:
+    """See `Classifier.fit_embeddings`."""
+    state = old if unlabelled is None else old.without_unlabelled()
+    if vectors is not None or labels is not None:
+        state = state.emptied() if state.sweep else state.emptied().at_first_depth()
+        state = _with_rows(old, state, vectors, labels)
+    if unlabelled is not None:
+        state = replace(state, unlabelled=features_of(state, unlabelled))
+    return _finish_fit(old, state, None, progress)
+
+
+def add_images(
+    old: State, images: Images, labels: Labels | None, region: str | None, progress: Progress | None
+) -> State:
+    """See `Classifier.add`."""
+    found, truths = gather_images(images, labels)
+    found = in_regions(old.settings.regions, found, region)
+    state, _ = _with_photos(old, old, found, truths, progress, training=False)
+    _warn_of_bare_vectors(old, state)
+    return state.with_text(progress)
+
+
+def add_rows(old: State, vectors: ArrayLike, labels: Labels) -> State:
+    """See `Classifier.add_embeddings`."""
+    _warn_of_bare_vectors(old, state := _with_rows(old, old, vectors, labels))
+    return state
+
+
 def refitted(
-    whole: Towers,
     state: State,
     photos: Images | None,
     progress: Progress | None,
@@ -263,7 +252,7 @@ def refitted(
         (None, [e.label for e in state.examples]) if photos is None else gather_images(photos, None)
     )
     if names := labels({*truths, *state.labels}) if callable(labels) else labels:
-        state = declaring(whole.cut(state.cut), state, names)
+        state = state.declaring(names)
         _warn_of_title(list(names), set(truths))
     if shots is not None:
         drawn = draw_shots(truths, shots, state.settings.seed)
@@ -273,4 +262,4 @@ def refitted(
             images, truths = [images[i] for i in drawn], [truths[i] for i in drawn]
     if not state.classes and not images:
         raise FewclipError("there are no classes", "give a folder of class folders, or names with --label")
-    return fit_images(whole, state, images, truths if images else None, unlabelled, progress)
+    return fit_images(state, images, truths if images else None, unlabelled, progress)

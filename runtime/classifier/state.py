@@ -1,60 +1,72 @@
-"""All that a classifier has been told, as an immutable value, and each way in which it can change."""
+"""All that a classifier has been told, each way in which that can change, and the model fitted to it."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
+from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
+from fewclip.adapters.gaussian_process.task import Task
 from fewclip.adapters.heads.adapter import Learned
 from fewclip.adapters.heads.registry import find_adapter
+from fewclip.adapters.model import Model
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError, warn
-from fewclip.runtime.bundle.bundle import Stored, Thumbnails
+from fewclip.runtime.bundle.bundle import Thumbnails
 from fewclip.runtime.classifier.features import Features
-from fewclip.runtime.classifier.settings import Settings, check_settings
+from fewclip.runtime.classifier.names import Class, ClassNames, with_vectors
+from fewclip.runtime.classifier.prediction import UNKNOWN, Prediction, of_regions
+from fewclip.runtime.classifier.settings import Settings
 from fewclip.runtime.datasets.labels import parse_labels
+from fewclip.runtime.encoder.encoder import Encoder
+from fewclip.runtime.encoder.image_tower import Boxed, Encoded, Reading
 from fewclip.runtime.encoder.preprocess import FIXED_VIEWS, crops_centre
 from fewclip.runtime.encoder.towers import SWEPT, Towers
 from fewclip.runtime.examples import Example, check_limits
+from fewclip.runtime.images.image import ImageLike, open_image
+from fewclip.runtime.progress import Progress, ticker
 from fewclip.runtime.taught import Taught
+from fewclip.runtime.views.regions import Box, cut
 from fewclip.runtime.views.sweep import Sweep
 
-KIND = "classifier"
-
-
-@dataclass(frozen=True, eq=False)
-class Class:
-    """A label, and the names that describe it to the text tower."""
-
-    label: str
-    names: tuple[str, ...]
-    declared: bool  # otherwise photos created it, and it goes with the last of them
-    text: Array | None = None  # None if it arrived in a slim bundle
-
-
-@dataclass(frozen=True, eq=False)
-class Batch:
-    """Examples on their way in."""
-
-    examples: Sequence[Example]
-    features: Features
-    thumbnails: Thumbnails = field(default_factory=dict)
-    random_views: Array | None = None  # (n, views, d), for an adapter that trains on them
+_NONE = Features.empty(0)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class State(Taught):
-    """The settings, classes and examples. A change returns a new state."""
+    """The settings, classes and examples."""
+
+    KIND, SETTINGS = "classifier", Settings
 
     settings: Settings
-    features: Features  # of the examples
-    unlabelled: Features
+    features: Features = _NONE  # of the examples
+    unlabelled: Features = _NONE
     classes: tuple[Class, ...] = ()
     learned: Learned | None = None  # what the adapter's training left
     cut: int | None = None  # the block at which the tower stopped for these features; None is the whole
     centred: bool = False  # whether the tower cut out each picture's centre, as its checkpoint does
     sweep: Sweep | None = None  # how the regions were read in one pass; `cut` is then SWEPT
+    _thresholds: dict[int, float] = field(default_factory=dict, init=False)  # by the width of the rows
+
+    @classmethod
+    def first(cls, encoder: Encoder, settings: Settings) -> "State":
+        return super().first(encoder, settings).moved_to(encoder).at_first_depth()
+
+    @cached_property
+    def towers(self) -> Towers:
+        return self.encoder.towers.cut(self.cut)
+
+    @property
+    def graph(self) -> str:
+        return self.towers.graph
+
+    @cached_property
+    def reading(self) -> Reading:
+        crop, boxes, seed = self.settings.crop, tuple(self.settings.regions.values()), self.settings.seed
+        return Reading(crop, self.levels, boxes, self.centred, self.sweep, seed=seed)
 
     @property
     def vectors(self) -> Array:
@@ -65,60 +77,70 @@ class State(Taught):
     def labels(self) -> list[str]:
         return [c.label for c in self.classes]
 
+    # Classes and examples
+
     def with_classes(self, classes: Sequence[Class]) -> "State":
         """Every change of the classes or examples passes here, so that what was learned can follow it."""
         places = {c.label: i for i, c in enumerate(classes)}
         moved = np.array([places.get(label, -1) for label in self.labels], int)
         return replace(self, classes=tuple(classes), learned=self.learned and self.learned.following(moved))
 
-    def declaring(self, names: Mapping[str, tuple[str, ...]]) -> "State":
-        """A class whose names change loses its text vector, for the caller to fill."""
+    def declaring(self, labels: ClassNames | None) -> "State":
+        """A class whose names change loses its text vector, so that is refused without a text tower."""
         classes = {c.label: c for c in self.classes}
-        for label, given in names.items():
+        for label, names in parse_labels(labels).items():
             old = classes.get(label)
-            classes[label] = Class(label, given, True, old.text if old and old.names == given else None)
+            classes[label] = Class(label, names, True, old.text if old and old.names == names else None)
+            if classes[label].text is None:
+                self.towers.require_text("a class's name")
         check_limits(len(classes), 0)
         return self.with_classes(list(classes.values()))
 
-    def adding(self, batch: Batch, earlier: Sequence[Class] = ()) -> "State":
-        """With more examples. A class that they create takes its names and text vector from `earlier`."""
-        present, known = set(self.labels), {c.label: c for c in earlier}
-        fresh = parse_labels([*dict.fromkeys(e.label for e in batch.examples if e.label not in present)])
-        new_classes = [
-            known.get(label) or Class(label, names, declared=False) for label, names in fresh.items()
-        ]
-        return replace(
-            self.with_classes([*self.classes, *new_classes]),
-            examples=(*self.examples, *batch.examples),
-            features=self.features.joined(batch.features),
-            thumbnails={**self.thumbnails, **batch.thumbnails},
-        )
-
-    def emptied(self) -> "State":
-        """Without any example, or anything that was learned from them."""
-        return replace(self.keeping(np.zeros(0, int)), learned=None)
-
-    def emptied_for(self, towers: Towers) -> "State":
-        if len(self.unlabelled):
-            warn("the unlabelled photos are of no use to another model; give them again with --unlabelled")
-        empty = Features.empty(towers.dim)
-        state = replace(self.emptied().without_text(), features=empty, unlabelled=empty)
-        return replace(state, cut=towers.block, sweep=None).centring(towers, self.settings.centre_crop)
-
-    def centring(self, towers: Towers, wanted: bool) -> "State":
-        """Reading only the centre if that is `wanted`, and if this tower's checkpoint does."""
-        return replace(self, centred=wanted and crops_centre(towers.manifest.image))
-
-    def swept(self, whole: Towers, sweep: Sweep | None) -> "State":
-        """This state, which has no examples, for regions read in one pass or, with None, as crops."""
-        if sweep == self.sweep:
-            return self
-        state = self.at_first_depth(whole)
-        return replace(state.at_depth(whole, SWEPT), sweep=sweep) if sweep else state
+    def with_text(self, progress: Progress | None = None) -> "State":
+        """With a text vector for each class. Without a text tower, one that lacks it lives by its photos."""
+        towers, adapter = self.towers, find_adapter(self.settings.adapter)
+        wanting, taught = [c.label for c in self.classes if c.text is None], {e.label for e in self.examples}
+        if not (towers.knows_names or adapter.works_without_text) or (wanting and adapter.needs_names):
+            towers.require_text(f"adapter {self.settings.adapter}")
+        if untaught := [label for label in wanting if label not in taught]:
+            towers.require_text(f"{untaught[0]!r}, a class without photos,")
+        if wanting and towers.has_text:
+            return replace(
+                self, classes=with_vectors(towers.text, self.classes, self.settings.templates, progress)
+            )
+        classes = (replace(c, declared=False) if c.text is None else c for c in self.classes)
+        return replace(self, classes=tuple(classes))
 
     def without_text(self) -> "State":
         """With each class's text vector left for the caller to fill."""
         return replace(self, classes=tuple(replace(c, text=None) for c in self.classes))
+
+    def adding(
+        self,
+        examples: Sequence[Example],
+        features: Features,
+        thumbnails: Thumbnails,
+        earlier: Sequence[Class],
+    ) -> "State":
+        """With more examples. A class that they create takes its names and text vector from `earlier`."""
+        present, known = set(self.labels), {c.label: c for c in earlier}
+        fresh = parse_labels([*dict.fromkeys(e.label for e in examples if e.label not in present)])
+        new = [known.get(label) or Class(label, names, declared=False) for label, names in fresh.items()]
+        state = self.with_classes([*self.classes, *new])
+        return state.with_examples(examples, thumbnails, features=self.features.joined(features))
+
+    def emptied(self) -> "State":
+        return replace(super().emptied(), learned=None)
+
+    def without_unlabelled(self) -> "State":
+        return replace(self, unlabelled=Features.empty(self.towers.dim))
+
+    def moved_to(self, encoder: Encoder) -> "State":
+        if len(self.unlabelled):
+            warn("the unlabelled photos are of no use to another model; give them again with --unlabelled")
+        state, empty = super().moved_to(encoder).without_text(), Features.empty(encoder.towers.dim)
+        state = replace(state, features=empty, unlabelled=empty, cut=encoder.towers.block, sweep=None)
+        return state.centring(self.settings.centre_crop)
 
     def _without_empty_classes(self) -> "State":
         taught = {example.label for example in self.examples}
@@ -134,9 +156,8 @@ class State(Taught):
     def relabelled(self, ids: Collection[str], label: str) -> "State":
         """A class that photos created may go."""
         fresh = [] if label in self.labels else [Class(label, parse_labels([label])[label], declared=False)]
-        moved = Taught.relabelled(
-            self.with_classes([*self.classes, *fresh]), ids, label
-        )._without_empty_classes()
+        moved = Taught.relabelled(self.with_classes([*self.classes, *fresh]), ids, label)
+        moved = moved._without_empty_classes()
         check_limits(len(moved.classes), 0)
         return moved
 
@@ -148,9 +169,34 @@ class State(Taught):
         classes = tuple(replace(c, label=new) if c.label == old else c for c in self.classes)
         return replace(Taught.relabelled(self, self.ids_of(old), new), classes=classes)
 
-    def at_depth(self, whole: Towers, depth: int | None) -> "State":
+    def contents(self) -> Iterator[tuple[str, bytes]]:
+        return ((e.label, vector.tobytes()) for e, vector in zip(self.examples, self.vectors, strict=True))
+
+    def joined(self, other: "State") -> "State":
+        other = other.at_depth(self.cut)
+        if other.settings.templates != self.settings.templates and self.towers.has_text:
+            other = other.without_text()
+        declared = [c for c in other.classes if c.declared and c.label not in self.labels]
+        state = self.with_classes([*self.classes, *declared])
+        features = other.features.with_views(FIXED_VIEWS * self.settings.views)
+        return state.adding(other.examples, features, other.thumbnails, other.classes)
+
+    # How photos are read
+
+    def centring(self, wanted: bool) -> "State":
+        """Reading only the centre if that is `wanted`, and if this tower's checkpoint does."""
+        return replace(self, centred=wanted and crops_centre(self.encoder.towers.manifest.image))
+
+    def swept(self, sweep: Sweep | None) -> "State":
+        """This state, which has no examples, for regions read in one pass or, with None, as crops."""
+        if sweep == self.sweep:
+            return self
+        state = self.at_first_depth()
+        return replace(state.at_depth(SWEPT), sweep=sweep) if sweep else state
+
+    def at_depth(self, depth: int | None) -> "State":
         """For a tower that stops after this block. Only new photos can take it deeper."""
-        old, new = whole.cut(self.cut), whole.cut(depth)
+        old, new = self.towers, self.encoder.towers.cut(depth)
         if new.block == old.block:
             return self
         shallower = len(new.widths) < len(old.widths) and new.block != SWEPT
@@ -165,73 +211,63 @@ class State(Taught):
 
         if len(unlabelled := moved(self.unlabelled)) < len(self.unlabelled):
             warn(f"the unlabelled photos lack the features of depth {new.depth}, and go; give them again")
-        features = moved(self.features)
-        state = replace(self.without_text(), features=features, unlabelled=unlabelled)
+        state = replace(self.without_text(), features=moved(self.features), unlabelled=unlabelled)
         return replace(state, learned=None, cut=new.block, sweep=None)
 
-    def at_first_depth(self, whole: Towers) -> "State":
+    def at_first_depth(self) -> "State":
         """At the depth that the settings give. "auto" has to see the whole tower before it can choose."""
-        depth = self.settings.depth
+        depth, whole = self.settings.depth, self.encoder.towers
         if depth == "auto" and whole.depth is None:
             whole.cut(1)  # raises, with the remedy
-        return self.at_depth(whole, depth if isinstance(depth, int) else None)
+        return self.at_depth(depth if isinstance(depth, int) else None)
 
-    def configured(self, towers: Towers, changes: Mapping[str, Any], rereading: bool = False) -> "State":
-        old, new = self.settings, self.settings.changed(changes)
-        levels = self.levels if new.range == old.range else new.range
-        centred = self.centring(towers, new.centre_crop).centred if "centre_crop" in changes else self.centred
+    def with_settings(self, changes: Mapping[str, Any]) -> "State":
+        state = super().with_settings(changes)
+        return state.centring(state.settings.centre_crop) if "centre_crop" in changes else state
+
+    def outdated_by(self, other: "State") -> list[str]:
+        old, new = self.settings, other.settings
         # Regions share their examples, so they can move. Labelled boxes suit regions, and frames do not.
         of_boxes = self.examples and new.regions and all("#xywh=" in e.source for e in self.examples)
-        outdated = {
+        differences = {
             "crop": new.crop != old.crop or (bool(new.regions) != bool(old.regions) and not of_boxes),
-            "centre crop": centred != self.centred,
-            "range": levels != self.levels,
+            "centre crop": other.centred != self.centred,
+            "range": other.levels != self.levels,
             "number of views": new.views > old.views,
         }
-        for name in (
-            name for name, differs in outdated.items() if differs and self.examples and not rereading
-        ):
-            raise FewclipError(f"the stored examples were read with another {name}", "give the photos again")
-        state = replace(self, settings=new, levels=levels, centred=centred)
-        if outdated["crop"] or outdated["centre crop"] or outdated["range"]:
-            state = replace(state, unlabelled=Features.empty(state.vectors.shape[1]))
+        return [name for name, differs in differences.items() if differs]
+
+    def configured(self, changes: Mapping[str, Any], rereading: bool = False) -> "State":
+        state = super().configured(changes, rereading)
+        old, new = self.settings, state.settings
+        if set(self.outdated_by(state)) - {"number of views"}:  # unlabelled photos have no views
+            state = state.without_unlabelled()
         if new.views < old.views:
             state = replace(state, features=state.features.with_views(0))
         if (new.adapter, new.options, new.seed) != (old.adapter, old.options, old.seed):
             state = replace(state, learned=None)
         if rereading:  # new photos may take the tower deeper, where it can use names again
-            state = state if state.cut is None else state.emptied().at_first_depth(towers)
+            state = state if state.cut is None else state.emptied().at_first_depth()
         elif new.depth != old.depth or (self.sweep and not self.examples):
-            state = state.at_first_depth(towers)
+            state = state.at_first_depth()
         if "templates" in changes:  # without a text tower, a slim bundle would lose its text vectors
-            towers.cut(state.cut).require_text("--templates")
+            state.towers.require_text("--templates")
         return state if new.templates == old.templates else state.without_text()
 
-    def reading(self) -> dict[str, object]:
+    def read_with(self) -> dict[str, object]:
         regions = self.sweep or ("as crops" if self.settings.regions else None)
         return {
             "crop": self.settings.crop,
             "centre-crop": self.centred,
             "regions": regions,
-            **super().reading(),
+            "range": self.levels,
         }
 
-    def reading_as(self, towers: Towers, other: "State") -> "State":
-        state = replace(super().reading_as(towers, other), centred=other.centred)
-        return state.swept(towers, other.sweep if self.settings.regions else None)
+    def reading_as(self, other: "State") -> "State":
+        state = replace(super().reading_as(other), centred=other.centred)
+        return state.swept(other.sweep if self.settings.regions else None)
 
-    def contents(self) -> Iterator[tuple[str, bytes]]:
-        return ((e.label, vector.tobytes()) for e, vector in zip(self.examples, self.vectors, strict=True))
-
-    def joined(self, towers: Towers, other: "State") -> "State":
-        other = other.at_depth(towers, self.cut)
-        if other.settings.templates != self.settings.templates and towers.cut(self.cut).has_text:
-            other = other.without_text()
-        declared = [c for c in other.classes if c.declared and c.label not in self.labels]
-        batch = Batch(
-            other.examples, other.features.with_views(FIXED_VIEWS * self.settings.views), other.thumbnails
-        )
-        return self.with_classes([*self.classes, *declared]).adding(batch, other.classes)
+    # In a bundle
 
     def text_matrix(self) -> Array:
         """(k, d), with zeros for a class that has no text vector."""
@@ -240,40 +276,26 @@ class State(Taught):
             row[:] = 0 if c.text is None else c.text
         return text
 
-    def targets(self) -> Array:
-        """(examples,): each one's class."""
-        places = {label: i for i, label in enumerate(self.labels)}
-        return np.array([places[example.label] for example in self.examples], np.int64)
-
-    def stored(self, towers: Towers) -> Stored:
-        learned_header, learned_arrays = self.learned.stored() if self.learned else ({}, {})
-        header = self.header() | {
+    def own_parts(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        header, arrays = self.learned.stored() if self.learned else ({}, {})
+        header = header | {
             "classes": [{"label": c.label, "names": c.names, "declared": c.declared} for c in self.classes],
-            "groups": [group.block for group in towers.manifest.groups],
+            "groups": [group.block for group in self.towers.manifest.groups],
             "cut": self.cut,
             "centred": self.centred,
             "sweep": self.sweep and astuple(self.sweep),
         }
-        arrays = {
-            "text": self.text_matrix(),
-            **self.features.stored("vectors", ""),
-            **self.unlabelled.stored("unlabelled", "unlabelled_"),
-        }
-        graph = towers.cut(self.cut).graph
-        return Stored(header | learned_header, arrays | learned_arrays, self.thumbnails, KIND, graph)
+        features = self.features.stored("vectors", "") | self.unlabelled.stored("unlabelled", "unlabelled_")
+        return header, {"text": self.text_matrix(), **features, **arrays}
 
-    @classmethod
-    def restored(cls, towers: Towers, stored: Stored) -> "State":
-        header, arrays, shared = stored.header, stored.arrays, cls.shared_fields(stored, Settings)
-        settings = check_settings(**header["settings"])
-        trainer = find_adapter(settings.adapter).trainer
+    def with_own_parts(self, header: dict[str, Any], arrays: dict[str, Array]) -> "State":
+        trainer = find_adapter(self.settings.adapter).trainer
         features = Features.restored(arrays, "vectors", "")
         unlabelled = Features.restored(arrays, "unlabelled", "unlabelled_")
-        if header["groups"] != [group.block for group in towers.manifest.groups]:  # pooled at other blocks
+        if header["groups"] != [group.block for group in self.towers.manifest.groups]:  # pooled elsewhere
             features, unlabelled = features.narrowed(), unlabelled.narrowed()
-        return cls(
-            **shared,
-            settings=settings,
+        return replace(
+            self.centring(header["centred"]),
             features=features,
             unlabelled=unlabelled,
             classes=tuple(
@@ -283,4 +305,133 @@ class State(Taught):
             learned=trainer.restore(header, arrays) if trainer else None,
             cut=header["cut"],
             sweep=Sweep(tuple(sweep[0]), *sweep[1:]) if (sweep := header["sweep"]) else None,
-        ).centring(towers, header["centred"])
+        )
+
+    # The model
+
+    def targets(self) -> Array:
+        """(examples,): each one's class."""
+        places = {label: i for i, label in enumerate(self.labels)}
+        return np.array([places[example.label] for example in self.examples], np.int64)
+
+    def task(self) -> Task:
+        """As the arrays that adapters learn from. One bare vector makes it a task of vectors alone."""
+        examples, unlabelled, towers = self.features, self.unlabelled, self.towers
+        arrays = self.text_matrix(), examples.vectors, self.targets(), unlabelled.vectors, towers.background
+        task = Task(*arrays, towers.manifest.logit_scale)
+        if examples.origins.are_known:
+            task = replace(task, origins=examples.origins)
+        if not (len(examples) and examples.all_wide and (unlabelled.all_wide or not towers.widths)):
+            return task
+
+        def groups(features: Features) -> tuple[Array, ...]:
+            pooled = features.pooled if len(features) else examples.pooled[:0]
+            return tuple(np.split(pooled, np.cumsum(towers.widths), axis=1)[:-1])
+
+        views = examples.views if examples.views.shape[1] else None
+        return replace(task, pooled=groups(examples), unlabelled_pooled=groups(unlabelled), views=views)
+
+    def _fits_as(self, other: "State") -> bool:
+        """Whether the two differ only in what no fit depends on, such as labels or the false-reject rate."""
+        ours, theirs = (
+            [id(part) for part in (s.features, s.unlabelled, s.learned, *(c.text for c in s.classes))]
+            + [replace(s.settings, reject=None, regions={}), s.targets().tolist()]
+            for s in (self, other)
+        )
+        return ours == theirs
+
+    def fitted(self, earlier: "State | None" = None) -> "State":
+        """After a change it is fitted now, so that no prediction waits, and with the earlier model's work."""
+        if earlier is None:
+            return self
+        model, reject = vars(earlier).get("model"), self.settings.reject  # where the property caches it
+        if model and self._fits_as(earlier):
+            state, vars(self)["model"] = self, model
+            if reject == earlier.settings.reject:
+                return state
+        elif (state := self.with_text()).classes:
+            vars(state)["model"] = state._fit(model if self.cut == earlier.cut else None)
+        if state.classes and reject and (caveat := state.model.threshold_caveat(reject)):
+            warn(caveat, setting="reject")
+        return state
+
+    def _fit(self, earlier: Model | None) -> Model:
+        settings, gpu = self.settings, self.towers.device in ("cuda", "tensorrt")
+        return Model(self.task(), settings.adapter, settings.options, self.learned, gpu, earlier)
+
+    def require_classes(self) -> None:
+        """Raise if there is nothing to answer with."""
+        if not self.classes:
+            raise FewclipError(
+                "there are no classes", "give class names (--label) or photos in class folders"
+            )
+
+    @cached_property
+    def model(self) -> Model:
+        self.require_classes()
+        return self._fit(None)
+
+    def threshold_of(self, model: Model) -> float:
+        """The novelty past which an image is unknown, for the model or for its form for bare vectors."""
+        if (width := model.task.width) not in self._thresholds:
+            self._thresholds[width] = model.threshold(self.settings.reject)
+        return self._thresholds[width]
+
+    # Answering
+
+    def predict(self, rows: Array, boxes: Sequence[Box] = ()) -> list[Prediction]:
+        """A prediction for each of (n, d) or (n, D) rows, which may be of one frame's `boxes`."""
+        model, labels, predictions = self.model.for_rows(rows), self.labels, []
+        threshold, places = self.threshold_of(model), boxes or repeat(self.settings.crop)
+        for (row, novelty), box in zip(model.answers(rows), places, strict=False):
+            order = np.argsort(-row, kind="stable")
+            scores = dict(zip((labels[i] for i in order.tolist()), row[order].tolist(), strict=True))
+            label = labels[order[0]]
+            found = label, scores[label], scores, novelty > threshold, novelty, box
+            predictions.append(Prediction(*found, version=self.version, range=self.levels))
+        return predictions
+
+    def answer(self, rows: Array) -> Prediction:
+        """For one frame, from a row for each region, or its only row."""
+        regions = self.settings.regions
+        predictions = self.predict(rows, list(regions.values()))
+        if not regions:
+            return predictions[0]
+        outcomes = [*self.labels, *[UNKNOWN] * bool(self.settings.reject)]
+        return of_regions(dict(zip(regions, predictions, strict=True)), outcomes)
+
+    def picture_of(self, image: ImageLike, box: Box | None = None) -> Image.Image:
+        """The part of an image that the classifier looks at, or that lies in the box."""
+        return cut(open_image(image, self.levels), box or self.settings.crop)
+
+    def rows_of(self, image: ImageLike, boxes: tuple[Box, ...] = ()) -> Array:
+        """A row of features for each of the boxes or, without them, for each region or for the image."""
+        (item,) = self.towers.image.stream([Boxed(image, boxes) if boxes else image], self.reading)
+        if isinstance(item, FewclipError):
+            raise item
+        return item.vectors
+
+    def encode(
+        self,
+        images: Sequence[ImageLike],
+        progress: Progress | None,
+        note: Callable[[slice, Encoded], None] | None = None,
+        **how: Any,
+    ) -> Array:
+        """(n, D): `rows_of` each image, and one row for a labelled box. Raises the first error.
+
+        `note` hears of each frame, with the place of its rows. `how` changes fields of the `Reading`.
+        """
+        reading, done = replace(self.reading, **how), 0
+        frames = reading.by_frame(images)
+        rows = np.zeros((sum(len(reading.boxes_of(f)) for f in frames), self.towers.width), np.float32)
+        tick = ticker(progress, "encoding images", len(rows))
+        for item in self.towers.image.stream(frames, reading):
+            if isinstance(item, FewclipError):
+                raise item
+            place = slice(done, done := done + len(item.boxes))
+            rows[place] = item.vectors[:: reading.views]
+            if note:
+                note(place, item)
+            tick(len(item.boxes))
+        return rows

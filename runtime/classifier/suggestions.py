@@ -1,30 +1,33 @@
 """Pick the photos to label next."""
 
 from collections.abc import Sequence
-from numbers import Integral
+from typing import Annotated
 
 import numpy as np
+from msgspec import Meta
 
 from fewclip.adapters.gaussian_process.task import spread_sample
 from fewclip.adapters.trust.suggestions import MOST_COMPARED, suggest
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError, warn
 from fewclip.base.limits import MAX_SUGGESTIONS
-from fewclip.runtime.classifier.fitted import Fitted
+from fewclip.runtime.classifier.state import State
 from fewclip.runtime.images.image import ImageLike
 from fewclip.runtime.progress import Progress, ticker
+from fewclip.runtime.settings import checked
+
+_Count = Annotated[int, Meta(ge=1, le=MAX_SUGGESTIONS), f"ask for 1 to {MAX_SUGGESTIONS:,} photos"]
 
 
 def _compared(size: int, count: int) -> list[int]:
     """The indices of a pool that are looked at, if `count` can be asked for."""
-    if isinstance(count, bool) or not isinstance(count, Integral) or not 1 <= count <= MAX_SUGGESTIONS:
-        raise FewclipError(f"n is {count!r}", f"ask for 1 to {MAX_SUGGESTIONS:,} photos")
+    checked("n", count, _Count)
     return list(map(int, spread_sample(np.arange(size), MOST_COMPARED)))
 
 
-def suggest_rows(fitted: Fitted, rows: Array, count: int) -> list[int]:
+def suggest_rows(state: State, rows: Array, count: int) -> list[int]:
     """See `Classifier.suggest_embeddings`."""
-    places, towers, examples = _compared(len(rows), count), fitted.towers, fitted.state.features
+    places, towers, examples = _compared(len(rows), count), state.towers, state.features
     wide = rows.shape[1] == towers.width and examples.all_wide
     widths = [towers.dim, *(towers.widths if wide else ())]
     pool = rows[places, : sum(widths)]
@@ -32,19 +35,19 @@ def suggest_rows(fitted: Fitted, rows: Array, count: int) -> list[int]:
 
 
 def suggest_images(
-    fitted: Fitted, images: Sequence[ImageLike], count: int, progress: Progress | None
+    state: State, images: Sequence[ImageLike], count: int, progress: Progress | None
 ) -> list[int]:
     """See `Classifier.suggest`. An image that cannot be read is passed over, with a warning."""
     places, read = _compared(len(images), count), {}
     tick = ticker(progress, "encoding images", len(places))
-    items = fitted.towers.image.stream([images[place] for place in places], fitted.reading)
+    items = state.towers.image.stream([images[place] for place in places], state.reading)
     for place, item in zip(places, items, strict=True):
         if isinstance(item, FewclipError):
             warn(f"passed over: {item}")
         else:
             read[place] = item.vectors
         tick(1)
-    rows = np.concatenate([np.zeros((0, fitted.towers.width), np.float32), *read.values()])
-    each = len(fitted.state.settings.regions) or 1  # a frame takes the place of its most telling region
-    picks = suggest_rows(fitted, rows, min(count * each, MAX_SUGGESTIONS))
+    rows = np.concatenate([np.zeros((0, state.towers.width), np.float32), *read.values()])
+    each = len(state.settings.regions) or 1  # a frame takes the place of its most telling region
+    picks = suggest_rows(state, rows, min(count * each, MAX_SUGGESTIONS))
     return [*dict.fromkeys(list(read)[pick // each] for pick in picks)][:count]

@@ -1,18 +1,15 @@
 """`Detector`: a few frames with boxes in; each object's box and class, and their counts, out."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
-from fewclip.base.errors import FewclipError, warn
+from fewclip.base.errors import FewclipError
 from fewclip.runtime.answers import counted
-from fewclip.runtime.datasets.file_tree import some
-from fewclip.runtime.detector import evaluation, lessons
+from fewclip.runtime.detector import lessons, report
 from fewclip.runtime.detector.detection import Detection
-from fewclip.runtime.detector.fitted import Fitted
 from fewclip.runtime.detector.report import DetectionReport
-from fewclip.runtime.detector.state import KIND, State, check_settings
-from fewclip.runtime.encoder.encoder import Encoder, PathLike, as_encoder
+from fewclip.runtime.detector.state import State
+from fewclip.runtime.encoder.encoder import Encoder, PathLike
 from fewclip.runtime.encoder.patch_grid import each_frame
 from fewclip.runtime.images.image import Images, each_image
 from fewclip.runtime.model import Model
@@ -20,10 +17,11 @@ from fewclip.runtime.progress import Progress
 from fewclip.runtime.views.regions import Box, Regions
 
 
-class Detector(Model[State, Fitted, Detection]):
+class Detector(Model[State, Detection]):
     """Finds, names and counts objects. An example is a frame with its boxes. See docs/detection.md."""
 
-    KIND, STATE, FITTED, ANSWER = KIND, State, Fitted, Detection
+    KIND, STATE, ANSWER = State.KIND, State, Detection
+    REFIT_KEYWORDS = ("boxes",)
 
     def __init__(
         self,
@@ -34,9 +32,7 @@ class Detector(Model[State, Fitted, Detection]):
         size: int | None = None,
         range: Sequence[float] | None = None,
     ) -> None:
-        encoder = as_encoder(encoder)
-        settings = check_settings(encoder.towers, expect, regions, size, range)
-        super().__init__(encoder, State(settings=settings, levels=settings.range, size=settings.size))
+        super().__init__(encoder, locals())
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -46,11 +42,6 @@ class Detector(Model[State, Fitted, Detection]):
     def size(self) -> int | None:
         """The working size: a frame is scaled to about size x size pixels. The first boxes choose it."""
         return self._state.size
-
-    @property
-    def regions(self) -> dict[str, Box]:
-        """Each region's (x, y, width, height) in fractions. With any, only the objects in them count."""
-        return dict(self._state.settings.regions)
 
     @property
     def unboxed(self) -> dict[str, int]:
@@ -70,18 +61,9 @@ class Detector(Model[State, Fitted, Detection]):
         at_size = f", at size {self.size}" if self.size else ""
         return f"a detector of {counted(len(self.labels), 'class')}, from {boxes} in {frames}{at_size}"
 
-    def _taught(self, state: State, given: Sequence[lessons.Lesson], progress: Progress | None) -> State:
-        new = Fitted(self._towers, lessons.taught(self._towers, state, given, progress)).state
-        if doubted := [e.source for e in new.examples if e.id in new.unboxed and e not in state.examples]:
-            warn(f"some objects seem to have no box in {some(doubted)}; `fewclip evaluate` has more")
-        return new
-
-    def _refitted(
-        self, state: State, images: Images | None, progress: Progress | None, **keywords: Any
-    ) -> State:
+    def _refitted(self, state: State, images: Images | None, progress: Progress | None, **more: Any) -> State:
         if images is not None:
-            empty = replace(state.emptied_for(self._towers), levels=None)
-            state = self._taught(empty, lessons.gather(images, keywords.get("boxes")), progress)
+            state = lessons.taught(state.emptied(), lessons.gather(images, more.get("boxes")), progress)
         if not state.labels:
             raise FewclipError("there are no boxes", "give frames labelled as COCO, YOLO or Pascal VOC")
         for label in state.settings.expect:
@@ -90,8 +72,7 @@ class Detector(Model[State, Fitted, Detection]):
 
     def fit(self, images: Images, boxes: Any = None, *, progress: Progress | None = None) -> "Detector":
         """Replace the examples with a labelled set's frames, or with frames and a list of boxes for each."""
-        self._change("fit", lambda old: self._refitted(old, images, progress, boxes=boxes))
-        return self
+        return self.refit(images, boxes=boxes, progress=progress)
 
     def add(
         self,
@@ -108,7 +89,7 @@ class Detector(Model[State, Fitted, Detection]):
         if region is not None:
             raise FewclipError("a detector is taught whole frames", "leave the region out")
         given = lessons.gather(images, boxes)
-        return self._change("add", lambda old: self._taught(old, given, progress))
+        return self._change("add", lambda old: lessons.taught(old, given, progress))
 
     def correct(self, example_id: str, boxes: Iterable[Any]) -> str:
         """Give a taught frame other boxes, without its photo. Returns the frame's new id."""
@@ -120,13 +101,15 @@ class Detector(Model[State, Fitted, Detection]):
 
     def predict_iter(self, images: Images) -> Iterator[Detection | FewclipError]:
         """Each frame meets the detector as it is by then."""
-        _ = self._fitted.finder  # raises now if there is no box
-        yield from each_frame(self._towers, lambda image: self._fitted.detect(image), each_image(images))
+        self._state.require_finder()
+        yield from each_frame(
+            self.encoder.towers, lambda image: self._state.detect(image), each_image(images)
+        )
 
     def evaluate(
         self, images: Images | None = None, boxes: Any = None, *, progress: Progress | None = None
     ) -> DetectionReport:
         """Score frames, given as to `fit`. Without any, hold out the taught frames in turn."""
         if images is None:
-            return evaluation.held_out(self._fitted, progress)
-        return evaluation.on_test_set(self._fitted, lessons.gather(images, boxes, testing=True), progress)
+            return report.held_out(self._state, progress)
+        return report.on_test_set(self._state, lessons.gather(images, boxes, testing=True), progress)

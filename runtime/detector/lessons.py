@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,17 +12,14 @@ import xxhash
 
 from fewclip.adapters.objects.sights import Sight
 from fewclip.base.errors import FewclipError, warn
-from fewclip.runtime.bundle.manifest import PatchRules
-from fewclip.runtime.datasets.data_set import LabelledBox
+from fewclip.runtime.datasets.data_set import Frame
 from fewclip.runtime.datasets.file_tree import has_photo_extension, some
 from fewclip.runtime.datasets.folders import labelled_frames
 from fewclip.runtime.datasets.labels import clean_label
 from fewclip.runtime.detector.detection import Boxes
-from fewclip.runtime.detector.fitted import grid_rules, read
 from fewclip.runtime.detector.state import State, TaughtFrame
 from fewclip.runtime.encoder import preprocess
 from fewclip.runtime.encoder.patch_grid import MAX_SIZE, each_frame, patch_grid
-from fewclip.runtime.encoder.towers import Towers
 from fewclip.runtime.examples import Example, check_limits, new_example
 from fewclip.runtime.images.image import (
     ImageLike,
@@ -32,10 +30,9 @@ from fewclip.runtime.images.image import (
     open_image,
     source_name,
 )
-from fewclip.runtime.images.levels import measure_levels
-from fewclip.runtime.progress import Progress, ticker
+from fewclip.runtime.progress import Progress, tracked
 from fewclip.runtime.views.exposure import light_and_sharpness
-from fewclip.runtime.views.regions import check_boxes
+from fewclip.runtime.views.regions import check_boxes, upright_box
 from fewclip.runtime.views.tiles import working_shape
 
 #: The sides, in patches, that the working size gives the usual box, the smallest class's and the frame.
@@ -67,15 +64,11 @@ def check_pairs(boxes: Any) -> Boxes:
     return tuple(dict.fromkeys(zip([clean_label(label) for label, _ in pairs], boxes, strict=True)))
 
 
-def _upright(image: ImageLike, boxes: Sequence[LabelledBox]) -> Sequence[LabelledBox]:
+def _upright(frame: Frame) -> Boxes:
     """A turned box becomes the upright one around it."""
-    if not any(box.angle for box in boxes):
-        return boxes
-    size = open_image(image).size
-    edges = np.array([Region(image, box.box, box.angle).edges(size) for box in boxes]) / (size * 2)
-    return [
-        LabelledBox(box.label, (x, y, r - x, b - y)) for box, (x, y, r, b) in zip(boxes, edges, strict=True)
-    ]
+    return check_pairs(
+        (box.label, upright_box(Region(frame.path, box.box, box.angle))) for box in frame.boxes
+    )
 
 
 def _of_set(path: object, testing: bool) -> list[Lesson]:
@@ -89,7 +82,7 @@ def _of_set(path: object, testing: bool) -> list[Lesson]:
         raise FewclipError(f"{path} has labels for whole photos, as class folders do, and no boxes", _WANTED)
     if whole := [frame.path for frame in frames if frame.labels and not frame.boxes]:
         warn(f"left out photos that have a label but no box: {some(whole)}")
-    return [Lesson(f.path, check_pairs(_upright(f.path, f.boxes))) for f in frames if f.boxes or not f.labels]
+    return [Lesson(f.path, _upright(f)) for f in frames if f.boxes or not f.labels]
 
 
 def gather(images: Images, boxes: Any, testing: bool = False) -> list[Lesson]:
@@ -105,55 +98,54 @@ def gather(images: Images, boxes: Any, testing: bool = False) -> list[Lesson]:
     return [Lesson(image, check_pairs(own)) for image, own in zip(found, lists, strict=True)]
 
 
-def _sides(lessons: Sequence[Lesson], state: State, rules: PatchRules) -> dict[str, list[float]]:
+def _sides(lessons: Sequence[Lesson], state: State) -> dict[str, list[float]]:
     """By class, the sides of some of the boxes, as shares of the working size."""
     boxed, sides = [lesson for lesson in lessons if lesson.boxes], dict[str, list[float]]()
     for image, boxes in boxed[:: len(boxed) // _SAMPLE + 1]:
-        shape = working_shape(*open_image(image, state.levels, (1, 1)).size, MAX_SIZE, rules.multiple)
+        shape = working_shape(*open_image(image, state.levels, (1, 1)).size, MAX_SIZE, state.rules.multiple)
         for label, (_, _, width, height) in boxes:
             sides.setdefault(label, []).append(math.sqrt(width * height * math.prod(shape)) / MAX_SIZE)
     return sides
 
 
-def _size_for(sides: dict[str, list[float]], rules: PatchRules) -> int:
+def _size_for(sides: dict[str, list[float]], stride: int) -> int:
     usual = _USUAL / np.median(np.concatenate(list(sides.values())))
     smallest = _SMALLEST / min(np.median(own) for own in sides.values())
-    return min(MAX_SIZE, round(max(usual, min(smallest, 2 * usual), _FRAME)) * rules.stride)
+    return min(MAX_SIZE, round(max(usual, min(smallest, 2 * usual), _FRAME)) * stride)
 
 
-def taught(towers: Towers, state: State, lessons: Sequence[Lesson], progress: Progress | None) -> State:
-    """With these frames as well, but not yet fitted."""
-    labels = {*state.labels, *(label for lesson in lessons for label, _ in lesson.boxes)}
-    check_limits(len(labels), len(state.examples) + len(lessons))
-    tick, rules = ticker(progress, "encoding images", len(lessons)), grid_rules(towers)
-    if not state.examples:
-        state = replace(state, levels=state.settings.range or measure_levels(image for image, _ in lessons))
-    if sides := _sides(lessons, state, rules):
-        size = state.size or _size_for(sides, rules)
-        if small := [label for label, own in sides.items() if np.median(own) * size < 0.8 * rules.stride]:
+def _encoded(state: State, lesson: Lesson) -> tuple[Example, TaughtFrame, bytes]:
+    (picture, pixels), towers, rules = state.read(lesson.image), state.towers, state.rules
+    sights = [Sight.of(patch_grid(towers, pixels, rules))]
+    if math.prod(sights[0].grid.shape[:2]) <= _MIRRORED:
+        # Moved by half a patch too, so that each object is also seen as it lies between patches.
+        half, (height, width, _) = rules.stride // 2, pixels.shape
+        moved = np.pad(pixels[half:, -half - 1 :: -1], ((0, half), (0, half), (0, 0)), "edge")
+        sights.append(Sight.of(patch_grid(towers, moved, rules), (1 - half / width, half / height, -1, 1)))
+    frame = TaughtFrame(lesson.boxes, tuple(sights), xxhash.xxh3_128_hexdigest(pixels.tobytes()))
+    example = new_example(frame.label, source_name(lesson.image), light_and_sharpness(picture))
+    return example, frame, preprocess.thumbnail(picture, _THUMBNAIL)
+
+
+def taught(old: State, lessons: Sequence[Lesson], progress: Progress | None) -> State:
+    """With these frames as well."""
+    labels = {*old.labels, *(label for lesson in lessons for label, _ in lesson.boxes)}
+    check_limits(len(labels), len(old.examples) + len(lessons))
+    state = old if old.examples else old.with_levels_of(image for image, _ in lessons)
+    if sides := _sides(lessons, state):
+        stride = state.rules.stride
+        size = state.size or _size_for(sides, stride)
+        if small := [label for label, own in sides.items() if np.median(own) * size < 0.8 * stride]:
             warn(
                 f"the boxes of {small[0]!r} are too small to be found well at size {size}; "
                 f"fit again with a larger --size, or move the camera closer"
             )
-        state = replace(state, size=size)
-
-    def encode(lesson: Lesson, first: State = state) -> tuple[Example, TaughtFrame, bytes]:
-        picture, pixels = read(towers, first, lesson.image)
-        sights = [Sight.of(patch_grid(towers, pixels, rules))]
-        if math.prod(sights[0].grid.shape[:2]) <= _MIRRORED:
-            # Moved by half a patch too, so that each object is also seen as it lies between patches.
-            half, (height, width, _) = rules.stride // 2, pixels.shape
-            moved = np.pad(pixels[half:, -half - 1 :: -1], ((0, half), (0, half), (0, 0)), "edge")
-            sights.append(
-                Sight.of(patch_grid(towers, moved, rules), (1 - half / width, half / height, -1, 1))
-            )
-        frame = TaughtFrame(lesson.boxes, tuple(sights), xxhash.xxh3_128_hexdigest(pixels.tobytes()))
-        example = new_example(frame.label, source_name(lesson.image), light_and_sharpness(picture))
-        return example, frame, preprocess.thumbnail(picture, _THUMBNAIL)
-
-    earlier = state.labels
-    for encoded in each_frame(towers, encode, lessons):
+        state = replace(state, chosen_size=size)
+    frames = each_frame(state.towers, partial(_encoded, state), lessons)
+    for encoded in tracked(frames, progress, "encoding images", len(lessons)):
         state = state.adding(*encoded).within_budget()
-        tick(1)
-    state.warn_of_lookalikes(earlier)
+    state.warn_of_lookalikes(old.labels)
+    state = state.fitted()
+    if doubted := [e.source for e in state.examples if e.id in state.unboxed and e not in old.examples]:
+        warn(f"some objects seem to have no box in {some(doubted)}; `fewclip evaluate` has more")
     return state

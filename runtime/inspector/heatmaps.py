@@ -107,10 +107,8 @@ def drawn(
     """The picture with its heat, boxes and part's outline, at most `longest` pixels long if no thin strip."""
     shrink = min(1.0, max(longest / max(picture.size), longest / 4 / min(picture.size)))
     width, height = (min(max(1, round(side * shrink)), 65_000) for side in picture.size)  # JPEG's limit
-    shown, glow = (
-        picture.resize((width, height), Image.Resampling.BILINEAR),
-        overlay(heat, threshold, width, height),
-    )
+    shown = picture.resize((width, height), Image.Resampling.BILINEAR)
+    glow = overlay(heat, threshold, width, height)
     shown.paste(glow, mask=glow)
     pen, stroke = ImageDraw.Draw(shown), max(1, min(width, height) // 160)
     if outline:

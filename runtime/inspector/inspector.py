@@ -6,25 +6,24 @@ from typing import Any
 
 from fewclip.base.errors import FewclipError
 from fewclip.runtime.answers import counted
-from fewclip.runtime.encoder.encoder import Encoder, PathLike, as_encoder
-from fewclip.runtime.encoder.patch_grid import each_frame, patch_rules
+from fewclip.runtime.encoder.encoder import Encoder, PathLike
+from fewclip.runtime.encoder.patch_grid import each_frame
 from fewclip.runtime.examples import Labels
 from fewclip.runtime.images.image import Images, each_image
-from fewclip.runtime.inspector import evaluation, lessons, sets
-from fewclip.runtime.inspector.fitted import Fitted
+from fewclip.runtime.inspector import lessons, report, sets
 from fewclip.runtime.inspector.inspection import FAIL, Inspection
 from fewclip.runtime.inspector.report import InspectionReport
-from fewclip.runtime.inspector.settings import DEFAULT_REJECT, GOOD, check_settings
-from fewclip.runtime.inspector.state import KIND, State
+from fewclip.runtime.inspector.settings import DEFAULT_REJECT, GOOD
+from fewclip.runtime.inspector.state import State
 from fewclip.runtime.model import Model
 from fewclip.runtime.progress import Progress
-from fewclip.runtime.views.regions import Box, Regions, region_named
+from fewclip.runtime.views.regions import Regions, region_named
 
 
-class Inspector(Model[State, Fitted, Inspection]):
+class Inspector(Model[State, Inspection]):
     """Passes or fails a part, from photos of good ones. See docs/inspection.md."""
 
-    KIND, STATE, FITTED, ANSWER = KIND, State, Fitted, Inspection
+    KIND, STATE, ANSWER = State.KIND, State, Inspection
     REFIT_KEYWORDS = ("good",)
     #: The label of a good photo. Any other names a defect.
     GOOD = GOOD
@@ -41,16 +40,7 @@ class Inspector(Model[State, Fitted, Inspection]):
         ignore: Iterable[Sequence[float]] = (),
         align: bool = True,
     ) -> None:
-        encoder = as_encoder(encoder)
-        settings = check_settings(
-            patch_rules(encoder.towers), reject, regions, size, range, threshold, ignore, align
-        )
-        super().__init__(encoder, State(settings=settings, levels=settings.range))
-
-    @property
-    def regions(self) -> dict[str, Box]:
-        """Each region's (x, y, width, height) in fractions. Without any, the whole frame is inspected."""
-        return dict(self._state.settings.regions)
+        super().__init__(encoder, locals())
 
     @property
     def size(self) -> int:
@@ -60,8 +50,8 @@ class Inspector(Model[State, Fitted, Inspection]):
     @property
     def threshold(self) -> float | None:
         """The score past which a part fails. None without a good photo. Set None to follow `reject`."""
-        fitted = self._fitted
-        return fitted.threshold if fitted.state.memory else None
+        state = self._state
+        return state.threshold if state.memory else None
 
     @threshold.setter
     def threshold(self, score: float | None) -> None:
@@ -94,17 +84,13 @@ class Inspector(Model[State, Fitted, Inspection]):
         parts += [] if threshold is None else [f"threshold {threshold:.2f} {why}"]
         return f"an inspector with {', '.join(parts)}"
 
-    def _refitted(
-        self, state: State, images: Images | None, progress: Progress | None, **keywords: Any
-    ) -> State:
-        if images is None and not state.memory:
+    def _refitted(self, state: State, images: Images | None, progress: Progress | None, **more: Any) -> State:
+        if images is not None:
+            empty = replace(state.emptied(), set_aside=())
+            return lessons.taught(empty, *sets.gather_for_fit(images, **more), progress, fitting=True)
+        if not state.memory:
             raise FewclipError("there are no good photos", "give a folder of them")
-        if images is None:
-            return state
-        empty = replace(state.emptied_for(self._towers), levels=None, set_aside=())
-        return lessons.taught(
-            self._towers, empty, *sets.gather_for_fit(images, **keywords), progress, fitting=True
-        )
+        return state
 
     def fit(
         self, images: Images, *, good: sets.GoodNames = None, progress: Progress | None = None
@@ -125,14 +111,8 @@ class Inspector(Model[State, Fitted, Inspection]):
         `region` is where the defect lies; without it, the region that scores worst.
         """
         found, labels = sets.gather_for_fit(images) if label is None else sets.gather(images, label)
-        place = (
-            None
-            if region is None
-            else [region_named(self.regions, region) == name for name in self.regions].index(True)
-        )
-        return self._change(
-            "add", lambda old: lessons.taught(self._towers, old, found, labels, progress, region=place)
-        )
+        place = None if region is None else list(self.regions).index(region_named(self.regions, region))
+        return self._change("add", lambda old: lessons.taught(old, found, labels, progress, region=place))
 
     def failure(self, error: FewclipError) -> dict[str, Any]:
         """A photo that cannot be read fails, so that no script takes it for a pass."""
@@ -140,8 +120,10 @@ class Inspector(Model[State, Fitted, Inspection]):
 
     def predict_iter(self, images: Images) -> Iterator[Inspection | FewclipError]:
         """Each photo meets the inspector as it is by then."""
-        _ = self._fitted.scorer  # raises now if there is no good photo
-        yield from each_frame(self._towers, lambda image: self._fitted.inspect(image), each_image(images))
+        _ = self._state.scorer  # raises now if there is no good photo
+        yield from each_frame(
+            self.encoder.towers, lambda image: self._state.inspect(image), each_image(images)
+        )
 
     def evaluate(
         self,
@@ -156,5 +138,5 @@ class Inspector(Model[State, Fitted, Inspection]):
         With neither, leave each good photo out, and name those that look defective.
         """
         if images is None and labels is None:
-            return evaluation.leave_one_out(self._fitted)
-        return evaluation.on_test_set(self._fitted, *sets.gather(images, labels, good), progress)
+            return report.leave_one_out(self._state)
+        return report.on_test_set(self._state, *sets.gather(images, labels, good), progress)

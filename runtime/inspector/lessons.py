@@ -1,23 +1,20 @@
 """Teach good photos, one at a time so that memory stays bounded, and then the named defects."""
 
-import io
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from fewclip.adapters.inspection.memory import NUDGED_PHOTOS, Memory
 from fewclip.adapters.inspection.scales import View
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError, warn
+from fewclip.runtime.answers import jpeg
 from fewclip.runtime.datasets.file_tree import some
 from fewclip.runtime.datasets.labels import lookalike_labels
 from fewclip.runtime.encoder import preprocess
 from fewclip.runtime.encoder.patch_grid import each_frame
-from fewclip.runtime.encoder.towers import Towers
 from fewclip.runtime.examples import Example, new_example
 from fewclip.runtime.images.image import ImageLike
-from fewclip.runtime.images.levels import measure_levels
-from fewclip.runtime.inspector.fitted import Fitted
 from fewclip.runtime.inspector.reader import LONGEST_FRAME, Reader, nudged, signature
 from fewclip.runtime.inspector.settings import GOOD
 from fewclip.runtime.inspector.state import State, frame_key
@@ -37,8 +34,7 @@ class _Lesson(NamedTuple):
     example: Example | None = None  # if it is being read again
 
 
-@dataclass(frozen=True, eq=False)
-class _Photo:
+class _Photo(NamedTuple):
     example: Example
     reason: str | None  # why it shows no whole part
     pictures: dict[str, bytes]  # for the state's thumbnails
@@ -58,37 +54,25 @@ def _read(reader: Reader, lessons: Sequence[_Lesson], first_nudge: int, early: b
             return _Photo(example, frame.reason, {})
         pictures = {} if known else {example.id: preprocess.thumbnail(frame.picture)}
         if early and not known and max(frame.picture.size) <= LONGEST_FRAME * min(frame.picture.size):
-            frame.picture.save(content := io.BytesIO(), "JPEG", quality=95, subsampling=0)
-            pictures[frame_key(example.id)] = content.getvalue()
+            pictures[frame_key(example.id)] = jpeg(frame.picture, 95, subsampling=0)
         copy = reader.frame(nudged(frame.picture, number), frame.source) if number < NUDGED_PHOTOS else None
         return _Photo(
-            example,
-            None,
-            pictures,
-            signature(frame),
-            reader.views(frame),
-            reader.views(copy) if copy else None,
+            example, None, pictures, signature(frame), reader.views(frame), copy and reader.views(copy)
         )
 
     return each_frame(reader.towers, read, range(len(lessons)))
 
 
-def _refusal(photo: _Photo) -> FewclipError:
+def _refusal(photo: _Photo, remedy: str = "check the camera and the light, and take another") -> FewclipError:
     what = "shows no part" if photo.reason == "empty" else "shows a part that is partly outside the frame"
-    return FewclipError(f"{photo.example.source} {what}", "check the camera and the light, and take another")
+    return FewclipError(f"{photo.example.source} {what}", remedy)
 
 
 def _with_good(
-    towers: Towers,
-    state: State,
-    lessons: Sequence[_Lesson],
-    fitting: bool,
-    early: bool,
-    tick: Callable[[int], None],
+    state: State, lessons: Sequence[_Lesson], fitting: bool, early: bool, tick: Callable[[int], None]
 ) -> State:
-    memory, examples, thumbnails = state.memory, list(state.examples), dict(state.thumbnails)
-    aside = list[_Photo]()
-    for photo in _read(state.reader(towers), lessons, int(memory.nudged.sum()) if memory else 0, early):
+    memory, examples, thumbnails, aside = state.memory, [], dict[str, bytes](), list[_Photo]()
+    for photo in _read(state.reader, lessons, int(memory.nudged.sum()) if memory else 0, early):
         if photo.signature is not None:
             memory = memory or Memory.empty(photo.views, photo.signature)
             memory = memory.adding(photo.views, photo.nudged, photo.signature)
@@ -104,19 +88,12 @@ def _with_good(
     if aside:
         warn(f"set aside {some([p.example.source for p in aside])}, in which there is no whole part")
     sources = (*state.set_aside, *(photo.example.source for photo in aside))
-    return replace(
-        state,
-        examples=tuple(examples),
-        thumbnails=thumbnails,
-        memory=memory,
-        held_out=None,
-        set_aside=sources,
-    )
+    return state.with_examples(examples, thumbnails, memory=memory, held_out=None, set_aside=sources).fitted()
 
 
-def _without_odd_ones(fitted: Fitted) -> State:
+def _without_odd_ones(state: State) -> State:
     """A defective photo among the good ones would teach its defect as good."""
-    state, calibration = fitted.state, fitted.calibration
+    calibration = state.calibration
     if not (odd := [(state.good[i], calibration.scores[i]) for i in calibration.outliers.nonzero()[0]]):
         return state
     named = ", ".join(f"{example.source} scores {score:.1f}" for example, score in odd[:10])
@@ -125,33 +102,26 @@ def _without_odd_ones(fitted: Fitted) -> State:
         "if one is a good part, teach it with `add`"
     )
     sources = (*state.set_aside, *(example.source for example, _ in odd))
-    return replace(state.without({example.id for example, _ in odd}), set_aside=sources)
+    return replace(state.without({example.id for example, _ in odd}), set_aside=sources).fitted()
 
 
 def _with_defects(
-    fitted: Fitted, lessons: Sequence[_Lesson], region: int | None, early: bool, tick: Callable[[int], None]
+    state: State, lessons: Sequence[_Lesson], region: int | None, early: bool, tick: Callable[[int], None]
 ) -> State:
-    state = fitted.state
     if state.memory is None:
         raise FewclipError(
             "a defect is told by how it differs from good parts, and there are none", "add good photos first"
         )
-    examples, thumbnails, defects = list(state.examples), dict(state.thumbnails), dict(state.defects)
-    passing = []
-    for photo in _read(fitted.reader, lessons, NUDGED_PHOTOS, early):
+    examples, thumbnails, defects, passing = [], dict[str, bytes](), dict(state.defects), []
+    for photo in _read(state.reader, lessons, NUDGED_PHOTOS, early):
         if photo.reason:
-            raise FewclipError(
-                _refusal(photo).problem, "leave it out: such a frame fails without being taught"
-            )
-        findings = list(map(fitted.untaught.find, range(len(photo.views)), photo.views))
+            raise _refusal(photo, "leave it out: such a frame fails without being taught")
+        findings = list(map(state.untaught.find, range(len(photo.views)), photo.views))
         worst = max(range(len(findings)), key=lambda r: findings[r].score) if region is None else region
-        defects[photo.example.id] = fitted.untaught.defect(worst, findings[worst])
+        defects[photo.example.id] = defect = state.untaught.defect(worst, findings[worst])
         examples.append(photo.example)
         thumbnails |= photo.pictures
-        if (
-            fitted.untaught.knowing([defects[photo.example.id]]).find(worst, photo.views[worst]).score
-            <= fitted.threshold
-        ):
+        if state.untaught.knowing([defect]).find(worst, photo.views[worst]).score <= state.threshold:
             passing.append(photo.example.source)
         tick(1)
     if passing:
@@ -159,16 +129,14 @@ def _with_defects(
             f"{some(passing)} will still pass, being too like a good photo; remove that photo if it is "
             "defective, or raise size, or draw a region around the place"
         )
-    return replace(state, examples=tuple(examples), thumbnails=thumbnails, defects=defects)
+    return state.with_examples(examples, thumbnails, defects=defects)
 
 
-def _warn_of_odd_additions(before: Fitted, after: Fitted) -> None:
+def _warn_of_odd_additions(before: State, after: State) -> None:
     """Beside few good photos, nothing marks a defective one as odd, and it sets the scale."""
-    first, scores = len(before.state.good), after.calibration.scores
-    old, new = (fitted.threshold / fitted.calibration.gains[:, 0] for fitted in (before, after))
-    if odd := [
-        after.state.good[i].source for i in range(first, len(scores)) if after.calibration.outliers[i]
-    ]:
+    first, outliers = len(before.good), after.calibration.outliers
+    old, new = (state.threshold / state.calibration.gains[:, 0] for state in (before, after))
+    if odd := [example.source for i, example in enumerate(after.good) if i >= first and outliers[i]]:
         warn(f"{some(odd)} is unlike the other good photos, and its like now passes; remove it if defective")
     elif (factor := float((new / old).max())) > _DULLED:
         warn(
@@ -177,23 +145,22 @@ def _warn_of_odd_additions(before: Fitted, after: Fitted) -> None:
         )
 
 
-def _reframed(towers: Towers, state: State, good: Sequence[ImageLike]) -> tuple[State, list[_Lesson]]:
+def _reframed(state: State, good: Sequence[ImageLike]) -> tuple[State, list[_Lesson]]:
     """With the framing that the first good photos show, and the earlier ones if it outdates their rows."""
     frames = [_Lesson(state.thumbnail(frame_key(e.id)) or b"", e.label, e) for e in state.examples]
     if state.memory is None:
-        state = replace(state, levels=state.settings.range or measure_levels(good))
+        state = state.with_levels_of(good)
     elif not all(lesson.image for lesson in frames):
         return state, []
     earlier = [lesson.image for lesson in frames if lesson.label == GOOD]
-    old, new = state.framing, state.reader(towers).survey([*earlier, *good][:_SURVEYED])
+    old, new = state.framing, state.reader.survey([*earlier, *good][:_SURVEYED])
     if state.memory and (old.template or new.template or (old.shapes and old.shapes != new.shapes)):
-        return replace(state.emptied_for(towers), framing=new, thumbnails=state.thumbnails), frames
+        return replace(state.emptied(), framing=new, thumbnails=state.thumbnails), frames
     return replace(state, framing=new), []
 
 
 def taught(
-    towers: Towers,
-    state: State,
+    old: State,
     images: Sequence[ImageLike],
     labels: Sequence[str],
     progress: Progress | None,
@@ -202,31 +169,26 @@ def taught(
     region: int | None = None,
 ) -> State:
     """With these photos as well. A fit sets odd ones aside. `region` is where the defects lie."""
-    state.check_room(labels)
-    for label, other in lookalike_labels(labels, [GOOD, *state.labels]):
+    old.check_room(labels)
+    for label, other in lookalike_labels(labels, [GOOD, *old.labels]):
         warn(f"{label!r} is a new defect, and looks like {other!r}; if that was a slip, remove it")
-    old, again = Fitted(towers, state), list[_Lesson]()
-    if GOOD in labels:
-        state, again = _reframed(
-            towers, state, [i for i, label in zip(images, labels, strict=True) if label == GOOD]
-        )
-    lessons, early = [*again, *map(_Lesson, images, labels)], len(old.state.examples) + len(images) < EARLY
+    fresh = [image for image, label in zip(images, labels, strict=True) if label == GOOD]
+    state, again = _reframed(old, fresh) if fresh else (old, [])
+    lessons, early = [*again, *map(_Lesson, images, labels)], len(old.examples) + len(images) < EARLY
     tick = ticker(progress, "encoding images", len(lessons))
     if good := [lesson for lesson in lessons if lesson.label == GOOD]:
-        state = _with_good(towers, state, good, fitting, early, tick)
-    fitted = Fitted(towers, state)
-    if good and fitting:
-        fitted = Fitted(towers, _without_odd_ones(fitted))
-    elif good and old.state.memory and not again:
-        _warn_of_odd_additions(old, fitted)
-    state = fitted.state
+        state = _with_good(state, good, fitting, early, tick)
+        if fitting:
+            state = _without_odd_ones(state)
+        elif old.memory and not again:
+            _warn_of_odd_additions(old, state)
     if defects := [lesson for lesson in lessons if lesson.label != GOOD]:
-        state = _with_defects(fitted, defects, region, early, tick)
+        state = _with_defects(state, defects, region, early, tick)
     kept = {key(example.id) for example in state.examples for key in (str, frame_key)[: 1 + early]}
     state = replace(state, thumbnails={key: held for key, held in state.thumbnails.items() if key in kept})
-    if len(state.examples) < len(old.state.examples) + len(images):
+    if len(state.examples) < len(old.examples) + len(images):
         return state
     # The good ones were taught first. Callers match the new ids with their photos by order.
     queues = {True: iter(state.good), False: (e for e in state.examples if e.label != GOOD)}
-    order = [*(example.label for example in old.state.examples), *labels]
+    order = [*(example.label for example in old.examples), *labels]
     return replace(state, examples=tuple(next(queues[label == GOOD]) for label in order))

@@ -45,16 +45,12 @@ def _is_mask(image: ImageLike, folder: str, jpegs: set[Path]) -> bool:
     if not isinstance(image, Path):
         return False
     twin = image.suffix.lower() in (".png", ".bmp") and image.with_suffix("") in jpegs
-    if not (
-        twin
-        or _MASK_ENDING.search(image.stem)
-        or any(map(MASK_FOLDER.fullmatch, (folder, image.parent.name)))
-    ):
+    in_folder = any(map(MASK_FOLDER.fullmatch, (folder, image.parent.name)))
+    if not (twin or in_folder or _MASK_ENDING.search(image.stem)):
         return False
     grey = np.asarray(open_image(image).convert("L"))[::2, ::2]
-    return bool(
-        np.mean(grey < 16) > 0.3 and (np.mean((grey < 16) | (grey > 239)) > 0.9 or len(np.unique(grey)) <= 16)
-    )
+    is_flat = np.mean((grey < 16) | (grey > 239)) > 0.9 or len(np.unique(grey)) <= 16
+    return bool(is_flat and np.mean(grey < 16) > 0.3)
 
 
 def _labelled(

@@ -1,20 +1,25 @@
-"""An inspector's settings, and their checks."""
+"""An inspector's settings, and its label for good parts."""
 
-import math
 import re
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Real
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from fewclip.base.errors import FewclipError
-from fewclip.runtime.bundle.manifest import PatchRules
 from fewclip.runtime.datasets.labels import clean_label
-from fewclip.runtime.encoder.patch_grid import check_size
+from fewclip.runtime.encoder.patch_grid import check_size, patch_rules
+from fewclip.runtime.encoder.towers import Towers
 from fewclip.runtime.images.depth import Levels, check_levels
-from fewclip.runtime.views.regions import MAX_REGIONS, WHOLE_FRAME, Box, Regions, check_box, check_regions
+from fewclip.runtime.settings import BaseSettings, Switch
+from fewclip.runtime.views.regions import MAX_REGIONS, WHOLE_FRAME, Box, check_box, check_regions
 
 GOOD = "good"
 DEFAULT_REJECT = 0.05
+_Rate = Annotated[float, Meta(gt=0, lt=1)]
+_Score = Annotated[float, Meta(gt=0, le=sys.float_info.max)]
 #: The usual names for good parts and for bad ones.
 GOOD_WORDS = re.compile(
     r"good|ok(ay)?|normal|nominal|pass(ed)?|conforming|flawless|healthy|accept(ed)?|gut|io"
@@ -23,24 +28,6 @@ BAD_WORDS = re.compile(
     r"bad|ng|nok|ko|nio|abnormal|anomal(y|ies|ous)|def|defect(s|ive)?|fail(ed)?|faulty?|flaw|reject(s|ed)?"
     r"|scrap|damaged?|broken|nonconforming|schlecht"
 )
-
-
-@dataclass(frozen=True)
-class Settings:
-    """The keywords of `Inspector`, checked."""
-
-    reject: float
-    regions: dict[str, Box]
-    size: int
-    range: Levels | None  # as it was given; `State.levels` is the one in use
-    threshold: float | None  # as it was given; None leaves it to `reject`
-    ignore: tuple[Box, ...]
-    align: bool
-
-    @property
-    def boxes(self) -> list[Box]:
-        """What is inspected: each region, or the whole frame."""
-        return list(self.regions.values()) or [WHOLE_FRAME]
 
 
 def inspection_label(label: object) -> str:
@@ -52,25 +39,6 @@ def inspection_label(label: object) -> str:
     return GOOD if is_good else cleaned
 
 
-def check_reject(reject: float) -> float:
-    if isinstance(reject, bool) or not isinstance(reject, Real) or not 0 < reject < 1:
-        raise FewclipError(
-            f"reject is {reject!r}",
-            "give the share of good parts that may fail, above 0 and below 1, such as 0.05",
-        )
-    return float(reject)
-
-
-def _check_threshold(threshold: float | None) -> float | None:
-    if threshold is None:
-        return None
-    if isinstance(threshold, bool) or not isinstance(threshold, Real) or not 0 < threshold < math.inf:
-        raise FewclipError(
-            f"threshold is {threshold!r}", "give a score above 0; a usual good part scores about 1"
-        )
-    return float(threshold)
-
-
 def _check_ignore(boxes: Iterable[Sequence[float]] | None) -> tuple[Box, ...]:
     if boxes is not None and (isinstance(boxes, str | dict) or not isinstance(boxes, Iterable)):
         raise FewclipError(f"ignore is {boxes!r:.80}", "give a list of boxes, as in [(0.8, 0, 0.2, 0.1)]")
@@ -80,22 +48,28 @@ def _check_ignore(boxes: Iterable[Sequence[float]] | None) -> tuple[Box, ...]:
     return checked
 
 
-def check_settings(
-    rules: PatchRules,
-    reject: float,
-    regions: Regions | None,
-    size: int | None,
-    range: Sequence[float] | None,
-    threshold: float | None = None,
-    ignore: Iterable[Sequence[float]] | None = None,
-    align: bool = True,
-) -> Settings:
-    """Raises for the first value that is wrong."""
-    if not isinstance(align, bool):
-        raise FewclipError(f"align is {align!r}", "give True or False")
-    reading = (
-        check_regions(regions),
-        check_size(rules.side if size is None else size, rules),
-        check_levels(range),
-    )
-    return Settings(check_reject(reject), *reading, _check_threshold(threshold), _check_ignore(ignore), align)
+@dataclass(frozen=True)
+class Settings(BaseSettings):
+    """The keywords of `Inspector`. A `threshold` of None leaves it to `reject`."""
+
+    reject: Annotated[_Rate, "give the share of good parts that may fail, above 0 and below 1, such as 0.05"]
+    regions: Annotated[dict[str, Box], check_regions]
+    size: int
+    range: Annotated[Levels | None, check_levels]
+    threshold: Annotated[_Score | None, "give a score above 0; a usual good part scores about 1"] = None
+    ignore: Annotated[tuple[Box, ...], _check_ignore] = ()
+    align: Switch = True
+
+    @classmethod
+    def of(cls, towers: Towers, given: Mapping[str, Any]) -> "Settings":
+        rules, size = patch_rules(towers), given["size"]
+        return super().of(towers, {**given, "size": check_size(rules.side if size is None else size, rules)})
+
+    def changed(self, towers: Towers, changes: Mapping[str, Any]) -> "Settings":
+        """A new rate is meant to move the threshold."""
+        return super().changed(towers, {"threshold": None, **changes} if "reject" in changes else changes)
+
+    @property
+    def boxes(self) -> list[Box]:
+        """What is inspected: each region, or the whole frame."""
+        return list(self.regions.values()) or [WHOLE_FRAME]

@@ -9,8 +9,8 @@ from pathlib import Path
 from fewclip.adapters.estimates import ENOUGH_PHOTOS, Estimate, first_as_good
 from fewclip.base.errors import FewclipError, warn
 from fewclip.runtime.classifier.classifier import Classifier
-from fewclip.runtime.classifier.depth import estimates_by_depth
-from fewclip.runtime.classifier.fitted import Fitted
+from fewclip.runtime.classifier.lessons import estimates_by_depth
+from fewclip.runtime.classifier.state import State
 from fewclip.runtime.datasets.folders import labelled_images
 from fewclip.runtime.encoder.encoder import Encoder
 from fewclip.runtime.images.image import ImageLike, open_image
@@ -31,20 +31,20 @@ class Choice:
     megabytes: float  # of a slim bundle
 
 
-def milliseconds_for(fitted: Fitted, image: ImageLike) -> float:
+def milliseconds_for(state: State, image: ImageLike) -> float:
     """The median time of an answer, after one that opens the session."""
     times: list[float] = []
     while len(times) <= _FEWEST_RUNS or sum(times[1:]) < _TIMING_SECONDS:
         start = time.perf_counter()
-        fitted.predict(fitted.rows_of(image))
+        state.predict(state.rows_of(image))
         times.append(time.perf_counter() - start)
     return 1000 * statistics.median(times[1:])
 
 
-def slim_megabytes(fitted: Fitted) -> float:
+def slim_megabytes(state: State) -> float:
     """The size on the disk of the slim bundle."""
-    stored = fitted.state.stored(fitted.whole)
-    return (fitted.whole.manifest.size_of(stored.graph) + sum(a.nbytes for a in stored.arrays.values())) / 1e6
+    stored = state.stored()
+    return (state.towers.manifest.size_of(state.graph) + sum(a.nbytes for a in stored.arrays.values())) / 1e6
 
 
 def _choices_of(
@@ -61,7 +61,7 @@ def _choices_of(
         images, labels, progress=lambda stage, done, total: progress(f"{path}: {stage}", done, total)
     )
     taught = classifier.fitted
-    estimates = estimates_by_depth(taught.whole, taught.state)
+    estimates = estimates_by_depth(taught)
     if (uncut := estimates[-1][1]) is None:
         raise FewclipError(
             "these photos give no estimate of accuracy",
@@ -69,15 +69,15 @@ def _choices_of(
         )
     if advice := classifier.evaluate().scene_advice:
         warn(advice)
-    photo = open_image(images[0], taught.state.levels)
+    photo = open_image(images[0], taught.levels)
     choices: list[Choice] = []
     # A shallow cut may take a whole class of fine texture for one burst, so the whole tower counts them.
     for state, estimate in ((s, replace(e, enough=uncut.enough)) for s, e in estimates if e):
-        if state is taught.state or all(estimate.merit > choice.estimate.merit for choice in choices):
+        if state is taught or all(estimate.merit > choice.estimate.merit for choice in choices):
             # Opened anew, so that its session closes afterwards.
-            fitted = Fitted(Encoder(path, device, threads).towers, state)
+            fitted = replace(state, encoder=Encoder(path, device, threads))
             cost = milliseconds_for(fitted, photo), slim_megabytes(fitted)
-            choices.append(Choice(path, fitted.towers.depth, state is not taught.state, estimate, *cost))
+            choices.append(Choice(path, fitted.towers.depth, state is not taught, estimate, *cost))
     return choices
 
 

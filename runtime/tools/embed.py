@@ -35,7 +35,7 @@ def write_vectors(
     if towers.manifest.state:
         fitted = load(source, encoder).fitted
         towers, reading = fitted.towers, fitted.reading
-        places = [f"#{name}" for name in fitted.state.settings.regions] if reading.boxes else places
+        places = [f"#{name}" for name in fitted.settings.regions] if reading.boxes else places
     rows = np.zeros((len(images) * len(places), towers.width if features else towers.dim), np.float32)
     read: list[str] = []
     tick = ticker(progress, "encoding images", len(images))

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from fewclip.base.errors import Cancelled, FewclipError
 from fewclip.runtime.answers import Answer
@@ -16,10 +17,12 @@ from fewclip.runtime.datasets.folders import find_images, given_path
 from fewclip.runtime.encoder.encoder import PathLike
 from fewclip.runtime.model import Model
 from fewclip.runtime.progress import Progress, ticker
+from fewclip.runtime.settings import checked
 from fewclip.runtime.tools.shelf import Shelf, complete, folder_names, place
 
 UNKNOWN, UNSURE = "unknown", "unsure"
 _WAYS = ("copy", "link", "move")
+_Confidence = Annotated[float, Meta(ge=0, le=1), "give a confidence from 0 to 1, such as 0.7"]
 
 
 @dataclass(frozen=True)
@@ -70,8 +73,7 @@ def sort_each(
     """Lazily: the photos that were sorted before, and then each of the others once it is in place."""
     if how not in _WAYS:
         raise FewclipError(f"how is {how!r}", "choose copy, link or move")
-    if isinstance(unsure, bool) or not isinstance(unsure, Real) or not 0 <= unsure <= 1:
-        raise FewclipError(f"unsure is {unsure!r}", "give a confidence from 0 to 1, such as 0.7")
+    checked("unsure", unsure, _Confidence)
     root = given_path(output)
     photos = _photos(given_path(folder), root)
     shelf, tick = Shelf(root, photos), ticker(progress, "sorting", len(photos))

@@ -75,7 +75,7 @@ def test_defo_trains_on_the_real_gradient_graph(oldest, real_photos, tmp_path):
     fit += ("--templates", tmp_path / "templates.txt", "-o")
     oldest.fewclip(*fit, tmp_path / "there")
     fewclip(*fit, tmp_path / "here", check=True)
-    there, here = (Classifier.load(tmp_path / name).fitted.state.learned for name in ("there", "here"))
+    there, here = (Classifier.load(tmp_path / name).fitted.learned for name in ("there", "here"))
     assert (there.projection * here.projection).sum(axis=1).min() >= 0.99
 
 

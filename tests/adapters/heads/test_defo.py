@@ -167,7 +167,7 @@ def test_a_prediction_is_the_layer_on_the_projection(recipe):
 
 
 def learned(classifier):
-    return classifier.fitted.state.learned
+    return classifier.fitted.learned
 
 
 @pytest.mark.slow
@@ -188,7 +188,7 @@ def test_the_paper_recipe_trains_on_views_and_says_when_it_has_none(tiny, shots)
     classifier = Classifier(tiny, adapter="defo", options={"recipe": "paper", "steps": 2, "queries": 4})
     with_views = learned(classifier.fit(shots)).prompts
     with pytest.warns(FewclipWarning, match="without views"):
-        classifier.fit_embeddings(classifier.fitted.state.vectors, [e.label for e in classifier.examples])
+        classifier.fit_embeddings(classifier.fitted.vectors, [e.label for e in classifier.examples])
     assert not np.allclose(with_views, learned(classifier).prompts)
 
 
@@ -232,7 +232,7 @@ def test_a_slim_bundle_adds_and_removes_a_class_at_once_and_keeps_its_prompts(ti
 
 def test_a_query_from_noise_has_no_words_but_its_best_examples(tiny, shots):
     classifier = Classifier(tiny, adapter="defo", options={"recipe": "quick", "queries": 4}).fit(shots)
-    state = classifier.fitted.state
+    state = classifier.fitted
     red = next(query for query in classifier.explain(picture("red", 50)).queries if query.label == "red")
     place = classifier.labels.index("red")
     assert red.words == ()  # three steps from noise end near no word

@@ -76,7 +76,7 @@ def test_it_takes_any_frame_with_ignored_areas_and_many_regions(tiny):
     frozen = Frozen(inspector)
     for image in (part(50, "chip", (0.12, 0.12)), part(51, "stain").resize((200, 150))):
         expected = [region.score for region in inspector.predict(image).regions.values()]
-        assert inspector.fitted.state.framing.shared
+        assert inspector.fitted.framing.shared
         assert frozen.run(image)["scores"] == pytest.approx(expected, abs=0.15)
 
 

@@ -6,7 +6,7 @@ from PIL import Image
 from sklearn import metrics
 
 from fewclip.runtime import Classifier, Encoder, FewclipWarning
-from fewclip.runtime.classifier.evaluation import reliability
+from fewclip.runtime.classifier.report import reliability
 from fewclip.runtime.images.image import Region
 from tests.adapters.tasks import World
 from tests.conftest import picture

@@ -75,6 +75,17 @@ def test_an_earlier_bundle_keeps_the_centre_until_it_is_taught_anew(shots, tmp_p
     assert sees_the_edges(old.fit(shots, unlabelled=shots))
 
 
+def test_an_earlier_bundle_knows_the_rows_that_it_made(shots, tmp_path, recwarn):
+    old = Classifier.load(centring(RELEASED / "v2" / "whole", tmp_path / "old"))
+    photos = sorted(shots.glob("*/*"))
+    rows, labels = old.encode(photos), [photo.parent.name for photo in photos]
+    old.predict_embeddings(np.concatenate([rows[3:], old.vectors]))
+    assert not [warning for warning in recwarn if "centre" in str(warning.message)]
+    with pytest.warns(FewclipWarning, match="this classifier sees each photo's centre"):
+        old.predict_embeddings(old.encoder.encode_features(with_edge("red")))
+    assert not sees_the_edges(old.fit_embeddings(rows, labels, unlabelled=[]))
+
+
 def scores(answer):
     return [part.scores["red"] for part in answer.regions.values()]
 

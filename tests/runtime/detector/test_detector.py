@@ -113,7 +113,7 @@ def test_past_its_budget_it_still_counts(detector, monkeypatch, tmp_path):
     monkeypatch.setattr(sights, "BUDGET", 500_000)
     detector.add(*trays(range(10, 20)))
     detector.save(tmp_path / "bundle")
-    frames = load(tmp_path / "bundle").fitted.state.frames
+    frames = load(tmp_path / "bundle").fitted.frames
     assert frames[0].sights[0].window != (0, 0, 1, 1) and all(len(frame.sights) == 1 for frame in frames)
     assert detector.predict(FRAME).counts == {"nut": 3, "bolt": 2}
 

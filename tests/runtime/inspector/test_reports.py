@@ -9,7 +9,7 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 from fewclip.runtime import FewclipError, Inspector
-from fewclip.runtime.inspector.evaluation import auroc
+from fewclip.runtime.inspector.report import auroc
 from tests.parts import SIZE, good_parts, part, quiet, write_parts
 from tests.runtime.classifier.test_report_page import Page
 
