@@ -209,5 +209,5 @@ def save_bundle(
     content = safetensors.numpy.save({**arrays, "checksum": _checksum(arrays)})
     kept = {} if manifest.slim else stored.thumbnails
     thumbnails = {key: partial(read_thumbnail, kept, key) for key in kept}
-    manifest = replace(manifest, kind=header["kind"])
+    manifest = replace(manifest, kind=stored.header["kind"])
     return str(folder_store.publish(folder, model, manifest, check, content, thumbnails).state)
