@@ -119,7 +119,7 @@ def scratch_for(folder: Path) -> Iterator[Path]:
         yield scratch
 
 
-def _sync_folder(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     if os.name == "posix":  # Windows cannot open a folder, and journals renames itself
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -151,7 +151,7 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
         _replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)
-    _sync_folder(path.parent)
+    sync_folder(path.parent)
 
 
 def write_file(path: Path, content: bytes) -> None:
@@ -242,7 +242,7 @@ def _set_aside(folder: Path, new: Manifest, thumbnails: Thumbnails) -> None:
         place.mkdir(parents=True)
         _link(folder / old.state, place)
         write_file(place / MANIFEST, (folder / MANIFEST).read_bytes())  # last: it marks the folder as whole
-        _sync_folder(place.parent)
+        sync_folder(place.parent)
     for path in () if new.slim else (folder / THUMBNAILS).glob("*.jpg"):
         if path.stem not in thumbnails and not (place / path.name).exists():
             _link(path, place)
@@ -266,7 +266,7 @@ def _commit(
     manifest = replace(manifest, state=None, state_fingerprint=None)
     if not (folder / MANIFEST).exists():
         (folder / _UNFINISHED).touch()
-        _sync_folder(folder)
+        sync_folder(folder)
     try:
         _copy_model(model, folder / manifest.model, manifest)
         _write_thumbnails(folder / THUMBNAILS, thumbnails)
@@ -275,7 +275,7 @@ def _commit(
             write_file(folder / name, state)
             manifest = replace(manifest, state=name, state_fingerprint=fingerprint(folder / name))
             _set_aside(folder, manifest, thumbnails)
-        _sync_folder(folder)
+        sync_folder(folder)
     except BaseException:
         with contextlib.suppress(OSError, FewclipError):  # or half a model would keep a full disk full
             _prune(folder, read_manifest(folder))
@@ -298,7 +298,7 @@ def _create(folder: Path, commit: Callable[[Path], Manifest]) -> Manifest | None
         if folder.exists():
             return None
         raise
-    _sync_folder(folder.parent)
+    sync_folder(folder.parent)
     return written
 
 

@@ -161,10 +161,9 @@ class Classifier(Model[State, Prediction]):
         other, checked = copy.copy(self), check_options(adapter, options)
 
         def step(old: State) -> State:
-            state = replace(
-                old, settings=replace(old.settings, adapter=adapter, options=checked), learned=None
-            )
-            return lessons.trained(state.with_text(progress), None, progress)
+            settings = replace(old.settings, adapter=adapter, options=checked)
+            state = replace(old, settings=settings, learned=None).with_text(progress)
+            return lessons.trained(state, None, progress)
 
         other._change("fit", step)
         return other

@@ -99,7 +99,8 @@ def trained(state: State, views: Array | None, progress: Progress | None) -> Sta
 
 def estimates_by_depth(state: State) -> list[tuple[State, Estimate | None]]:
     """The state at each depth up to its own, shallowest first, with its held-out accuracy."""
-    return [(each, estimate(each.model)) for each in (*map(state.at_depth, state.towers.cuts), state)]
+    states = [*map(state.at_depth, state.towers.cuts), state]
+    return [(each, estimate(replace(each).model)) for each in states]  # a copy, so that each model is freed
 
 
 def _why_whole(state: State) -> str | None:

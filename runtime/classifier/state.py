@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
-from functools import cached_property
 from itertools import repeat
 from typing import Any
 
@@ -49,13 +48,15 @@ class State(Taught):
     cut: int | None = None  # the block at which the tower stopped for these features; None is the whole
     centred: bool = False  # whether the tower cut out each picture's centre, as its checkpoint does
     sweep: Sweep | None = None  # how the regions were read in one pass; `cut` is then SWEPT
-    _thresholds: dict[int, float] = field(default_factory=dict, init=False)  # by the width of the rows
+    #: The "model", and its threshold for each width of rows. Before Python 3.12 a `cached_property` would
+    #: hold one lock for all classifiers during a fit, and for ever in a process that is forked meanwhile.
+    _cache: dict[str | int, Any] = field(default_factory=dict, init=False)
 
     @classmethod
     def first(cls, encoder: Encoder, settings: Settings) -> "State":
         return super().first(encoder, settings).moved_to(encoder).at_first_depth()
 
-    @cached_property
+    @property
     def towers(self) -> Towers:
         return self.encoder.towers.cut(self.cut)
 
@@ -63,7 +64,7 @@ class State(Taught):
     def graph(self) -> str:
         return self.towers.graph
 
-    @cached_property
+    @property
     def reading(self) -> Reading:
         crop, boxes, seed = self.settings.crop, tuple(self.settings.regions.values()), self.settings.seed
         return Reading(crop, self.levels, boxes, self.centred, self.sweep, seed=seed)
@@ -344,14 +345,15 @@ class State(Taught):
         """After a change it is fitted now, so that no prediction waits, and with the earlier model's work."""
         if earlier is None:
             return self
-        model, reject = vars(earlier).get("model"), self.settings.reject  # where the property caches it
-        if model and self._fits_as(earlier):
-            state, vars(self)["model"] = self, model
-            if reject == earlier.settings.reject:
+        state, model, reject = self, earlier._cache.get("model"), self.settings.reject
+        if self._fits_as(earlier):
+            state._cache["model"] = model
+            if model and reject == earlier.settings.reject:
                 return state
         elif (state := self.with_text()).classes:
-            vars(state)["model"] = state._fit(model if self.cut == earlier.cut else None)
-        if state.classes and reject and (caveat := state.model.threshold_caveat(reject)):
+            state._cache["model"] = state._fit(model if self.cut == earlier.cut else None)
+        model = state.model if state.classes else None
+        if model and reject and (caveat := model.threshold_caveat(reject)):
             warn(caveat, setting="reject")
         return state
 
@@ -366,16 +368,19 @@ class State(Taught):
                 "there are no classes", "give class names (--label) or photos in class folders"
             )
 
-    @cached_property
+    @property
     def model(self) -> Model:
-        self.require_classes()
-        return self._fit(None)
+        model: Model | None = self._cache.get("model")
+        if model is None:
+            self.require_classes()
+            model = self._cache["model"] = self._fit(None)
+        return model
 
     def threshold_of(self, model: Model) -> float:
         """The novelty past which an image is unknown, for the model or for its form for bare vectors."""
-        if (width := model.task.width) not in self._thresholds:
-            self._thresholds[width] = model.threshold(self.settings.reject)
-        return self._thresholds[width]
+        if (width := model.task.width) not in self._cache:
+            self._cache[width] = model.threshold(self.settings.reject)
+        return float(self._cache[width])
 
     # Answering
 

@@ -57,7 +57,12 @@ def _read(reader: Reader, lessons: Sequence[_Lesson], first_nudge: int, early: b
             pictures[frame_key(example.id)] = jpeg(frame.picture, 95, subsampling=0)
         copy = reader.frame(nudged(frame.picture, number), frame.source) if number < NUDGED_PHOTOS else None
         return _Photo(
-            example, None, pictures, signature(frame), reader.views(frame), copy and reader.views(copy)
+            example,
+            None,
+            pictures,
+            signature(frame),
+            reader.views(frame),
+            reader.views(copy) if copy else None,
         )
 
     return each_frame(reader.towers, read, range(len(lessons)))

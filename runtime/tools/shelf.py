@@ -13,6 +13,7 @@ from pathlib import Path
 
 import xxhash
 
+from fewclip.runtime.bundle.folder_store import sync_folder
 from fewclip.runtime.datasets.file_tree import is_passed_over
 
 _PARTIAL = ".fewclip-{}.partial"
@@ -169,10 +170,6 @@ def _copy_beside(photo: Path, target: Path) -> Iterator[Path]:
 def _release(photo: Path, target: Path) -> None:
     """Remove the original, once its new name is on the disk too."""
     for folder in (target.parent, target.parent.parent):
-        with contextlib.suppress(OSError):  # Windows and some shares cannot sync a folder.
-            descriptor = os.open(folder, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+        with contextlib.suppress(OSError):  # Some shares cannot sync a folder.
+            sync_folder(folder)
     photo.unlink()
