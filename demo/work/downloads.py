@@ -43,7 +43,7 @@ def choices(desk: Desk[Any]) -> dict[str, Choice]:
 def _model_for(model: Model, choice: Choice) -> Model:
     if choice.depth is None:
         return copy.copy(model)
-    cut = type(model)(model.encoder, **model.settings | {"depth": choice.depth})
+    cut = type(model)(model.encoder, **model.settings | {"depth": choice.depth})  # type: ignore[arg-type]
     cut.merge(model)
     return cut
 

@@ -19,8 +19,8 @@ from fewclip.export.frozen.frame_graph import FrameInput, Size
 from fewclip.export.frozen.frozen_graph import FrozenGraph, check_memory, squares, unit
 from fewclip.export.graph import FLOAT, Value
 from fewclip.runtime.bundle.manifest import PATCH_GRAPH
-from fewclip.runtime.inspector.state import State
 from fewclip.runtime.inspector.reader import GREY
+from fewclip.runtime.inspector.state import State
 from fewclip.runtime.views.regions import Box
 
 Shape = tuple[int, int]  # rows and columns of patches
