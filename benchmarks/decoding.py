@@ -20,7 +20,8 @@ from fewclip.runtime.datasets.folders import find_images, labelled_images
 from fewclip.runtime.encoder.preprocess import size_needed, to_pixels
 from fewclip.runtime.images.image import open_image
 from fewclip.runtime.live_bundle import LiveBundle
-from fewclip.serve.watch import Settings, Watch
+from fewclip.serve.settings import WatchSettings
+from fewclip.serve.watch import Watch
 from tests.videos import write_video
 
 LARGE, TILE = (4000, 3000), (500, 375)
@@ -75,7 +76,7 @@ def watched(classifier, photos, scratch, size):
     frames = [Image.fromarray(np.roll(scene, 4 * number, axis=1)) for number in range(40)]
     write_video(clip := scratch / f"{size[0]}.mp4", frames, "libx264", "yuv420p")
     classifier.save(bundle := scratch / f"bundle{size[0]}", slim=True)
-    records = Watch(LiveBundle(bundle), str(clip), Settings(), print).records(threading.Event())
+    records = Watch(LiveBundle(bundle), str(clip), WatchSettings(), print).records(threading.Event())
     return 1000 * np.median(np.diff([time.perf_counter() for _ in records]))
 
 

@@ -13,7 +13,7 @@ import time
 import warnings
 from collections import Counter
 from contextlib import contextmanager
-from itertools import cycle, islice
+from itertools import cycle, islice, product
 from pathlib import Path
 from statistics import median
 
@@ -22,7 +22,7 @@ import psutil
 from PIL import ImageFilter
 
 from benchmarks.datasets import encoder_folder, parser
-from benchmarks.printing import cpu_description, print_targets
+from benchmarks.printing import cpu_description, print_table, print_targets
 from fewclip import cli
 from fewclip.runtime import Classifier, Inspector, open_image
 from fewclip.runtime.views.exposure import light_and_sharpness
@@ -87,9 +87,10 @@ def belt(options, scratch):
 
 
 def looping_camera(frames, rate):
-    """It sends frames that were encoded beforehand, so that it takes little of the CPU."""
-    camera = Camera(None, pause=1 / rate)
-    camera.take = cycle(frames).__next__
+    """It sends frames that were encoded beforehand, so that it takes little of the CPU. `taken` has when."""
+    camera, following = Camera(None, pause=1 / rate), cycle(frames)
+    camera.taken = []
+    camera.take = lambda: camera.taken.append(time.perf_counter()) or next(following)
     return camera
 
 
@@ -99,46 +100,57 @@ def still_frames(count, size=VGA):
 
 
 def trigger(options, scratch):
-    """The client polls each millisecond. A line's `time` is when its frame had arrived."""
-    bundle, port, frames = (
-        colours_bundle(encoder_folder("resnet18-int8"), scratch),
-        free_port(),
-        still_frames(200),
-    )
-    model, pixels, rows = Classifier.load(bundle), np.asarray(open_image(frames[0])), []
+    """The client polls each millisecond. The wait ends when the camera takes the frame that is judged.
+
+    This camera has no lag, so `--delay 0` is true of it. Without that, one frame is passed over.
+    """
+    bundle, frames = colours_bundle(encoder_folder("resnet18-int8"), scratch), still_frames(200)
+    model, pixels, port = Classifier.load(bundle), np.asarray(open_image(frames[0])), free_port()
+    table, rows = [], []
 
     def ask(function, address, value):
         plc.sendall(struct.pack(">HHHBBHH", 1, 0, 6, 1, function, address, value))
         return plc.recv(256)[-1]
 
-    for rate in (30, 200):
-        alone, times = [], []
+    for rate, flags in product((30, 200), (["--delay", "0"], [])):
+        times = []
         with (
             looping_camera(frames, rate) as camera,
-            running("watch", bundle, camera.url, "--modbus", port, "--frozen", 0) as watch,
+            running("watch", bundle, camera.url, "--modbus", port, "--frozen", 0, *flags) as watch,
         ):
             until(lambda: camera.sent > 30)
             with socket.create_connection(("127.0.0.1", port)) as plc:
                 until(lambda: ask(1, 1, 1))
-                for _ in range(40):
-                    start = time.time()
+                for _ in range(options.triggers):
+                    start = time.perf_counter()
                     model.predict(pixels)
-                    alone.append(time.time() - start)
-                    time.sleep(random.uniform(0.05, 0.08))
-                    start = time.time()
+                    alone = time.perf_counter() - start
+                    time.sleep(random.uniform(0.05, 0.05 + 1 / 30))
+                    start = time.perf_counter()
                     ask(5, 0, 0xFF00)
                     while not ask(1, 3, 1):
                         time.sleep(0.001)
-                    times.append((time.time() - start, json.loads(watch.stdout.readline())["time"] - start))
+                    total = time.perf_counter() - start
+                    times.append(
+                        (alone, total, camera.taken[json.loads(watch.stdout.readline())["frame"]] - start)
+                    )
                     ask(5, 0, 0)
                     time.sleep(0.05)
-        total, waited = np.array(times).T
-        print(f"{rate} frames a second: the model alone takes {1000 * median(alone):.1f} ms")
-        for what, seconds in (("", total), (" and the wait for a frame", total - waited)):
-            over = 1000 * (median(seconds) - median(alone))
-            rows.append(
-                (f"Trigger to done over the model{what} at {rate} frames a second, ms", over, "at most", 10)
-            )
+        alone, total, waited = 1000 * np.transpose(times)
+        case, own = " ".join([f"{rate} frames a second", *flags]), median(alone)
+        over, rest = median(total) - own, median(total - waited) - own
+        table.append([case, own, over, median(waited), rest, int((waited < 0).sum())])
+        rows.append((f"Trigger to done over the model, {case}, ms", over, "at most", 10))
+        rows.append(("The same, less the wait for the frame", rest, "at most", 10))
+    header = [
+        "Camera",
+        "The model, ms",
+        "Over it",
+        "The wait for the frame",
+        "The rest",
+        "Frames from before",
+    ]
+    print_table(header, table)
     return rows
 
 
@@ -301,7 +313,8 @@ def main():
     measures = {measure.__name__: measure for measure in (belt, trigger, idle, drift, kills, long_run)}
     options = parser(__doc__)
     options.add_argument("--only", nargs="+", choices=measures, default=list(measures))
-    for name, default in (("parts", 200), ("width", SIDE), ("kills", 200), ("frames", 100_000)):
+    defaults = {"parts": 200, "width": SIDE, "triggers": 60, "kills": 200, "frames": 100_000}
+    for name, default in defaults.items():
         options.add_argument(f"--{name}", type=int, default=default)
     arguments, rows = options.parse_args(), []
     warnings.simplefilter("ignore")

@@ -84,7 +84,7 @@ def update(bundle: LiveBundle, state: NamedBytes) -> Json:
     return reply
 
 
-def forget(bundle: LiveBundle, ids: list[str], label: str | None) -> Json:
+def forget(bundle: LiveBundle, ids: list[str], label: str | None = None) -> Json:
     """Remove examples by id, or a class with its examples."""
     with bundle.edit() as model:
         before = [example.id for example in model.examples]

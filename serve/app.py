@@ -1,9 +1,9 @@
 """The HTTP routes, behind one gate that checks and counts every request."""
 
 import ipaddress
+import re
 import time
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import partial
 from importlib.metadata import version
 from secrets import compare_digest
@@ -15,6 +15,7 @@ from fastapi import FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, RedirectResponse
 from fastapi_offline import FastAPIOffline
+from prometheus_client import generate_latest
 from pydantic import ValidationError
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
@@ -24,33 +25,16 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from fewclip.runtime import FewclipError, LiveBundle
 from fewclip.serve import actions, uploads
 from fewclip.serve.lanes import Lane
-from fewclip.serve.metrics import Metrics
+from fewclip.serve.metrics import ServerMetrics
+from fewclip.serve.settings import Say, ServerSettings
 
 _FAILURES = (HTTPException, RequestValidationError, ValidationError, ClientDisconnect, FewclipError)
-_COUNTED = {
-    "POST /predict",
-    "POST /examples",
-    "GET /examples",
-    "DELETE /examples",
-    "POST /update",
-    "GET /info",
-}
+_COUNTED = re.compile("POST /(predict|examples|update)|GET /(examples|info)|DELETE /examples")
 # No other page may frame the OpenAPI page, and borrow a click on its buttons.
 _HEADERS = [(b"x-frame-options", b"DENY"), (b"x-content-type-options", b"nosniff")]
 #: What tells nothing about the bundle. A health check and a browser's address bar send no token.
 _OPEN_PATHS, _DOCS_FILES = ("/", "/health", "/docs", "/openapi.json"), "/docs/files"
 _PAUSE = 2.0  # seconds without a byte, after which a refused caller is taken to have stopped sending
-
-
-@dataclass(frozen=True)
-class Settings:
-    """How a bundle is served."""
-
-    host: str
-    token: str | None
-    max_body: int  # bytes
-    max_pixels: int  # in a request, and in those that a lane works on at once
-    workers: int  # images that are answered at once
 
 
 def _names_this_machine(host: str, own_name: str) -> bool:
@@ -98,7 +82,7 @@ async def _drain(receive: Receive) -> None:
                 message = await receive()
 
 
-def _gated(app: ASGIApp, settings: Settings, metrics: Metrics) -> ASGIApp:
+def _gated(app: ASGIApp, settings: ServerSettings, metrics: ServerMetrics) -> ASGIApp:
     """A request that is refused here has none of its body kept."""
 
     async def gate(scope: Scope, receive: Receive, send: Send) -> None:
@@ -114,7 +98,9 @@ def _gated(app: ASGIApp, settings: Settings, metrics: Metrics) -> ASGIApp:
             nonlocal is_refused
             if message["type"] == "http.response.start":
                 seconds, is_refused = time.perf_counter() - start, message["status"] >= 400
-                metrics.count_request(route if route in _COUNTED else "other", message["status"], seconds)
+                metrics.count_request(
+                    route if _COUNTED.fullmatch(route) else "other", message["status"], seconds
+                )
                 message = {**message, "headers": [*message["headers"], *_HEADERS]}
             elif is_refused and not is_read and not message.get("more_body"):
                 await send({**message, "more_body": True})
@@ -124,7 +110,6 @@ def _gated(app: ASGIApp, settings: Settings, metrics: Metrics) -> ASGIApp:
 
         try:
             _check_request(scope["path"], headers, settings.token, settings.host)
-            uploads.check_length(int(headers.get("content-length", 0)), settings.max_body)
         except HTTPException as error:
             await _refusal(error)(scope, receive, send_counted)
         else:
@@ -133,17 +118,17 @@ def _gated(app: ASGIApp, settings: Settings, metrics: Metrics) -> ASGIApp:
     return gate
 
 
-async def _failure(say: Callable[[str], None], _: Request, error: Exception) -> Response:
+async def _failure(say: Say, _: object, error: Exception) -> Response:
     """Each is answered as {"error": "the problem; the remedy"}."""
-    if isinstance(error, HTTPException):
-        return _refusal(error)
     if isinstance(error, RequestValidationError | ValidationError):  # only a name can be wrong
         name = error.errors()[0]["loc"][-1]
-        return _refusal(HTTPException(400, f"there is no parameter {name!r:.80}; /docs lists them"))
-    if isinstance(error, ClientDisconnect):
-        return _refusal(HTTPException(400, "the body is cut short; send it again"))
-    say(f"error: {error}")
-    return _refusal(HTTPException(500, str(error)))
+        error = HTTPException(400, f"there is no parameter {name!r:.80}; /docs lists them")
+    elif isinstance(error, ClientDisconnect):
+        error = HTTPException(400, "the body is cut short; send it again")
+    elif not isinstance(error, HTTPException):
+        say(f"error: {error}")
+        error = HTTPException(500, str(error))
+    return _refusal(error)
 
 
 def _only(files: list[Any]) -> Any:
@@ -152,11 +137,12 @@ def _only(files: list[Any]) -> Any:
     return files[0]
 
 
-def build_app(bundle: LiveBundle, settings: Settings, say: Callable[[str], None]) -> ASGIApp:
+def build_app(bundle: LiveBundle, settings: ServerSettings, say: Say) -> ASGIApp:
     """Changes have a lane of their own, so that no answer waits for a disk or for another writer."""
-    answering = Lane("predict", settings.workers, settings.max_body, settings.max_pixels)
-    changing = Lane("examples", 1, settings.max_body, settings.max_pixels)
-    metrics = Metrics(bundle, [answering, changing], say)
+    answering, changing = Lane("predict", settings.workers, settings), Lane("examples", 1, settings)
+    metrics = ServerMetrics(bundle, say)
+    for lane in (answering, changing):
+        metrics.held.labels(lane.name).set_function(partial(len, lane.bodies))
     api: FastAPI = FastAPIOffline(
         title="fewclip",
         version=version("fewclip"),
@@ -176,16 +162,16 @@ def build_app(bundle: LiveBundle, settings: Settings, say: Callable[[str], None]
     @api.post("/predict", openapi_extra=uploads.body_of(several=False))
     async def predict(request: Request, query: Annotated[uploads.Asking, Query()]) -> Response:
         """Answer one image, with the keys of `fewclip predict --json`. With boxes, the answer is a list."""
-        with answering.place() as make_room:
-            images, query = await uploads.read_posted(request, query, settings.max_body, make_room)
+        with answering.place(request) as request:
+            images, query = await uploads.read_posted(request, query)
             boxes = None if query.boxes is None else uploads.parse_boxes(query.boxes)
             return await answering.run(partial(answer, _only(images), boxes), images)
 
     @api.post("/examples", openapi_extra=uploads.body_of(several=True))
     async def teach(request: Request, query: Annotated[uploads.Teaching, Query()]) -> actions.Json:
         """Learn one or more photos. The answer gives their ids, and comes once they are saved."""
-        with changing.place() as make_room:
-            images, query = await uploads.read_posted(request, query, settings.max_body, make_room)
+        with changing.place(request) as request:
+            images, query = await uploads.read_posted(request, query)
             return await changing.run(partial(actions.teach, bundle, images, query), images)
 
     @api.get("/examples")
@@ -194,20 +180,18 @@ def build_app(bundle: LiveBundle, settings: Settings, say: Callable[[str], None]
         return JSONResponse([asdict(example) for example in bundle.current().examples])
 
     @api.delete("/examples")
-    async def forget(query: Annotated[uploads.Forgetting, Query()]) -> actions.Json:
+    async def forget(request: Request, query: Annotated[uploads.Forgetting, Query()]) -> actions.Json:
         """Remove examples by id, or a whole class. The answer gives the ids that went."""
         if len(query.label) + bool(query.id) != 1:
             raise HTTPException(400, "it is not clear what to remove; give either ?id= or one ?label=")
-        with changing.place():
-            return await changing.run(
-                partial(actions.forget, bundle, query.id, next(iter(query.label), None))
-            )
+        with changing.place(request):
+            return await changing.run(partial(actions.forget, bundle, query.id, *query.label))
 
     @api.post("/update", openapi_extra=uploads.body_of(several=False))
     async def update(request: Request, query: Annotated[uploads.Parameters, Query()]) -> actions.Json:
         """Become a newer bundle, from its state-*.safetensors file, and keep the changes made here."""
-        with changing.place() as make_room:
-            files, _ = await uploads.read_posted(request, query, settings.max_body, make_room)
+        with changing.place(request) as request:
+            files, _ = await uploads.read_posted(request, query)
             return await changing.run(partial(actions.update, bundle, _only(files)))
 
     @api.get("/info")
@@ -223,7 +207,9 @@ def build_app(bundle: LiveBundle, settings: Settings, say: Callable[[str], None]
     @api.get("/metrics", response_class=Response)
     def prometheus() -> Response:
         """Requests, times, answers and memory, in Prometheus's text format."""
-        return Response(metrics.as_text(), media_type="text/plain; version=0.0.4; charset=utf-8")
+        return Response(
+            generate_latest(metrics.registry), media_type="text/plain; version=0.0.4; charset=utf-8"
+        )
 
     @api.get("/", include_in_schema=False)
     async def home() -> Response:

@@ -25,6 +25,9 @@ class Broker:
     password: str | None = field(default=None, repr=False)
     tls: ssl.SSLContext | None = None
 
+    def __str__(self) -> str:
+        return f"the MQTT broker at {self.host}, port {self.port}"
+
     @property
     def availability(self) -> str:
         """The topic that holds "online" or "offline"."""

@@ -8,8 +8,11 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.types import Message
 
 from fewclip.runtime.images.image import pixel_count
+from fewclip.serve.settings import ServerSettings
 
 T = TypeVar("T")
 #: Requests that a lane holds. More would ride out a longer burst, and make its last answer later.
@@ -21,41 +24,44 @@ _LARGEST_BODIES = 4
 class Lane:
     """Only the event loop's thread may use it. Its images that are worked on share `max_pixels`."""
 
-    def __init__(self, name: str, workers: int, max_body: int, max_pixels: int) -> None:
-        self.name, self.requests = name, 0
-        self._free_bytes = _LARGEST_BODIES * max_body
+    def __init__(self, name: str, workers: int, settings: ServerSettings) -> None:
+        self.name, self._settings = name, settings
+        self.bodies: dict[Request, int] = {}  # the bytes of each request that is held
         self._pool = ThreadPoolExecutor(workers, f"fewclip-{name}")
-        self._max_pixels = self._free_pixels = max_pixels
+        self._free_pixels = settings.max_pixels
         self._in_turn, self._freed = threading.Lock(), threading.Condition()
 
-    def _busy(self) -> HTTPException:
-        problem = f"the server is busy with {self.requests} {self.name} requests"
-        return HTTPException(503, f"{problem}; try again in a moment", {"Retry-After": "1"})
+    def _make_room(self, request: Request, length: int) -> None:
+        if length > (limit := self._settings.max_body):
+            problem = f"the body is past the limit of {limit:,} bytes"
+            raise HTTPException(413, f"{problem}; shrink the image, or raise --max-body")
+        bodies = self.bodies | {request: max(length, self.bodies.get(request, 0))}
+        if len(bodies) > PLACES or sum(bodies.values()) > _LARGEST_BODIES * limit:
+            problem = f"the server is busy with {len(self.bodies)} {self.name} requests"
+            raise HTTPException(503, f"{problem}; try again in a moment", {"Retry-After": "1"})
+        self.bodies[request] = bodies[request]
 
     @contextmanager
-    def place(self) -> Iterator[Callable[[int], None]]:
-        """Hold a place, or raise 503. It gives a function that makes room for a body of so many bytes."""
-        if self.requests >= PLACES:
-            raise self._busy()
-        held = 0
+    def place(self, request: Request) -> Iterator[Request]:
+        """Hold a place, or raise 413 or 503. Reading the request that it gives may raise those too."""
+        length = 0
 
-        def make_room(length: int) -> None:
-            nonlocal held
-            more = max(0, length - held)
-            if more > self._free_bytes:
-                raise self._busy()
-            self._free_bytes, held = self._free_bytes - more, held + more
+        async def receive() -> Message:  # a body that comes in chunks has stated no length
+            nonlocal length
+            length += len((message := await request.receive()).get("body", b""))
+            self._make_room(request, length)
+            return message
 
-        self.requests += 1
+        self._make_room(request, int(request.headers.get("content-length", 0)))
         try:
-            yield make_room
+            yield Request(request.scope, receive)
         finally:
-            self.requests, self._free_bytes = self.requests - 1, self._free_bytes + held
+            del self.bodies[request]
 
     def _within_pixels(self, work: Callable[[], T], images: Sequence[bytes]) -> T:
         """A small file may decode to a huge picture, so its header is read first."""
-        if (pixels := sum(map(pixel_count, images))) > self._max_pixels:
-            problem = f"the request holds {pixels:,} pixels, past the limit of {self._max_pixels:,}"
+        if (pixels := sum(map(pixel_count, images))) > (limit := self._settings.max_pixels):
+            problem = f"the request holds {pixels:,} pixels, past the limit of {limit:,}"
             raise HTTPException(413, f"{problem}; send fewer or smaller images, or raise --max-pixels")
         with self._in_turn, self._freed:  # in turn, or small images would keep a large one waiting
             self._freed.wait_for(lambda: pixels <= self._free_pixels)

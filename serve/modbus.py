@@ -1,6 +1,5 @@
 """Serve a PLC over Modbus TCP: it raises a trigger, and reads the verdict. docs/watch.md has the map."""
 
-import asyncio
 import logging
 import threading
 import time
@@ -8,12 +7,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from anyio.from_thread import start_blocking_portal
 from pymodbus.constants import ExcCodes
 from pymodbus.server import ModbusTcpServer
 from pymodbus.simulator import DataType, SimData, SimDevice
 
-from fewclip.runtime import FewclipError, LiveBundle
 from fewclip.serve.changes import Record
+from fewclip.serve.settings import cannot_serve
 from fewclip.serve.watch import Outlet, Trigger, Watch
 
 BITS = ("trigger", "ready", "busy", "done", "pass", "fail", "error", "heartbeat")
@@ -30,12 +30,13 @@ class Station(Outlet):
     With the trigger low, a belt's last part stands until the next one comes into view.
     """
 
-    def __init__(self, watch: Watch, bundle: LiveBundle) -> None:
-        self._watch, self._bundle, self._lock = watch, bundle, threading.Lock()
+    def __init__(self, watch: Watch) -> None:
+        self._watch, self._lock = watch, threading.Lock()
         self._level, self._beat, self._answered = 0, 0.0, 0.0
         self._asked: Trigger | None = None
         self._result: Record = {}
         self._class, self._available, self._is_busy = 0, False, False
+        watch.outlets.append(self)
 
     def on_beat(self, is_busy: bool | None) -> None:
         with self._lock:
@@ -50,7 +51,7 @@ class Station(Outlet):
 
     def on_answer(self, record: Record, trigger: Trigger | None) -> None:
         name = None if record.get("unknown") else record.get("label") or record.get("defect")
-        labels = self._bundle.current().labels
+        labels = self._watch.bundle.current().labels
         with self._lock:
             if trigger is self._asked and "part" in record and not (trigger and self._result):
                 self._answered = time.monotonic()
@@ -84,16 +85,11 @@ class Station(Outlet):
                 "heartbeat": int(self._beat) % 2,
             }
             packed = sum(bool(bits[name]) << place for place, name in enumerate(BITS))
+            label = self._class if result and not has_error else 0
             score = 1000 * (result.get("score") or result.get("confidence") or 0)
-            figures = (self._class * (bool(result) and not has_error), score, len(result.get("objects", ())))
             part = divmod(result.get("part", 0) % 2**32, 2**16)
-            return [
-                self._level,
-                packed,
-                int(self._beat) % 2**16,
-                *part,
-                *(round(min(f, 65535)) for f in figures),
-            ]
+            numbers = self._level, packed, int(self._beat) % 2**16, *part, label, score
+            return [round(min(number, 65535)) for number in (*numbers, len(result.get("objects", ())))]
 
 
 def _device(unit: int, station: Station) -> SimDevice:
@@ -116,39 +112,23 @@ def _device(unit: int, station: Station) -> SimDevice:
     return SimDevice(unit, (bits, bits, numbers, numbers), action=on_request)
 
 
-def find_address(text: str) -> tuple[str, int]:
-    """From [HOST:]PORT."""
-    host, _, port = text.strip().rpartition(":")
-    if not (port.isascii() and port.isdigit() and 0 < int(port) < 2**16):
-        raise FewclipError(f"the Modbus address {text!r:.80} is not PORT or HOST:PORT", "write it as 5020")
-    return host.strip("[]") or "127.0.0.1", int(port)
-
-
 @contextmanager
 def serving(address: tuple[str, int], stations: Sequence[Station]) -> Iterator[None]:
     """A lone station answers to any unit id. Several are the units 1, 2 and so on."""
     devices = [_device(unit * (len(stations) > 1), station) for unit, station in enumerate(stations, 1)]
     logging.getLogger("pymodbus").setLevel(logging.CRITICAL)  # a PLC polls, so each mistake would repeat
-    loop = asyncio.new_event_loop()
 
     async def listen() -> ModbusTcpServer:
         server = ModbusTcpServer(devices, address=address)
         await server.serve_forever(background=True)
         return server
 
-    try:
-        server = loop.run_until_complete(listen())
-    except (RuntimeError, UnicodeError):
-        loop.close()
-        raise FewclipError(
-            f"cannot serve Modbus on {address[0]}, port {address[1]}",
-            "choose an address of this machine, and a free port; one below 1024 needs privileges",
-        ) from None
-    (thread := threading.Thread(target=loop.run_forever, name="fewclip-modbus", daemon=True)).start()
-    try:
-        yield
-    finally:
-        asyncio.run_coroutine_threadsafe(server.shutdown(), loop).result()  # type: ignore[no-untyped-call]
-        loop.call_soon_threadsafe(loop.stop)
-        thread.join()
-        loop.close()
+    with start_blocking_portal() as event_loop:
+        try:
+            server = event_loop.call(listen)
+        except (RuntimeError, UnicodeError):
+            raise cannot_serve("Modbus", address) from None
+        try:
+            yield
+        finally:
+            event_loop.call(server.shutdown)

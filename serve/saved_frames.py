@@ -6,12 +6,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
-
-from PIL import Image
+from typing import Any
 
 from fewclip.runtime import FewclipError
 from fewclip.runtime.bundle.folder_store import write_file, writing
-from fewclip.serve.sources import Shot
 
 _NAMES = ("failed-*", "unknown-*")
 
@@ -54,23 +52,24 @@ class SavedFrames:
                     self._room += size
         self._room -= needed
 
-    def _save(self, name: str, file: tuple[str, bytes], draw: Callable[[], Image.Image]) -> dict[str, str]:
-        files = {"saved": (self._frames / f"{name}{file[0]}", file[1])}
+    def _save(self, name: str, picture: Any, answer: Any) -> dict[str, str]:
+        suffix, content = picture.as_file()
+        files = {"saved": (self._frames / f"{name}{suffix}", content)}
         if self.budget:
-            draw().save(drawn := io.BytesIO(), "JPEG", quality=85)
+            answer.draw(picture.image()).save(drawn := io.BytesIO(), "JPEG", quality=85)
             files["drawn"] = self._drawn / f"{name}.jpg", drawn.getvalue()
         with self._lock, writing(self.folder):
             if self.budget:
                 self._make_room(self.budget, sum(len(content) for _, content in files.values()))
             return {key: self._write(*file) for key, file in files.items()}
 
-    def keep(self, shot: Shot, prefix: str, draw: Callable[[], Image.Image]) -> dict[str, str]:
-        """The keys that the shot's line gains. There are none if saving failed, which is said once."""
-        name = f"{prefix}-{datetime.now(timezone.utc):%Y%m%dT%H%M%S.%fZ}-{shot.place['frame']}"
+    def keep(self, prefix: str, number: int, picture: Any, answer: Any) -> dict[str, str]:
+        """The keys that a frame's or photo's line gains: none if saving failed, which is said once."""
+        name = f"{prefix}-{datetime.now(timezone.utc):%Y%m%dT%H%M%S.%fZ}-{number}"
         try:
             if self._cap and sum(1 for _ in self._frames.glob(f"{prefix}-*")) >= self._cap:
                 raise FewclipError(f"{self.folder} holds its cap of {self._cap}", "move the frames out")
-            keys = self._save(name, shot.picture.as_file(), draw) if shot.picture else {}
+            keys = self._save(name, picture, answer)
         except FewclipError as error:
             if not self._stuck:
                 self._say(f"warning: not saving {prefix} frames: {error}")

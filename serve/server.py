@@ -3,12 +3,12 @@
 import ipaddress
 import socket
 import threading
-from collections.abc import Callable
 
 import uvicorn
 
 from fewclip.runtime import FewclipError, LiveBundle
-from fewclip.serve.app import Settings, build_app
+from fewclip.serve.app import build_app
+from fewclip.serve.settings import Say, ServerSettings
 
 _SHORT_TOKEN = 12  # characters; nothing slows a guesser down
 _MAKE_TOKEN = "openssl rand -hex 16 > token.txt"
@@ -44,11 +44,7 @@ def url_of(listener: socket.socket) -> str:
 
 
 def serve(
-    bundle: LiveBundle,
-    listener: socket.socket,
-    settings: Settings,
-    stop: threading.Event,
-    say: Callable[[str], None],
+    bundle: LiveBundle, listener: socket.socket, settings: ServerSettings, stop: threading.Event, say: Say
 ) -> None:
     """Answer until `stop` is set. Then take no new request, and finish those that were accepted."""
     app = build_app(bundle, settings, say)

@@ -1,6 +1,5 @@
 """Read a request's images and parameters. Nothing that a caller sends is ever taken as a path or a URL."""
 
-from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
 
 import anyio
@@ -8,7 +7,6 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.types import Message
 
 from fewclip.runtime.images.image import NamedBytes
 
@@ -59,35 +57,9 @@ def body_of(several: bool) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": content}}
 
 
-def check_length(length: int, max_body: int) -> None:
-    """Raise 413 for a body past the limit."""
-    if length > max_body:
-        raise HTTPException(
-            413, f"the body is past the limit of {max_body:,} bytes; shrink the image, or raise --max-body"
-        )
-
-
-def _counted(request: Request, max_body: int, make_room: Callable[[int], None]) -> Request:
-    """The same request, with limits on a body that comes in chunks and states no length."""
-    length = 0
-
-    async def receive() -> Message:
-        nonlocal length
-        message = await request.receive()
-        length += len(message.get("body", b""))
-        check_length(length, max_body)
-        make_room(length)
-        return message
-
-    return Request(request.scope, receive)
-
-
-async def read_posted(
-    request: Request, query: P, max_body: int, make_room: Callable[[int], None]
-) -> tuple[list[NamedBytes], P]:
+async def read_posted(request: Request, query: P) -> tuple[list[NamedBytes], P]:
     """The files of a multipart form, or else the body itself, and the query with the form's fields added."""
-    make_room(int(request.headers.get("content-length", 0)))
-    request, pairs, files = _counted(request, max_body, make_room), request.query_params.multi_items(), []
+    pairs, files = request.query_params.multi_items(), []
     try:
         with anyio.fail_after(BODY_SECONDS):
             if request.headers.get("content-type", "").startswith("multipart/form-data"):

@@ -30,16 +30,17 @@ def serve(
     with services.stop_signal() as stop:
         from fewclip.runtime import LiveBundle
         from fewclip.runtime.encoder.engines.sessions import allowed_cpus
+        from fewclip.serve.settings import ServerSettings
 
         with needs("serve"):
             import python_multipart  # noqa: F401 (Starlette would miss it only at the first form)
 
             from fewclip.serve import server
-            from fewclip.serve.app import Settings
 
         token = services.read_secret(token_file, "token") if token_file else None
         with server.listen(host, port, token) as listener:
             live = LiveBundle(bundle, device=device, threads=threads, say=terminal.note)
-            settings = Settings(host, token, max_body * 10**6, max_pixels * 2**20, threads or allowed_cpus())
+            workers = threads or allowed_cpus()
+            settings = ServerSettings(host, token, max_body * 10**6, max_pixels * 2**20, workers)
             terminal.show(f"Serving {bundle} at {server.url_of(listener)} (Ctrl+C stops it)")
             server.serve(live, listener, settings, stop, terminal.note)

@@ -3,7 +3,6 @@
 import os
 import re
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -30,11 +29,6 @@ def _path(name: str, meaning: str) -> Any:
     return options.path_option(name=name, meaning=meaning)
 
 
-def _check_needed(value: object, flag: str, needed: object, needed_flag: str) -> None:
-    if value and not needed:
-        raise BadParameter(f"it works only with {needed_flag}", param_hint=flag)
-
-
 def _named(sources: list[str]) -> dict[str, str]:
     """Each source by its name, which is empty for a lone one without. A path may hold an = itself."""
     named = {}
@@ -52,13 +46,11 @@ def watch(
     bundle: Bundle,
     sources: Annotated[list[str], Argument(metavar="SOURCE...", help=_SOURCE)],
     parts: Annotated[bool, _flag("--parts", "Print one line for each part that passes.")] = False,
-    triggered: Annotated[
-        bool, _flag("--triggered", "Answer a camera only when MQTT's trigger asks.")
-    ] = False,
-    delay: Annotated[float, _number("SECONDS", "From a trigger to the first frame that may answer.", 0)] = 0,
-    timeout: Annotated[
-        float, _number("SECONDS", "From then until a trigger's answer is an error.", 0.01)
-    ] = 5,
+    triggered: Annotated[bool, _flag("--triggered", "Answer a camera only when a trigger asks.")] = False,
+    delay: Annotated[
+        float | None, _number("SECONDS", "From a trigger until a frame may answer.  [default: one frame]", 0)
+    ] = None,
+    timeout: Annotated[float, _number("SECONDS", "From then until its answer is an error.", 0.01)] = 5,
     passing: Annotated[
         list[str] | None, Option("--pass", metavar="LABEL", help="A class that passes; all others fail.")
     ] = None,
@@ -89,6 +81,7 @@ def watch(
     state: Annotated[Path | None, _path("DIR", "Where to keep what a restart needs.")] = None,
     ca_file: Annotated[Path | None, _path("FILE", "The authority of a camera's certificate.")] = None,
     modbus: Annotated[str | None, Option(metavar="[HOST:]PORT", help="Serve a PLC over Modbus TCP.")] = None,
+    metrics: Annotated[str | None, Option(metavar="[HOST:]PORT", help="Serve Prometheus /metrics.")] = None,
     mqtt: Annotated[
         str | None, Option(metavar="URL", help="Publish each line to mqtt[s]://[USER@]HOST[:PORT][/TOPIC].")
     ] = None,
@@ -101,15 +94,18 @@ def watch(
     threads: Threads = None,
 ) -> None:
     """Answer cameras, videos or folders: a JSON line a frame, or a part. A changed bundle is picked up."""
-    _check_needed(smooth, "--smooth", changes, "--changes")
-    _check_needed(keep_mb, "--keep-mb", keep, "--keep")
-    _check_needed(max_unknown, "--max-unknown", save_unknown, "--save-unknown")
-    _check_needed(mqtt_password_file, "--mqtt-password-file", mqtt, "--mqtt")
-    _check_needed(mqtt_ca_file, "--mqtt-ca-file", mqtt, "--mqtt")
-    _check_needed(home_assistant, "--home-assistant", mqtt, "--mqtt")
-    _check_needed(
-        triggered or delay, "--triggered" if triggered else "--delay", mqtt or modbus, "--mqtt or --modbus"
-    )
+    for flag, value, needed, is_given in [
+        ("--smooth", smooth, "--changes", changes),
+        ("--keep-mb", keep_mb, "--keep", keep),
+        ("--max-unknown", max_unknown, "--save-unknown", save_unknown),
+        ("--mqtt-password-file", mqtt_password_file, "--mqtt", mqtt),
+        ("--mqtt-ca-file", mqtt_ca_file, "--mqtt", mqtt),
+        ("--home-assistant", home_assistant, "--mqtt", mqtt),
+        ("--triggered", triggered, "--mqtt or --modbus", mqtt or modbus),
+        ("--delay", delay, "--mqtt or --modbus", mqtt or modbus),
+    ]:
+        if value and not is_given:
+            raise BadParameter(f"it works only with {needed}", param_hint=flag)
     if changes and (parts or triggered or modbus):
         raise BadParameter(
             "each part and each trigger gets its line, so leave it out", param_hint="--changes"
@@ -119,27 +115,19 @@ def watch(
         from fewclip.runtime import LiveBundle
         from fewclip.serve.broker import find_broker, tls_context
         from fewclip.serve.saved_frames import SavedFrames
-        from fewclip.serve.sources import Checks
-        from fewclip.serve.watch import Settings, Watch, run_all
+        from fewclip.serve.settings import WatchSettings, find_address
+        from fewclip.serve.watch import Watch, run_all
 
-        with needs("serve"):
-            if modbus is not None:
-                from fewclip.serve.modbus import Station, find_address, serving
-
-                address = find_address(modbus)
-            if mqtt is not None:
-                from fewclip.serve.mqtt import Publisher
-
-                password = (
-                    services.read_secret(mqtt_password_file, "password") if mqtt_password_file else None
-                )
-                broker = find_broker(mqtt, bundle.absolute().name, password, mqtt_ca_file)
+        plc = None if modbus is None else find_address("Modbus", modbus)
+        prometheus = None if metrics is None else find_address("metrics", metrics)
+        password = mqtt_password_file and services.read_secret(mqtt_password_file, "password")
+        broker = None if mqtt is None else find_broker(mqtt, bundle.absolute().name, password, mqtt_ca_file)
         if ca_file:
             tls_context(ca_file)  # FFmpeg would not say that it cannot read it
         live = LiveBundle(bundle, device=device, threads=threads, say=(say := terminal.note))
         saved = [SavedFrames(save_unknown, say, cap=max_unknown or _UNKNOWN_CAP)] if save_unknown else []
         saved += [SavedFrames(keep, say, budget=(keep_mb or _KEPT_MB) * 10**6)] if keep else []
-        settings = Settings(
+        settings = WatchSettings(
             window=(smooth or _WINDOW) if changes else None,
             parts=parts,
             triggered=triggered or (bool(modbus) and not parts),
@@ -147,20 +135,26 @@ def watch(
             timeout=timeout,
             passing=passing or (),
             saved=saved,
-            checks=Checks(not allow_blank, frozen),
+            allow_blank=allow_blank,
+            frozen=frozen,
             new_only=new_only,
             start_over=start_over,
+            state=state,
             ca_file=ca_file,
         )
-        settings = replace(settings, state=state or settings.state)
         watches = [Watch(live, source, settings, say, name) for name, source in named.items()]
-        if modbus is not None:
-            stations = [Station(watched, live) for watched in watches]
-            stack.enter_context(serving(address, stations))
-            for watched, station in zip(watches, stations, strict=True):
-                watched.outlets.append(station)
-        for watched in watches if mqtt is not None else ():
-            own = replace(broker, topic=broker.below(watched.name)) if watched.name else broker
-            publisher = Publisher(own, watched, settings.state, changes, home_assistant, say)
-            watched.outlets.append(stack.enter_context(publisher))
+        with needs("serve"):
+            if plc:
+                from fewclip.serve.modbus import Station, serving
+
+                stack.enter_context(serving(plc, list(map(Station, watches))))
+            if prometheus:
+                from fewclip.serve.metrics import serving_metrics
+
+                stack.enter_context(serving_metrics(prometheus, watches))
+            if broker:
+                from fewclip.serve.mqtt import Publisher
+
+                for watched in watches:
+                    stack.enter_context(Publisher(broker, watched, home_assistant))
         run_all(watches, stop, terminal.show_json)

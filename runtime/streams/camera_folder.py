@@ -13,16 +13,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic, thread_time
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import xxhash
+from PIL import Image
 
 from fewclip.base.errors import FewclipError, warn
 from fewclip.base.limits import MAX_FILE_BYTES
 from fewclip.runtime.datasets.file_tree import has_photo_extension, is_passed_over
 from fewclip.runtime.images.image import NamedBytes, source_name
 
-T = TypeVar("T")
 POLL = 0.05  # seconds between looks; a shorter time answers sooner and idles at more CPU
 SETTLE = 0.05  # seconds without a change, after which a file is tried
 #: Windows sets a file's length before it copies, and a BMP that is still half zeros decodes. So a file
@@ -58,6 +58,7 @@ class Photo:
     content: bytes
     after: float  # by `time.monotonic`; it was written no sooner
     closings: int = 0  # of the file, since the version before
+    decoded: Image.Image | FewclipError | None = None  # once its turn has come
 
     @property
     def missed(self) -> int:
@@ -67,9 +68,8 @@ class Photo:
     @property
     def id(self) -> str:
         """The same after a restart, and another for each version."""
-        return xxhash.xxh3_64_hexdigest(
-            ascii((str(self.path.absolute()), self.stamp)).encode() + self.content
-        )
+        place = ascii((str(self.path.absolute()), self.stamp))
+        return xxhash.xxh3_64_hexdigest(place.encode() + self.content)
 
     def image(self) -> bytes | Path:
         """A file that gave no content is left to the image reader, which says why."""
@@ -80,12 +80,7 @@ class Photo:
         return self.path.suffix, self.content
 
 
-@dataclass(frozen=True)
-class Arrival(Generic[T]):
-    """A photo as it was decoded, or with the reason why it cannot be."""
-
-    photo: Photo
-    decoded: T | FewclipError
+Decode = Callable[[Photo], Image.Image]
 
 
 def _stamp(path: str) -> Stamp | None:
@@ -103,6 +98,14 @@ def _read(name: str, after: float, most: int) -> Photo | None:
         with suppress(OSError):
             content = Path(name).read_bytes()
     return Photo(Path(name), stamp, content, after) if stamp and _stamp(name) == stamp else None
+
+
+def _decodes(photo: Photo, decode: Decode) -> bool:
+    try:
+        photo.decoded = decode(photo)
+    except FewclipError as error:
+        photo.decoded = error
+    return not isinstance(photo.decoded, FewclipError)
 
 
 def _stillness_needed(content: bytes) -> float:
@@ -271,7 +274,7 @@ class CameraFolder:
                     self._versions.capture(path, self._looked)
         self._looked = start
 
-    def _turn_of(self, name: str, decode: Callable[[Photo], T | FewclipError]) -> Iterator[Arrival[T]]:
+    def _turn_of(self, name: str, decode: Decode) -> Iterator[Photo]:
         """The file's overwritten versions, and then the file itself if it is whole."""
         waiting = self._waiting[name]
         still = monotonic() - waiting.since
@@ -279,26 +282,24 @@ class CameraFolder:
         for old in overwritten:
             if _stillness_needed(old.content) > SETTLE or old.stamp == self._answered.get(name):
                 self._versions.count_missed(name, old.missed)
-            elif isinstance(decoded := decode(old), FewclipError):
-                self._versions.count_missed(name, old.missed + 1)
+            elif _decodes(old, decode):
+                yield old
             else:
-                yield Arrival(old, decoded)
+                self._versions.count_missed(name, old.missed + 1)
         if photo is None:
             return
         waiting.needs = _stillness_needed(photo.content)
         if waiting.needs == PATIENCE or still < waiting.needs:  # a decoder would take the zeros for picture
-            decoded = FewclipError(f"{source_name(name)} is cut short", "write it again")
-        elif isinstance(decoded := decode(photo), FewclipError):
+            photo.decoded = FewclipError(f"{source_name(name)} is cut short", "write it again")
+        elif not _decodes(photo, decode):
             waiting.needs = PATIENCE
         if still < waiting.needs:
             self._versions.count_missed(name, photo.missed)
         else:
             self._mark(name, self._waiting.pop(name).stamp)
-            yield Arrival(photo, decoded)
+            yield photo
 
-    def arrivals(
-        self, decode: Callable[[Photo], T | FewclipError], stop: threading.Event
-    ) -> Iterator[Arrival[T] | FewclipError | None]:
+    def arrivals(self, decode: Decode, stop: threading.Event) -> Iterator[Photo | FewclipError | None]:
         """Until `stop` is set, oldest first. Each look at the folder gives None, or its error, before them.
 
         Decoding is the test of wholeness, so `decode` is called here, and again if the file grows.
@@ -314,9 +315,7 @@ class CameraFolder:
                     failure = error
                 pause = max(POLL, 3 * (thread_time() - start))  # a huge folder takes a quarter of a core
                 yield failure
-                for name in sorted(
-                    self._waiting, key=lambda name: (self._waiting[name].stamp.modified, name)
-                ):
+                for _, name in sorted((file.stamp.modified, name) for name, file in self._waiting.items()):
                     if not stop.is_set():
                         yield from self._turn_of(name, decode)
         finally:

@@ -2,20 +2,20 @@
 
 import io
 import os
-import queue
 import re
 import ssl
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from fewclip.base.errors import FewclipError, needs
+from fewclip.runtime.streams.read_ahead import ReadAhead
 from fewclip.runtime.streams.video_frame import Frame
 
 with needs("video"):
@@ -33,8 +33,6 @@ _LOOK = 1.0  # seconds to tell a camera's pipe from a recording's; a camera's fi
 _RECORDING = 32 << 20  # bytes in that time, far above any camera's compressed stream
 # Before 19, which needs Python 3.12, PyAV refuses a file whose title is not UTF-8. 19 has no such argument.
 _LENIENT: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
-
-Say = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -106,16 +104,6 @@ class _Pipe:
         return self._start.read(length) or os.read(self._descriptor, length)
 
 
-@contextmanager
-def _opened_pipe(address: str, name: str) -> Iterator[_Pipe]:
-    """A named pipe, or stdin for -. This waits for the writer's first bytes."""
-    try:
-        with io.FileIO(0 if address == "-" else address, closefd=address != "-") as file:
-            yield _Pipe(file.fileno())
-    except OSError as error:
-        raise FewclipError(f"cannot read {name} ({error.strerror})", "pipe a video in") from None
-
-
 def _remedy(source: Source) -> str:
     if source.pipe:
         return "pipe in H.264, Motion JPEG, MPEG-TS or Matroska"
@@ -145,6 +133,7 @@ def _decode(source: Source, file: Any = None) -> Iterator[Frame]:
                 raise FewclipError(f"{source.name} holds no video", "give a source with a picture")
             stream = container.streams.video[0]
             for packet in _packets(container):
+                came = time.monotonic()
                 try:
                     decoded = stream.decode(packet)
                 except av.FFmpegError:
@@ -153,7 +142,7 @@ def _decode(source: Source, file: Any = None) -> Iterator[Frame]:
                     continue
                 for frame in decoded:
                     aspect = float(stream.sample_aspect_ratio or 1)
-                    yield Frame(number, frame.time, frame, aspect, damage if frame.is_corrupt else None)
+                    yield Frame(number, frame.time, frame, aspect, damage if frame.is_corrupt else None, came)
                     number += 1
     except (av.FFmpegError, OSError) as error:  # FFmpeg's own text holds the address
         silent = isinstance(error, av.ExitError | TimeoutError)
@@ -182,105 +171,72 @@ def _packets(container: Any) -> Iterator[Any]:
     yield packet if packet is not None and not packet.size else None
 
 
-def _every_frame(source: Source, stop: threading.Event) -> Iterator[Frame]:
-    for frame in _decode(source):
-        if stop.is_set():
-            return
-        yield frame
+def _as_live(frames: Iterator[Frame]) -> Iterator[Frame]:
+    """Numbered on through each connection, and timed by this machine's clocks."""
+    number, before = 0, 0.0
+    for frame in frames:
+        yield replace(frame, number=number, time=time.time(), after=before if frame.number else frame.came)
+        if frame.decoded is not None:
+            number, before = number + 1, frame.came
 
 
-class _Receiver(threading.Thread):
-    """Decodes a live source without pause, so that no buffer fills, and holds only its newest frame."""
-
-    def __init__(self, source: Source, say: Say) -> None:
-        super().__init__(name="fewclip-video", daemon=True)  # FFmpeg cannot be woken from a silent socket
-        self._source, self._say = source, say
-        self._number, self._lost = 0, False
-        self.newest: queue.Queue[Frame] = queue.Queue(1)
-        self.closed = threading.Event()
-        self.heard = time.monotonic()
-        self.failure: Exception | None = None
-
-    def _offer(self, frame: Frame) -> None:
-        with suppress(queue.Empty):
-            self.newest.get_nowait()
-        self.newest.put(frame)
-
-    def run(self) -> None:
+def _reconnecting(source: Source, closed: threading.Event) -> Iterator[Frame]:
+    """Each connection's frames, and then one that says why it was lost."""
+    has_worked = False
+    while not closed.is_set():
         try:
-            self._read_pipe() if self._source.pipe else self._keep_connecting()
-        except Exception as error:
-            self.failure = error
+            for frame in _decode(source):
+                has_worked |= frame.decoded is not None
+                yield frame
+            raise FewclipError(f"{source.name} ended", "check that it is on")
+        except FewclipError as error:
+            if not has_worked:  # then it is most likely mistyped
+                raise
+            yield Frame(0, None, None, error=error, lost=True)
+        closed.wait(RETRY)
 
-    def _read_pipe(self) -> None:
-        source = self._source
-        with _opened_pipe(source.address, source.name) as pipe:
-            if not pipe.is_recording:
-                self._receive(_decode(replace(source, format=pipe.format), pipe.file()))
+
+def _piped(source: Source, ahead: ReadAhead[Frame]) -> Iterator[Frame]:
+    """From a named pipe, or from stdin for -. This waits for the writer's first bytes."""
+    is_stdin = source.address == "-"
+    try:
+        with io.FileIO(0 if is_stdin else source.address, closefd=not is_stdin) as file:
+            if not (pipe := _Pipe(file.fileno())).is_recording:
+                yield from _as_live(_decode(replace(source, format=pipe.format), pipe.file()))
                 return
             for frame in _decode(replace(source, live=False), pipe.file()):
-                while self.newest.full():  # a recording can wait, so none of its frames is passed over
-                    if self.closed.wait(0.001):
-                        return
-                self.heard = time.monotonic()
-                self.newest.put(frame)
-
-    def _keep_connecting(self) -> None:
-        while not self.closed.wait(RETRY if self._lost else 0):
-            try:
-                self._receive(_decode(self._source))
-                if not self.closed.is_set():
-                    raise FewclipError(f"{self._source.name} ended", "check that it is on")
-            except FewclipError as error:
-                if not self._number:  # a source that has never worked is most likely mistyped
-                    raise
-                if frame := self.lose(error, "reconnecting"):
-                    self._offer(frame)
-
-    def _receive(self, decoded: Iterator[Frame]) -> None:
-        for frame in decoded:
-            if self.closed.is_set():
-                return
-            after = self.heard if frame.number else time.monotonic()
-            self._offer(replace(frame, number=self._number, time=time.time(), after=after))
-            if frame.decoded is not None:
-                if self._lost:
-                    self._say(f"{self._source.name} is back")
-                self._number, self._lost, self.heard = self._number + 1, False, time.monotonic()
-
-    def lose(self, error: FewclipError, doing: str) -> Frame | None:
-        """The frame that says that the source has gone, once for each loss."""
-        if self._lost:
-            return None
-        self._lost = True
-        self._say(f"warning: {doing}: {error}")
-        return Frame(self._number, time.time(), None, error=error, lost=True)
+                while ahead.waiting and not ahead.closed.is_set():  # it can wait, so none is passed over
+                    time.sleep(0.001)
+                yield frame
+    except OSError as error:
+        raise FewclipError(f"cannot read {source.name} ({error.strerror})", "pipe a video in") from None
 
 
-def _newest_frames(source: Source, stop: threading.Event, say: Say) -> Iterator[Frame | None]:
-    receiver = _Receiver(source, say)
-    receiver.start()
+def _newest_frames(source: Source) -> Iterator[Frame | None]:
+    """It is decoded without pause, so that no buffer fills. Each loss is told once."""
+    ahead = ReadAhead[Frame]("fewclip-video", is_kept=lambda _: False)
+    received = _piped(source, ahead) if source.pipe else _as_live(_reconnecting(source, ahead.closed))
     # A pipe has no timeout, and a driver can hang past one, so the silence is also timed from outside.
     patience = TIMEOUT if source.pipe else 3 * TIMEOUT
     silence = FewclipError(f"{source.name} has been silent for {patience:g} s", "check that the camera is on")
-    try:
-        while not stop.is_set() and (receiver.is_alive() or not receiver.newest.empty()):
-            try:
-                yield receiver.newest.get(timeout=0.1)
-            except queue.Empty:
-                silent = time.monotonic() > receiver.heard + patience
-                yield receiver.lose(silence, "waiting") if silent else None
-        if receiver.failure:
-            raise receiver.failure
-    finally:
-        receiver.closed.set()
-        receiver.join(RETRY)
+    number, heard, is_lost = 0, time.monotonic(), False
+    for frame in ahead.of(received):
+        if frame is None and time.monotonic() > heard + patience:
+            frame = Frame(number, time.time(), None, error=silence, lost=True)
+        if frame and frame.lost:
+            frame, is_lost = None if is_lost else frame, True
+        elif frame and frame.decoded is not None:
+            number, heard, is_lost = frame.number + 1, time.monotonic(), False
+        yield frame
 
 
-def frames(source: Source, stop: threading.Event, say: Say) -> Iterator[Frame | None]:
+def frames(source: Source, stop: threading.Event) -> Iterator[Frame | None]:
     """Until `stop` is set: every frame of a file, or the newest of a live source, which reconnects.
 
     A damaged packet, and the loss of a live source, come as a frame with an error and no picture.
     None comes for each tenth of a second without a frame.
     """
-    return _newest_frames(source, stop, say) if source.live else _every_frame(source, stop)
+    for frame in _newest_frames(source) if source.live else _decode(source):
+        if stop.is_set():
+            return
+        yield frame

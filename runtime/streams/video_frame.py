@@ -28,8 +28,9 @@ class Frame:
     decoded: Any  # an av.VideoFrame, or None where an error stands in a frame's place
     pixel_aspect: float = 1
     error: FewclipError | None = None  # with a picture: the decoder patched it up
+    came: float = 0  # when it arrived, by `time.monotonic`
+    after: float = 0  # when the one before it did; unless frames are held back, it was taken no sooner
     lost: bool = False  # the error is that a live source has gone
-    after: float = 0  # when the frame before it came, by `time.monotonic`; this one was taken no sooner
     window: Box = WHOLE_FRAME  # the part of it that is shown
 
     def pixels(self) -> Array:

@@ -13,7 +13,7 @@ import httpx
 
 from fewclip.runtime import LiveBundle
 from fewclip.serve import server
-from fewclip.serve.app import Settings
+from fewclip.serve.settings import ServerSettings
 
 PATIENCE = 120  # seconds; only a failing test waits this long
 
@@ -46,7 +46,7 @@ def served(bundle, token=None, max_body=10**6, max_pixels=10**7, say=lambda _: N
     """A client of a server that runs on a thread, which saves the seconds that a process takes to start."""
     live, stop = LiveBundle(bundle, device="cpu", threads=1, say=say), threading.Event()
     with server.listen("127.0.0.1", 0, token) as listener, client_of(server.url_of(listener)) as client:
-        settings = Settings("127.0.0.1", token, max_body, max_pixels, workers=2)
+        settings = ServerSettings("127.0.0.1", token, max_body, max_pixels, workers=2)
         thread = threading.Thread(
             target=server.serve, args=(live, listener, settings, stop, say), daemon=True
         )

@@ -16,6 +16,7 @@ from PIL import Image
 
 from fewclip.runtime.bundle import folder_store
 from fewclip.serve import lanes, server, uploads
+from fewclip.serve.settings import ServerSettings
 from tests.cli.running import run
 from tests.conftest import picture
 from tests.folders import contents
@@ -142,7 +143,8 @@ def test_pixels_are_refused_by_their_header_and_counted_over_a_request(bundle):
 
 
 def test_images_that_are_worked_on_at_once_share_the_pixels():
-    lane, working, most = lanes.Lane("predict", 4, 10**6, max_pixels=2 * 48 * 40), [], []
+    settings = ServerSettings("127.0.0.1", None, 10**6, max_pixels=2 * 48 * 40, workers=4)
+    lane, working, most = lanes.Lane("predict", 4, settings), [], []
 
     def work():
         working.append(0)

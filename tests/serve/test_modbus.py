@@ -13,7 +13,8 @@ import pytest
 
 from fewclip.runtime import LiveBundle
 from fewclip.serve import modbus
-from fewclip.serve.modbus import BITS, REGISTERS, Station, find_address, serving
+from fewclip.serve.modbus import BITS, REGISTERS, Station, serving
+from fewclip.serve.settings import find_address
 from fewclip.serve.watch import Trigger
 from tests.cli.running import run
 from tests.good_parts import part
@@ -60,9 +61,9 @@ class Plc:
 @pytest.fixture
 def station(bundle):
     """Its triggers go to a list, and the test answers them."""
-    asked, watch = [], SimpleNamespace(timeout=1000)
+    asked, watch = [], SimpleNamespace(timeout=1000, bundle=LiveBundle(bundle), outlets=[])
     watch.ask = lambda key: asked.append(Trigger(key, 0, time.monotonic() + watch.timeout)) or asked[-1]
-    station = Station(watch, LiveBundle(bundle))
+    station = Station(watch)
     station.asked, station.watch = asked, watch
     return station
 
@@ -105,8 +106,8 @@ def test_a_belts_result_stands_until_the_next_part_or_an_outage(station, monkeyp
 
 
 def test_the_map_of_two_stations(station, bundle):
-    other, port = Station(station.watch, LiveBundle(bundle)), free_port()
-    with serving(find_address(str(port)), [station, other]):
+    other, port = Station(station.watch), free_port()
+    with serving(find_address("Modbus", str(port)), [station, other]):
         first, second = Plc(port, 1), Plc(port, 2)
         assert second.write(700, HOLDING_REGISTERS) and first.bits() == set()
         answer = {"part": 65_538, "label": LiveBundle(bundle).current().labels[2], "confidence": 0.9876}

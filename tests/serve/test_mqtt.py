@@ -35,9 +35,8 @@ def clip(shots, tmp_path):
 
 @pytest.fixture
 def publisher_to(bundle, clip, tmp_path):
-    watch = watch_of(bundle, clip)
     return lambda broker, say: Publisher(
-        Broker("127.0.0.1", broker.port, "t"), watch, tmp_path, False, False, say
+        Broker("127.0.0.1", broker.port, "t"), watch_of(bundle, clip, say, state=tmp_path), announce=False
     )
 
 
@@ -205,15 +204,37 @@ def test_each_source_and_each_region_has_its_topic_and_its_entities(broker, tiny
     frame, labels = frame_of(2, 1, 0)
     clip = write_video(tmp_path / "clip.mkv", [frame] * 2)
     flags = ["--changes", "--home-assistant", "--mqtt", f"mqtt://{broker.address}/t"]
-    ok("watch", tmp_path / "b", f"a={clip}", f"b={clip}", *flags)
+    with Subscriber(broker) as subscriber:
+        ok("watch", tmp_path / "b", f"a={clip}", f"b={clip}", *flags)
+        assert json.loads(subscriber.wait("t/b/regions/left%2F%2B", 1)[0])["label"] == labels[0]
     found = retained(broker)
-    assert json.loads(found["t/b/regions/left%2F%2B"])["label"] == labels[0]
     configs = [json.loads(text) for topic, text in found.items() if topic.startswith("homeassistant/")]
     shown = {}
     for config in (config for config in configs if config["availability_topic"] == "t/a/availability"):
         shown |= states([config], json.loads(found[config["state_topic"]]))
     assert shown == {"red count": "1", "blue count": "1", **dict(zip(regions, labels, strict=True))}
     assert len({config["unique_id"] for config in configs}) == 8
+
+
+@pytest.mark.slow
+def test_no_regions_state_outlives_a_killed_watch(broker, tiny, tmp_path):
+    Classifier(tiny, regions=grid(2, 1)).fit(write_frames(tmp_path / "set", 2, 1, range(4))).save(
+        tmp_path / "b"
+    )
+    frame, labels = frame_of(2, 1, 0)
+    flags = ["--changes", "--home-assistant", "--mqtt", f"mqtt://{broker.address}/t"]
+
+    def shown(found):
+        configs = [json.loads(text) for topic, text in found.items() if topic.startswith("homeassistant/")]
+        return sorted(states(configs, json.loads(found["t"])).values())
+
+    with Camera(frame) as camera, running("watch", tmp_path / "b", camera.url, *flags) as process:
+        until(lambda: retained(broker).get("t/availability") == "online")
+        assert shown(retained(broker)) == ["1", "1", *sorted(labels)]
+        process.kill()
+        until(lambda: retained(broker)["t/availability"] == "offline" and "error" in retained(broker)["t"])
+    assert shown(found := retained(broker)) == ["None"] * 4
+    assert {topic for topic in found if topic.startswith("t")} == {"t", "t/availability"}
 
 
 def test_drift_is_published_once(broker, bundle, shots, tmp_path):

@@ -1,21 +1,25 @@
 """`watch --parts` from end to end, and the alarms for drift."""
 
 import threading
+import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import islice
 from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 from PIL import Image
 
-from fewclip.runtime import Classifier, Example
+from fewclip.runtime import Classifier, Example, open_image
 from fewclip.serve.drift import Drift
 from fewclip.serve.watch import Outlet
 from tests.belts import belt_frames, drawn_part
 from tests.cli.running import ok, run
-from tests.serve.watchers import records_of, watch_of
+from tests.serve.servers import client_of, free_port, running, until
+from tests.serve.watchers import Ears, records_of, watch_of
 from tests.videos import Camera, write_video
 
 COLOURS = ["navy", "darkred", "darkred", "navy", "darkred"]
@@ -89,6 +93,58 @@ def test_a_trigger_that_nothing_answers_gets_an_error_with_its_id(sorter, tmp_pa
         lines = {line["id"] == "A-1": line for line in islice(records, 2)}
     assert (lines[False]["verdict"], lines[True]["verdict"]) == ("pass", "fail")
     assert "within 0.3 s" in lines[True]["error"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("delay", "passed_over"), [(None, 1), (0, 0)])
+def test_the_frame_on_its_way_answers_a_trigger_only_if_the_delay_is_given(sorter, delay, passed_over):
+    """The camera sends a frame only when it is let. The first after the trigger was taken before it."""
+    turns = threading.Semaphore(10**6)
+    with Camera(drawn_part(0)) as camera:
+        take, stop = camera.take, threading.Event()
+        camera.take = lambda: (take(), turns.acquire(timeout=60))[0]
+        watch = watch_of(sorter, camera.url, triggered=True, delay=delay, timeout=60)
+        watch.outlets.append(ears := Ears())
+        with ThreadPoolExecutor(1) as pool, closing(watch.records(stop)) as records:
+            line = pool.submit(next, records)
+            until(lambda: ears.available)
+            turns = threading.Semaphore(0)
+            time.sleep(1)
+            on_its_way = camera.sent
+            watch.ask("A-1")
+            for _ in range(1 + passed_over):
+                turns.release()
+                time.sleep(0.5)
+            assert line.result()["frame"] == on_its_way + passed_over
+        turns.release(10**6)
+
+
+@pytest.mark.slow
+def test_watch_tells_prometheus_of_each_sources_answers_and_drift(bundle, shots):
+    red, port = open_image(shots / "red" / "0.png"), free_port()
+    with (
+        Camera(red) as lit,
+        Camera(red.point(lambda value: value // 4)) as dark,
+        running("watch", bundle, f"a={lit.url}", f"b={dark.url}", "--changes", "--metrics", port) as watch,
+        client_of(f"http://127.0.0.1:{port}") as client,
+    ):
+        assert watch.stderr.readline().startswith("warning: drift: ")
+        listening = [c.laddr for c in psutil.Process(watch.pid).net_connections() if c.status == "LISTEN"]
+        assert listening == [("127.0.0.1", port)]
+        for expected in (
+            'fewclip_drift{cause="dark",source="b"} 1.0',
+            'fewclip_drift{cause="dark",source="a"} 0.0',
+            'fewclip_answers_total{answer="red",source="a"',
+            'fewclip_available{source="a"} 1.0',
+        ):
+            until(lambda expected=expected: expected in client.get("/metrics").text)
+        lit.refusing = True
+        lit.hang_up()
+        until(lambda: 'fewclip_available{source="a"} 0.0' in client.get("/metrics").text)
+        done = run("watch", bundle, dark.url, "--metrics", port)
+        assert (done.status, "cannot serve metrics" in done.err) == (1, True)
+        watch.terminate()
+        assert watch.wait() == 0
 
 
 def drift_of(reject=0.05, known=True):

@@ -15,7 +15,6 @@ from fewclip.runtime import Classifier, FewclipError, Inspector, LiveBundle, ope
 from fewclip.runtime.streams import camera_folder
 from fewclip.serve.changes import Changes
 from fewclip.serve.saved_frames import SavedFrames
-from fewclip.serve.sources import Checks
 from tests.cameras import frame_of, grid, write_frames
 from tests.cli.running import ok, run
 from tests.conftest import picture
@@ -285,7 +284,7 @@ def test_a_blank_frame_is_an_error_and_a_dark_one_is_not(kind, request):
         False,
     )
     assert (ears.available, len(said)) == ([True, False, True], 2)
-    assert not any("error" in record for record in watch(bundle, clip, checks=Checks(blank=False)))
+    assert not any("error" in record for record in watch(bundle, clip, allow_blank=True))
 
 
 def test_a_blank_frame_that_was_taught_is_an_answer(bundle):
@@ -297,7 +296,7 @@ def test_a_blank_frame_that_was_taught_is_an_answer(bundle):
 
 def test_a_frozen_stream_is_an_error_until_it_moves_again(bundle):
     with Camera(Image.fromarray(RED)) as camera:
-        records = records_of(bundle, camera.url, print, outlet=(ears := Ears()), checks=Checks(frozen=0.2))
+        records = records_of(bundle, camera.url, print, outlet=(ears := Ears()), frozen=0.2)
         assert not any("error" in record for record in islice(records, 60))  # still, with a sensor's noise
         camera.frozen = True
         assert "frozen" in next(record for record in records if "error" in record)["error"]

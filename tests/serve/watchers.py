@@ -5,7 +5,8 @@ import threading
 import pytest
 
 from fewclip.runtime import LiveBundle
-from fewclip.serve.watch import Outlet, Settings, Watch
+from fewclip.serve.settings import WatchSettings
+from fewclip.serve.watch import Outlet, Watch
 from tests.serve.servers import PATIENCE
 
 
@@ -18,7 +19,7 @@ class Ears(Outlet):
 
 
 def watch_of(bundle, source, say=pytest.fail, **settings):
-    return Watch(LiveBundle(bundle, threads=1, say=say), str(source), Settings(**settings), say)
+    return Watch(LiveBundle(bundle, threads=1, say=say), str(source), WatchSettings(**settings), say)
 
 
 def records_of(bundle, source, say=pytest.fail, stop=None, outlet=None, **settings):

@@ -80,7 +80,9 @@ def test_watch_outlives_a_lost_stream_and_a_changed_bundle(bundle, shots):
         labels = (json.loads(line).get("label") for line in process.stdout)
         assert next(labels) == "red"
         camera.hang_up()
-        assert process.stderr.readline().startswith("warning: reconnecting")
+        assert process.stderr.readline().startswith(
+            ("warning: the http stream ended", "warning: cannot read")
+        )
         camera.image = open_image(shots / "blue" / "0.png")
         assert next(labels) is None  # the line with the error
         assert next(labels) == "blue"

@@ -9,10 +9,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from fewclip.runtime import FewclipError
 from fewclip.runtime.images.image import open_image
 from fewclip.runtime.streams import camera_folder
-from fewclip.runtime.streams.camera_folder import Arrival, CameraFolder
+from fewclip.runtime.streams.camera_folder import CameraFolder, Photo
 from tests.conftest import picture
 
 
@@ -22,10 +21,7 @@ def photo(kind="JPEG", seed=0):
 
 
 def decode(photo):
-    try:
-        return open_image(photo.image())
-    except FewclipError as error:
-        return error
+    return open_image(photo.image())
 
 
 class Camera:
@@ -54,8 +50,8 @@ class Camera:
         found = []
         for step in (0, 0, 0, seconds, 0, 0):
             self.now += step
-            while isinstance(item := next(self.items), Arrival):
-                found.append((item.photo.path.relative_to(self.folder).as_posix(), item.decoded))
+            while isinstance(item := next(self.items), Photo):
+                found.append((item.path.relative_to(self.folder).as_posix(), item.decoded))
         assert len(dict(found)) == len(found)
         self.failure = item
         return dict(found)
@@ -123,8 +119,8 @@ def test_on_a_share_a_file_that_never_settles_is_answered_at_each_look(camera):
     found = []
     for seed in range(6):
         camera.write("latest.bmp", photo("BMP", seed), seed + 1)
-        while isinstance(item := next(camera.items), Arrival):
-            found.append(item.photo.content)
+        while isinstance(item := next(camera.items), Photo):
+            found.append(item.content)
     assert found == [photo("BMP", seed) for seed in (1, 2, 3)]  # the rest wait for their turn
 
 
@@ -145,7 +141,7 @@ def test_each_version_of_a_file_is_answered_or_counted(way, tmp_path, monkeypatc
         assert way == "at once" or read.acquire(timeout=60)
     found = []
     for item in islice(items, 1000):
-        found += [item.photo] if item else []
+        found += [item] if item else []
         if found and found[-1].content == versions[-1]:
             break
     items.close()

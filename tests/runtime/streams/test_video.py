@@ -28,8 +28,8 @@ pytestmark = pytest.mark.slow
 RED, BLUE = Image.new("RGB", (64, 48), "red"), Image.new("RGB", (64, 48), "blue")
 
 
-def frames(source, say=pytest.fail, ca_file=None):
-    found = video.frames(video.find_source(str(source), ca_file), threading.Event(), say)
+def frames(source, ca_file=None):
+    found = video.frames(video.find_source(str(source), ca_file), threading.Event())
     return (frame for frame in found if frame)
 
 
@@ -147,14 +147,16 @@ def test_a_camera_index_names_the_systems_device(monkeypatch):
         video.find_source("2")
 
 
-def test_a_slow_reader_gets_the_newest_frame():
+def test_a_slow_reader_gets_the_newest_frame(monkeypatch):
+    decoded, decode = [], video._decode
+    monkeypatch.setattr(video, "_decode", lambda s: (decoded.append(f.number) or f for f in decode(s)))
     with Camera(RED) as camera:
         live = frames(camera.url)
         assert not is_blue(next(live))
         *_, receiver = (thread for thread in threading.enumerate() if thread.name == "fewclip-video")
         wait_until(lambda: camera.sent > 50)
         camera.image, reds = BLUE, camera.sent
-        wait_until(lambda: any(frame.number > reds + 2 for frame in list(receiver.newest.queue)))
+        wait_until(lambda: decoded[-1] > reds + 2)
         frame = next(live)
         assert is_blue(frame)
         assert frame.time == pytest.approx(time.time(), abs=600)
@@ -166,9 +168,8 @@ def test_a_slow_reader_gets_the_newest_frame():
 def test_a_lost_stream_is_reported_once_and_comes_back(fault, monkeypatch):
     monkeypatch.setattr(video, "RETRY", 0.01)
     monkeypatch.setattr(video, "TIMEOUT", 3)
-    said = []
     with Camera(RED) as camera:
-        live = frames(camera.url, said.append)
+        live = frames(camera.url)
         first = next(live)
         camera.refusing, camera.image = True, None
         if fault == "hangs up":
@@ -176,11 +177,12 @@ def test_a_lost_stream_is_reported_once_and_comes_back(fault, monkeypatch):
         wait_until(lambda: camera.authorisations.qsize() > 4)
         assert next(frame for frame in live if frame.error).lost
         camera.image, camera.refusing = BLUE, False
-        assert next(filter(is_blue, live)).number > first.number
+        for frame in live:
+            assert not frame.lost
+            if is_blue(frame):
+                break
+        assert frame.number > first.number
         live.close()
-    assert len(said) == 2
-    assert said[0].startswith("warning: reconnecting: ")
-    assert said[1] == "the http stream is back"
 
 
 def test_no_message_holds_a_password():
@@ -293,7 +295,7 @@ def test_a_recording_in_a_pipe_is_read_in_full(name, codec, layout, pipe, tmp_pa
 
 def test_a_camera_in_a_pipe_gives_its_newest_frame_and_its_silence(pipe, monkeypatch):
     monkeypatch.setattr(video, "TIMEOUT", 3)
-    seeing, said = [RED], []
+    seeing = [RED]
 
     def camera():
         with pipe.open("wb", buffering=0) as output:
@@ -304,7 +306,7 @@ def test_a_camera_in_a_pipe_gives_its_newest_frame_and_its_silence(pipe, monkeyp
                 time.sleep(0.005)
 
     threading.Thread(target=camera, daemon=True).start()
-    live = frames(pipe, said.append)
+    live = frames(pipe)
     first = next(live)
     time.sleep(0.5)
     seeing[0] = BLUE
@@ -313,7 +315,7 @@ def test_a_camera_in_a_pipe_gives_its_newest_frame_and_its_silence(pipe, monkeyp
     seeing[0] = None
     assert "silent for 3 s" in str(next(frame for frame in live if frame.lost).error)
     seeing.clear()
-    assert len(list(live)) < 3 and said[0].startswith("warning: waiting: ")
+    assert len(list(live)) < 3
 
 
 def test_what_is_no_video_in_a_pipe_is_named(pipe):
@@ -344,7 +346,7 @@ def test_an_empty_packet_does_not_end_a_camera(tmp_path, monkeypatch):
     source = as_local_camera(
         path, monkeypatch, lambda real: lambda: (p for q in real for p in (av.Packet(), q))
     )
-    assert [is_blue(frame) for frame in video.frames(source, threading.Event(), print)] == [False, True, True]
+    assert [is_blue(frame) for frame in video.frames(source, threading.Event())] == [False, True, True]
 
 
 def test_a_stalled_camera_times_out(tmp_path, monkeypatch):
@@ -359,7 +361,7 @@ def test_a_stalled_camera_times_out(tmp_path, monkeypatch):
     monkeypatch.setattr(video, "TIMEOUT", 0.05)
     source = as_local_camera(path, monkeypatch, lambda _: never_ready)
     with pytest.raises(FewclipError, match=r"camera 0 \(silent for 0.05 s"):
-        next(video.frames(source, threading.Event(), print))
+        next(video.frames(source, threading.Event()))
 
 
 @pytest.mark.parametrize(("transfer", "white"), [(16, 0.5807), (18, 0.75)], ids=["PQ", "HLG"])
