@@ -291,7 +291,9 @@ def long_run(options, scratch):
         video.writelines(scenes[number // 10 % 4] for number in range(options.frames + 1000))
     with Mosquitto(scratch) as broker:
         flags = ["--keep", scratch / "kept", "--keep-mb", 5, "--mqtt", f"mqtt://{broker.address}/t"]
-        with running("watch", bundle, scratch / "long.mjpeg", *flags, stderr=subprocess.DEVNULL) as watch:
+        with running(
+            "watch", bundle, scratch / "long.mjpeg", *flags, seconds=options.frames, stderr=subprocess.DEVNULL
+        ) as watch:
             for number, _ in enumerate(islice(watch.stdout, options.frames), 1):
                 if number % step == step // 2:
                     with Classifier.edit(bundle) as classifier:

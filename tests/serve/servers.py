@@ -59,12 +59,12 @@ def served(bundle, token=None, max_body=10**6, max_pixels=10**7, say=lambda _: N
 
 
 @contextmanager
-def running(*arguments, python=sys.executable, **keywords):
-    """A fewclip command in a process of its own, which is killed at the end."""
+def running(*arguments, python=sys.executable, seconds=5 * PATIENCE, **keywords):
+    """A fewclip command in a process of its own, which is killed at the end or after so many seconds."""
     command = [python, "-m", "fewclip.cli", *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, **pipes | keywords) as process:
-        (watchdog := threading.Timer(5 * PATIENCE, process.kill)).start()
+        (watchdog := threading.Timer(seconds, process.kill)).start()
         try:
             yield process
         finally:
