@@ -120,7 +120,7 @@ def watch(
 
         plc = None if modbus is None else find_address("Modbus", modbus)
         prometheus = None if metrics is None else find_address("metrics", metrics)
-        password = mqtt_password_file and services.read_secret(mqtt_password_file, "password")
+        password = services.read_secret(mqtt_password_file, "password") if mqtt_password_file else None
         broker = None if mqtt is None else find_broker(mqtt, bundle.absolute().name, password, mqtt_ca_file)
         if ca_file:
             tls_context(ca_file)  # FFmpeg would not say that it cannot read it
