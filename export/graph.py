@@ -102,7 +102,7 @@ class Graph:
         """An operator with `count` outputs."""
         name = f"{kind}{len(self.nodes)}"
         outputs = [f"{name}_{i}" for i in range(count)]
-        self.nodes.append(helper.make_node(kind, map(self._name, operands), outputs, name, **attributes))
+        self.nodes.append(helper.make_node(kind, [*map(self._name, operands)], outputs, name, **attributes))
         return [Value(self, output) for output in outputs]
 
     def op(self, kind: str, *operands: Operand, **attributes: Any) -> Value:

@@ -139,7 +139,7 @@ def _build(config: Config) -> Any:
 def _load(model: Any, folder: Path, siglip: bool) -> Any:
     """With the weights under the names, and in the shapes, that open_clip and timm give them."""
     given = _read(folder, "q_proj", "k_proj", "v_proj")
-    state = {key: given[key].reshape(()) for key in ("logit_scale", "logit_bias") if key in given}
+    state: State = {key: given[key].reshape(()) for key in ("logit_scale", "logit_bias") if key in given}
     state |= _renamed(given, _OPEN_CLIP_BLOCK, "text_model.", "text.")
     if siglip:
         state |= _renamed(given, _TIMM_BLOCK, "vision_model.", "visual.trunk.")

@@ -83,7 +83,8 @@ class ClassifierGraph(FrozenGraph):
         return x.reduce(kind, 1)
 
     def squared_distances(self, x: Value, points: Array) -> Value:
-        return x @ (-2 * points.T) + (x.reduce("SumSquare", 1) + (points**2).sum(axis=1))
+        lengths: Value = x.reduce("SumSquare", 1) + (points**2).sum(axis=1)
+        return x @ (-2 * points.T) + lengths
 
     def probabilities(self, scores: Value) -> Value:
         calibration, centred = self.learned.calibration, scores - scores.reduce("Mean", 1)

@@ -42,7 +42,8 @@ def _usual_sizes(state: State) -> Sequence[Size]:
 
 def _mixed(grid: Value, down: Array, across: Array) -> Value:
     """Flat: a (rows, columns, width) grid, mixed along each axis by a matrix."""
-    return (down @ (across @ grid).reshape(down.shape[1], -1)).reshape(len(down) * len(across), -1)
+    rows = grid.graph.op("MatMul", across, grid).reshape(down.shape[1], -1)
+    return grid.graph.op("MatMul", down, rows).reshape(len(down) * len(across), -1)
 
 
 def _mean(x: Value, count: int) -> Value:
