@@ -20,29 +20,28 @@ from fewclip.runtime.inspector.report import auroc
 
 SHOTS, REJECT, NAMED = (1, 4, 16), 0.1, 3
 FIXED = ("bottle", "kolektor", "tile", "transistor")
+SPOILT = ("kolektor",)  # also taught with a defective photo among the good
 TARGETS = {"dinov2-int8": (92, 96, 98), "resnet18-int8": (83, 91, 94), "siglip-int8": (82, 88, 91)}
-COLUMNS = ["Caught", "False rejects", "Moved and relit", "Peak on defect", "Taught: AUROC gained", "Named"]
+COLUMNS = [
+    "Caught",
+    "False rejects",
+    "Moved and relit",
+    "Peak on defect",
+    "Taught: AUROC gained",
+    "False rejects",
+    "Named",
+]
 
 
 def caching_encoder(name, threads):
     """An encoder whose patch graph runs once for each input, however often it is taught."""
     encoder = Encoder(encoder_folder(name), threads=threads)
     tower, manifest = encoder.towers.patches, encoder.towers.manifest
-    graph, run = (
-        [manifest.files[file] for file in ("patches.onnx", *manifest.graphs["patches.onnx"])],
-        tower.run,
-    )
+    graph = [manifest.files[file] for file in ("patches.onnx", *manifest.graphs["patches.onnx"])]
 
-    def run_once(pixels):
-        key, outputs = (graph, pixels.shape, xxhash.xxh3_128_hexdigest(pixels)), []
-
-        def output(place):
-            outputs[:] = outputs or run(pixels)
-            return outputs[place].astype(np.float16)
-
-        return tuple(
-            cached((*key, place), lambda place=place: output(place)).astype(np.float32) for place in (0, 1)
-        )
+    def run_once(pixels, run=tower.run):
+        key = graph, pixels.shape, xxhash.xxh3_128_hexdigest(pixels)
+        return cached(key, lambda: run(pixels)[0].astype(np.float16)).astype(np.float32), None
 
     tower.run = run_once
     return encoder
@@ -55,6 +54,7 @@ class Parts:
         self.encoder, self.train, self.test, self.masks = encoder, train, test, masks
         self.labels = np.array(labels)
         self.good = self.labels == "good"
+        self._read = {}  # the test photos' frames and views, for the latest framing
 
     @classmethod
     def named(cls, encoder, name, data):
@@ -74,14 +74,19 @@ class Parts:
     def fit(self, start=0, count=None):
         return Inspector(self.encoder, REJECT).fit(self.train[start:][:count])
 
+    def results(self, inspector):
+        """Its answers for the test photos, which are read once for all that frame them alike."""
+        reader = inspector.fitted.reader
+        if (key := (reader.framing.template, *reader.framing.shapes)) not in self._read:
+            self._read = {key: [(frame, reader.views(frame)) for frame in map(reader.open, self.test)]}
+        return [inspector.fitted.judge(frame, views) for frame, views in self._read[key]]
+
     def auroc(self, results, among=slice(None)):
         scores, good = np.array([result.score for result in results])[among], self.good[among]
         return 100 * auroc(scores[good], scores[~good])
 
     def mean_auroc(self, shots):
-        return np.mean(
-            [self.auroc(self.fit(start, shots).predict(self.test)) for start in range(0, 16, shots)]
-        )
+        return np.mean([self.auroc(self.results(self.fit(start, shots))) for start in range(0, 16, shots)])
 
 
 def failing(results, among=slice(None)):
@@ -106,23 +111,37 @@ def peaks_on_defects(parts, results):
 
 
 def after_teaching(parts, inspector, before):
-    """Once a few of each defect are taught: the rest's AUROC gained, and their share named rightly."""
+    """Once a few of each defect are taught: the rest's AUROC gained, false rejects and right names."""
     names = sorted(set(parts.labels) - {"good"})
     taught = [i for name in names for i in np.flatnonzero(parts.labels == name)[:NAMED]]
     inspector.add([parts.test[i] for i in taught], parts.labels[taught].tolist())
-    after, rest = inspector.predict(parts.test), np.setdiff1d(np.arange(len(parts.test)), taught)
+    after, rest = parts.results(inspector), np.setdiff1d(np.arange(len(parts.test)), taught)
     named = [
         after[i].defect == parts.labels[i] for i in rest if not parts.good[i] and after[i].verdict == "fail"
     ]
-    return parts.auroc(after, rest) - parts.auroc(before, rest), 100 * np.mean(named)
+    return (
+        parts.auroc(after, rest) - parts.auroc(before, rest),
+        failing(after, parts.good),
+        100 * np.mean(named),
+    )
+
+
+def caught_beside_a_defect(parts, results):
+    """Of the other defects, before and after the first defective photo joins the good ones."""
+    first, *others = np.flatnonzero(~parts.good)
+    spoilt = Inspector(parts.encoder, REJECT).fit([*parts.train, parts.test[first]])
+    return failing(results, others), failing(parts.results(spoilt), others)
 
 
 def measure(name, parts, shots):
     inspector = parts.fit()
-    results = inspector.predict(parts.test)
+    results = parts.results(inspector)
     moved = [disturbed(open_image(parts.test[i]), i) for i in np.flatnonzero(parts.good)[:20]]
     if name == "weaves":
         print(f"shifted weaves caught: {failing(results, np.char.count(parts.labels, 'shifted') > 0):.0f}%")
+    if name in SPOILT:
+        caught = caught_beside_a_defect(parts, results)
+        print(f"{name}: {caught[0]:.0f}% caught, and {caught[1]:.0f}% with a defective photo among the good")
     if template := inspector.fitted.framing.template:
         frames, began = [inspector.fitted.reader.decode(path) for path in parts.test[:20]], time.thread_time()
         found = [template.find(frame) for frame in frames]
@@ -152,7 +171,10 @@ def main():
             caching_encoder(tower, given.threads),
             given.sets or [*FIXED, "screw", "weaves", "boards", "juice"],
         )
-        rows = {name: measure(name, Parts.named(encoder, name, given.data), given.shots) for name in names}
+        rows = {}
+        for name in names:
+            rows[name] = measure(name, Parts.named(encoder, name, given.data), given.shots)
+            print(tower, name, *(f"{figure:.1f}" for figure in rows[name]), flush=True)
         if set(FIXED) <= set(rows) and tuple(given.shots) == SHOTS:
             mean = rows["the four fixed sets"] = np.nanmean([rows[name] for name in FIXED], axis=0)
             bounds = zip(SHOTS, mean, TARGETS.get(tower, ()), strict=False)
@@ -161,9 +183,9 @@ def main():
             ]
             targets += [(f"{tower}: caught", mean[4], "at least", 92)] * (tower == "dinov2-int8")
         if "screw" in rows:
-            targets.append((f"{tower}: screws' AUROC", rows["screw"][-7], "at least", 96))
+            targets.append((f"{tower}: screws' AUROC", rows["screw"][-8], "at least", 96))
         if "boards" in rows:
-            targets.append((f"{tower}: boards, moved and relit", rows["boards"][-4], "at most", 12))
+            targets.append((f"{tower}: boards, moved and relit", rows["boards"][-5], "at most", 12))
         header = [tower, *(f"AUROC at {shots}" for shots in (*given.shots, 24)), *COLUMNS]
         print_table(header, [[name, *map(float, row)] for name, row in rows.items()])
     print_targets(targets)
