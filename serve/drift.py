@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fewclip.runtime import Model, open_image
-from fewclip.runtime.views.pose import is_blank
+from fewclip.runtime.views.exposure import is_blank
 
 Exposure = tuple[float, float]  # light and sharpness
 LEAST_SIZE = (224, 224)  # at which a JPEG is decoded for its exposure

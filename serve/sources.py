@@ -15,8 +15,7 @@ from fewclip.runtime.images.image import source_name
 from fewclip.runtime.streams.belt import Belt
 from fewclip.runtime.streams.camera_folder import CameraFolder, Photo
 from fewclip.runtime.streams.read_ahead import ReadAhead
-from fewclip.runtime.views.exposure import light_and_sharpness
-from fewclip.runtime.views.pose import is_blank
+from fewclip.runtime.views.exposure import is_blank, light_and_sharpness
 from fewclip.runtime.views.regions import Box, cut
 from fewclip.serve.drift import LEAST_SIZE, Drift, Exposure
 from fewclip.serve.settings import Say, WatchSettings

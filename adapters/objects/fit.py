@@ -6,11 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from fewclip.adapters.objects.boxes import centres, distinct, matches, overlaps
-from fewclip.adapters.objects.calibration import calibrate
 from fewclip.adapters.objects.finder import CLASSES, PRESENCE, SIZE, TAPS, Finder, boxes_at
 from fewclip.adapters.objects.lessons import FOLDS, INSIDE, Course, Lesson, Rows, joined
 from fewclip.adapters.objects.ridge import kernel, kernel_weights, linear_weights
-from fewclip.adapters.sphere import squared_distances, squared_lengths
+from fewclip.adapters.sphere import softmax, squared_distances, squared_lengths
 from fewclip.base.arrays import Array
 
 _NARROW = 128  # numbers that describe a patch
@@ -26,6 +25,9 @@ _BALANCE = 0.4  # a class's scores are raised by this power of its rarity
 _HOT, _ALIKE = 0.6, 0.9
 _RARE = 0.03  # of the objects. Fewer doubted ones can do little harm, and may have been left out on purpose
 _SURE = 0.7  # the presence from which an object without a box is reported
+_CUTS = np.linspace(0.2, 0.8, 61)
+_USUAL_CUT, _PULL = 0.5, 150  # so one held-out object moves the cut by about a tenth
+_SLOPE, _SHARPNESS = 10.0, 7.0  # before anything has been held out
 
 
 def _axes(patches: Array) -> Array:
@@ -140,6 +142,43 @@ def _judged(lessons: Sequence[Lesson], rows: Rows, outputs: Array) -> tuple[Arra
         answered.append(own[distinct(boxes[own], outputs[own, PRESENCE])])
         classes.append(np.append(lesson.classes, -1)[matches(overlaps(boxes[answered[-1]], lesson.boxes))])
     return np.concatenate(answered), np.concatenate(classes)
+
+
+def _cut(presence: Array, right: Array, total: int) -> float:
+    """The cut at which the fewest objects are missed, made up or miscounted."""
+    kept = (1 + np.tanh((presence - _CUTS[:, None]) / 0.06)) / 2  # softly, which centres it in a gap
+    missed, made_up = total - kept @ right, kept @ ~right
+    costs = missed + made_up + abs(missed - made_up) + _PULL * (_CUTS - _USUAL_CUT) ** 2
+    return float(_CUTS[costs.argmin()])
+
+
+def _logistic(presence: Array, right: Array) -> Array:
+    """The slope and the offset of the logit that a box is right, by Newton's method under a weak prior."""
+    inputs, prior = np.column_stack([presence - 0.5, np.ones_like(presence)]), np.array([_SLOPE, 0])
+    weights, firmness = prior, np.diag([0.1, 1])
+    for _ in range(30):
+        chances = 1 / (1 + np.exp(-inputs @ weights))
+        slope = inputs.T @ (right - chances) - firmness @ (weights - prior)
+        weights = (
+            weights
+            + np.linalg.solve(inputs.T * (chances * (1 - chances) + 1e-3) @ inputs + firmness, slope) / 2
+        )
+    return np.array([max(weights[0], 1), weights[1] - max(weights[0], 1) / 2])
+
+
+def _sharpness(scores: Array, classes: Array) -> float:
+    """The likeliest factor on the class scores, by whether the winner is right."""
+    logs = np.linspace(-1.5, 2, 36)
+    confidences = np.stack([softmax(_SHARPNESS * np.exp(log) * scores).max(axis=1) for log in logs])
+    chances = np.where(scores.argmax(axis=1) == classes, confidences, 1 - confidences)
+    return float(_SHARPNESS * np.exp(logs[(np.log(chances + 1e-4).sum(axis=1) - 2 * logs**2).argmax()]))
+
+
+def calibrate(outputs: Array, classes: Array, total: int) -> Array:
+    """`Finder.calibration`, from held-out outputs, their true classes or -1, and the number of boxes."""
+    presence, right = outputs[:, PRESENCE].astype(float), classes >= 0
+    sharpness = _sharpness(outputs[right, CLASSES], classes[right])
+    return np.array([_cut(presence, right, total), *_logistic(presence, right), sharpness], np.float32)
 
 
 def train(lessons: Sequence[Lesson], class_count: int) -> tuple[Finder, dict[int, int]]:

@@ -17,7 +17,8 @@ from fewclip.runtime.encoder.towers import Towers
 from fewclip.runtime.images.depth import Levels
 from fewclip.runtime.images.image import ImageLike, open_image, source_name
 from fewclip.runtime.inspector.settings import Settings
-from fewclip.runtime.views.pose import EMPTY, Canvas, Template, is_blank
+from fewclip.runtime.views.exposure import is_blank
+from fewclip.runtime.views.pose import EMPTY, Canvas, Template
 from fewclip.runtime.views.pose_template import learn_template
 from fewclip.runtime.views.regions import WHOLE_FRAME, Box, cut, edges
 from fewclip.runtime.views.tiles import working_shape

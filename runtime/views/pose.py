@@ -18,8 +18,6 @@ EMPTY, PARTLY_OUTSIDE = "empty", "partly outside"
 Corners = tuple[tuple[float, float], ...]  # four (x, y) in fractions of the frame, clockwise
 #: The outward normals of a part's convex outline.
 NORMALS = np.exp(2j * np.pi * np.arange(72) / 72)
-_FLAT, _NOISE = 8, 4  # of 255: the range of a blank frame's broad shades, and the deviation of its grain
-_BLACK, _WHITE = 32, 248  # beyond these, grain of any size is only the sensor's
 _CELL, _ANGLES, _CANDIDATES = 4, 48, 3  # the first search: its pixels in a cell, its angles and what it keeps
 _POINTS, _STEPS, _LONGEST_STEP = 2000, 8, 2.5  # the second: its samples, its steps and their most pixels
 _STRAIGHT = 0.03  # of correlation: by so much a turned pose must win, or a round part would spin
@@ -27,15 +25,6 @@ _LEAST_PART = 0.1  # of a usual part's edges, below which a frame is empty
 _POOR = 0.75  # of a usual part's correlation
 _MARGIN = 0.06  # of the part's radius
 _DETAIL = 1.5  # pixels of the frame for each of a canvas, at most
-
-
-def is_blank(picture: Image.Image) -> bool:
-    """Whether an RGB frame shows nothing: a dead or covered camera, no light, or one flat colour."""
-    grain = picture.resize((192, 192), Image.Resampling.NEAREST)
-    shades = np.asarray(grain.reduce(6)).reshape(-1, 3)
-    if np.ptp(shades, axis=0).max() > _FLAT:
-        return False
-    return bool(np.asarray(grain.convert("L")).std() <= _NOISE or not _BLACK < shades.mean() < _WHITE)
 
 
 def corners_of(box: Box) -> Corners:

@@ -5,9 +5,8 @@ import pytest
 
 from fewclip.adapters.objects import sights
 from fewclip.adapters.objects.boxes import distinct, matches
-from fewclip.adapters.objects.calibration import calibrate
 from fewclip.adapters.objects.finder import quiet_product
-from fewclip.adapters.objects.fit import train
+from fewclip.adapters.objects.fit import calibrate, train
 from fewclip.adapters.objects.lessons import FOLDS, Lesson
 from fewclip.adapters.objects.ridge import kernel, kernel_weights, linear_weights
 from fewclip.adapters.objects.sights import Sight, thinned

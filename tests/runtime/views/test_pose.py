@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fewclip.runtime.views.pose import EMPTY, PARTLY_OUTSIDE, is_blank
+from fewclip.runtime.views.exposure import is_blank
+from fewclip.runtime.views.pose import EMPTY, PARTLY_OUTSIDE
 from fewclip.runtime.views.pose_template import learn_template
 from tests.drawn_parts import FRAME, on_belt, scattered
 
