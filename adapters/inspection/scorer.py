@@ -14,9 +14,9 @@ from fewclip.adapters.inspection.scales import SCALES, TINY, View, unit
 from fewclip.base.arrays import Array
 
 SHARPNESS = 4  # the power of its distance by which a patch counts in the look of a defect
-#: A patch that lies d from a taught defect's counts REACH / (d / g + SPREAD) times, where that one lay g from
-#: the good patches. So a plain defect reaches far, and a faint one does not fail its good neighbours.
-REACH, SPREAD = 1.1, 0.1
+#: A patch that lies d from a taught defect's and g from the good ones counts REACH / (d / g + SPREAD) times.
+#: So however plain the defect was, it does not lift a patch that is much nearer to the good ones.
+REACH, SPREAD = 1.25, 0.1
 #: Few photos show few of a good surface's looks. With fewer than this, a patch is forgiven this share of its
 #: distance from them by recurring elsewhere in its own frame, which a local defect does not.
 _FEW_PHOTOS, RECURRING = 4, 0.5
@@ -32,7 +32,6 @@ class Defect:
     score: float  # before it was taught
     look: Array  # by which it is named
     patches: Array  # (k, width) float16: the worst ones, which count in every region
-    reaches: Array  # (k,): their distances from the good patches
     joint: Array  # float16: its joint scales' rows, end to end
 
 
@@ -96,7 +95,7 @@ class Scorer:
         self.spans = [
             {s: Span(region[s].rows) for s in _JOINT if gains[r, s]} for r, region in enumerate(banks)
         ]
-        self.side, self.bad_patches, self.reaches = side, np.zeros(0), np.zeros(0)
+        self.side, self.bad_patches = side, np.zeros(0)
         #: By region and scale: the residuals of the defects that were taught there.
         self.bad_residuals: dict[tuple[int, int], list[Array]] = {}
 
@@ -105,7 +104,6 @@ class Scorer:
         twin, taught = copy.copy(self), [defect for defect in defects if len(defect.patches)]
         if taught:
             twin.bad_patches = np.concatenate([defect.patches for defect in taught], dtype=np.float32)
-            twin.reaches = np.concatenate([defect.reaches for defect in taught]) + np.float32(1e-6)
         twin.bad_residuals = {}
         for defect in taught:
             widths = [bank.rows.shape[1] for bank in self.calibration.memory.banks[defect.region]]
@@ -128,8 +126,9 @@ class Scorer:
     def find(self, region: int, view: View) -> Finding:
         (detail, nearest), (layout, _) = map(Index.search, self.indexes[region], view)
         patches, factors = view.detail.reshape(detail.size, -1), np.ones(detail.size, np.float32)
-        if len(self.reaches):
-            factors = _emphasis((distances_between(patches, self.bad_patches) / self.reaches).min(axis=1))
+        if len(self.bad_patches):
+            apart = distances_between(patches, self.bad_patches).min(axis=1)
+            factors = _emphasis(apart / (detail.ravel() + TINY))
         if self.forgives(detail.size):
             own = np.where(neighbours(*detail.shape, self.side), 2, distances_between(patches, patches))
             detail = detail - RECURRING * np.maximum(detail - own.min(axis=1).reshape(detail.shape), 0)
@@ -150,14 +149,7 @@ class Scorer:
         worst = np.argsort(-distances, axis=None)[: max(1, self.worst[0] // 2)]
         patches = view.detail.reshape(distances.size, -1)[worst]
         joint = np.concatenate([view[s].ravel() for s in _JOINT], dtype=np.float16)
-        return Defect(
-            region,
-            finding.score,
-            self.look(region, finding),
-            patches.astype(np.float16),
-            distances.ravel()[worst],
-            joint,
-        )
+        return Defect(region, finding.score, self.look(region, finding), patches.astype(np.float16), joint)
 
     def look(self, region: int, finding: Finding) -> Array:
         """A unit vector of a defect: its worst patches, and how they differ from the nearest good ones."""

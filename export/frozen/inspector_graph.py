@@ -135,15 +135,15 @@ class InspectorGraph(FrozenGraph):
 
     def detail_distances(self, distances: Value, patches: Value, shape: Shape) -> Value:
         """With what recurs forgiven, and what is like a taught defect stressed."""
-        scorer = self.scorer
+        scorer, from_good = self.scorer, distances + scales.TINY
         if scorer.forgives(shape[0] * shape[1]):
             table = 1.0 - patches.op("Gemm", patches, transB=1)
             own = _least(self.op("Where", neighbours(*shape, scorer.side), 2.0, table))
             distances -= (distances - own).op("Relu") * RECURRING
-        if not len(scorer.reaches):
+        if not len(scorer.bad_patches):
             return distances
         table = (1.0 - patches @ scorer.bad_patches.T).op("Relu")
-        return distances * _emphasis(_least(table / scorer.reaches))
+        return distances * _emphasis(_least(table) / from_good)
 
     def joint_distances(self, region: int, s: int, x: Value) -> Value:
         span = self.scorer.spans[region][s]

@@ -55,7 +55,6 @@ def _inspector_from_2(header: Keys, arrays: dict[str, Array]) -> None:
             "score": np.array([0.0]),
             "look": look,
             "patches": look[:0],
-            "reaches": look[:0],
             "joint": look[:0],
         }
         arrays |= {f"defect.{key}.{name}": array for name, array in kept.items()}

@@ -101,6 +101,18 @@ def test_pieces_that_are_each_in_a_right_place_fail_if_they_never_come_together(
     assert good < 1.5 < 3 < bad
 
 
+def test_a_plain_taught_defect_lifts_its_like_and_no_patch_that_is_nearer_to_the_good_ones(scorer):
+    def marked(seed, depth):
+        grid = view(seed).detail.copy()
+        grid[4:6, 0:2] += depth * unit(np.random.default_rng(1).normal(size=WIDTH))
+        return view(seed)._replace(detail=unit(grid).astype(np.float32))
+
+    taught = scorer.knowing([scorer.defect(0, scorer.find(0, marked(50, 2)))])
+    faint, alike = marked(51, 0.4), marked(52, 1.5)
+    assert taught.find(0, faint).score == scorer.find(0, faint).score
+    assert taught.find(0, alike).score > 2 * scorer.find(0, alike).score
+
+
 def test_a_span_leaves_what_ridge_regression_does():
     rng = np.random.default_rng(0)
     rows, row = rng.normal(size=(6, 30)).astype(np.float32), rng.normal(size=30)
