@@ -1,4 +1,4 @@
-"""Choose each constant of `auto` on all sets but one, and score it on the set that was left out.
+"""Choose each constant of `auto` and MATeR on all sets but one, and score it on the set that was left out.
 
 A constant is sound if the choices agree with the value in the code, or score no better than it.
 """
@@ -8,10 +8,11 @@ from unittest.mock import patch
 import numpy as np
 
 from benchmarks.datasets import SEEDS, load_sets, parser
+from benchmarks.papers_mater import adapted
 from benchmarks.printing import print_table
 from benchmarks.trust import auroc, calibration_error
 from fewclip.adapters.gaussian_process import kernel, metric
-from fewclip.adapters.heads import auto
+from fewclip.adapters.heads import auto, mater
 from fewclip.adapters.model import Model
 from fewclip.adapters.trust import novelty
 
@@ -21,6 +22,14 @@ FACTORS = (0.5, 0.75, 1.5)
 def accuracy(labelled):
     tasks = (labelled.task(shots, seed) for shots in (1, 4, 16) for seed in range(SEEDS))
     return np.mean([labelled.accuracy(Model(task).scores(labelled.test_features)) for task in tasks])
+
+
+def mater_accuracy(labelled):
+    return np.mean([adapted([labelled], "mater", shots).mean for shots in (1, 4, 16)])
+
+
+def label_only_accuracy(labelled):
+    return adapted([labelled], "mater-text", 1).mean
 
 
 def area(labelled):
@@ -44,6 +53,8 @@ CONSTANTS = [
     *((accuracy, auto, name, None) for name in ("PHOTOS_IF_NAMES_RIGHT", "PHOTOS_IF_NAMES_WRONG")),
     *((area, novelty, name, None) for name in ("VOTE_WITH_POOLED", "NAMES", "SHARED")),
     *((calibration, auto, name, None) for name in ("SHARPNESS", "SHARPNESS_FADE")),
+    *((mater_accuracy, mater, name, None) for name in ("POWER", "NAMES_SPREAD", "NAMES_POWER")),
+    (label_only_accuracy, mater, "UNTESTED_SKILL", None),
 ]
 
 

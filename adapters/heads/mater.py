@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fewclip.adapters.gaussian_process.metric import Metric
-from fewclip.adapters.gaussian_process.task import NAMES_SAMPLE, Task, name_accuracy
+from fewclip.adapters.gaussian_process.task import NAMES_SAMPLE, Task, name_skill
 from fewclip.adapters.heads.adapter import AUTO_OR_POSITIVE, Adapter, Given
 from fewclip.adapters.heads.head import Builder, Head, Node
 from fewclip.adapters.heads.held_out import best_setting, neutral, trial_examples
@@ -20,13 +20,11 @@ _DISTANCES_AT_ONCE = 2_000_000
 REDUCTIONS = ("inverse-mean", "inverse-min", "negative-min")
 # What `auto` tries, its default first. Shrinking the texts flattens their term, so alpha is divided by that.
 _ALPHAS, _TEXT_SCALES = (2.0, 0.01, 0.03, 0.1, 0.2, 0.35, 0.6, 1.0, 4.0, 8.0, 16.0), (0.3, 1.0, 0.1)
-
-
-# Unless the paper's form is asked for: the share of the images' mean that the names lose, and the power of
-# the inverse mean. Where the texts stand alone, no photo corrects them, so they are centred more.
-CENTRING, POWER, TEXT_CENTRING, TEXT_SCALE = 0.45, 8.0, 0.7, 0.1
+POWER = 8.0  # of the inverse mean, unless the paper's form is asked for
 # The spread of the text term's logits where the names are always right, and its power of their skill.
-_NAMES_SPREAD, _NAMES_POWER = 0.8, 1.5
+NAMES_SPREAD, NAMES_POWER = 1.3, 2.0
+UNTESTED_SKILL = 0.5  # of names that no label has tested
+_LEAST_TEXT_SCALE = 0.05  # SigLIP's two means can be at right angles
 _TEXT_SCALE, _CENTRING = {"range": (0.01, 100.0)}, {"range": (0.0, 1.0)}
 
 
@@ -34,7 +32,7 @@ _TEXT_SCALE, _CENTRING = {"range": (0.01, 100.0)}, {"range": (0.0, 1.0)}
 class MaterOptions:
     """With a number for `alpha`, what is not given is as in the paper.
 
-    `auto` chooses it on held-out examples, with `reduction` and `text_scale` unless they are given.
+    `auto` chooses it on held-out examples, and the others follow from the task unless they are given.
     """
 
     alpha: float | str = field(default="auto", metadata=AUTO_OR_POSITIVE)
@@ -47,16 +45,6 @@ class MaterOptions:
     power: float | None = field(default=None, metadata={"range": (1.0, 10.0)})
     features: str | None = field(default=None, metadata={"choices": ("all", "vector")})
 
-    def filled(self) -> tuple[float, float, bool]:
-        """The centring, the power, and whether the image term has the middle features."""
-        ours = self.alpha == "auto"
-        centring = (CENTRING if ours else 1.0) if self.centring is None else self.centring
-        return (
-            centring,
-            self.power or (POWER if ours else 1.0),
-            self.features == "all" if self.features else ours,
-        )
-
 
 @dataclass(frozen=True)
 class LabelOnlyOptions:
@@ -65,20 +53,13 @@ class LabelOnlyOptions:
     text_scale: float | None = field(default=None, metadata=_TEXT_SCALE)
     centring: float | None = field(default=None, metadata=_CENTRING)
 
-    def filled(self) -> tuple[float, float, bool]:
-        return (
-            (1.0 if self.text_scale else TEXT_CENTRING) if self.centring is None else self.centring,
-            1.0,
-            False,
-        )
-
 
 class Setting(NamedTuple):
     """The options once `auto` has been settled."""
 
     alpha: float
-    reduction: str = REDUCTIONS[0]
-    text_scale: float = 1.0
+    reduction: str
+    text_scale: float
 
 
 def tangent_bases(task: Task) -> tuple[Array, Array]:
@@ -102,16 +83,26 @@ class Mater(Head):
     ) -> None:
         self.task, (self.centre, text_centre) = task, tangent_bases(task)
         text = log_map(text_centre, task.text)  # equation 2
-        centring, self.power, wants_middle = options.filled()
+        if label_only := isinstance(options, LabelOnlyOptions):
+            alpha = 1.0 if options.text_scale else "auto"
+            options = MaterOptions(alpha, None, options.text_scale, options.centring, features="vector")
+        assert isinstance(options, MaterOptions)
+        ours, votes = options.alpha == "auto", len(task.vectors) > 0 and not label_only
+        self._skill = name_skill(task) if votes else UNTESTED_SKILL
+        # Names that are right on the examples have earned their leads, and names that guess have not.
+        self.centring = options.centring if options.centring is not None else 1 - ours * self._skill
+        self.power = options.power or (POWER if ours else 1.0)
         #: Added to each image's tangent vector, as far as its product with the texts goes.
-        self.lean = (1 - centring) * self.centre
+        self.lean = (1 - self.centring) * self.centre
+        wants_middle = options.features == "all" if options.features else ours
         self.points = Points(task, self.centre, metric if wants_middle else None)
         self.reads_pooled = self.points.metric is not None
         self._held_out = HeldOutAffinity(task, self.points, self.power)
-        if isinstance(options, MaterOptions):
-            self.options, votes = self._settle(options, text), len(task.vectors) > 0
-        else:
-            self.options, votes = Setting(1.0, text_scale=options.text_scale or TEXT_SCALE), False
+        # At the cosine of the two means, and with no centring, the text term ranks as zero-shot does.
+        scale = options.text_scale or max(float(self.centre @ text_centre), _LEAST_TEXT_SCALE)
+        self.options = (
+            Setting(1.0, REDUCTIONS[0], scale) if label_only else self._settle(options, text, scale)
+        )
         self.text = self.options.text_scale * text
         # A class's mean and spread say little of its nearest example, so the minima always scan them all.
         exact = self.options.reduction != "inverse-mean"
@@ -119,27 +110,27 @@ class Mater(Head):
         # Both softmaxes are nearly flat, so scores differ by about 1 / k of what goes into them.
         self.sharpness = 10.0 * task.classes / self.options.alpha / self.options.text_scale
 
-    def _settle(self, options: MaterOptions, text: Array) -> Setting:
+    def _settle(self, options: MaterOptions, text: Array, scale: float) -> Setting:
         reductions = (options.reduction,) if options.reduction else REDUCTIONS
         if not isinstance(options.alpha, str):
             return Setting(options.alpha, reductions[0], options.text_scale or 1.0)
-        scales = (options.text_scale,) if options.text_scale else _TEXT_SCALES
-        first = Setting(self._first_alpha(scales[0], text), reductions[0], scales[0])
+        scales: tuple[float, ...] = (scale,)
+        if options.centring == 1 and not options.text_scale:  # no scale then ranks as zero-shot does
+            scales = _TEXT_SCALES
+        alpha = _ALPHAS[0] / scales[0]
+        if options.centring != 1 and len(self.task.vectors) and self.task.classes > 1:
+            alpha = self._alpha_by_skill(scale * text)
+        first = Setting(alpha, reductions[0], scales[0])
         if not len(examples := trial_examples(self.task)):
             return first
         return best_setting(self.task, examples, self._trials(examples, text, first, reductions, scales))
 
-    def _first_alpha(self, scale: float, text: Array) -> float:
+    def _alpha_by_skill(self, text: Array) -> float:
         """From how often the names are right on the examples, which one photo a class is enough to tell."""
-        task = self.task
-        if self.points.metric is None or task.classes < 2:
-            return _ALPHAS[0] / scale
-        skill = max(name_accuracy(task) - 1 / task.classes, 0.01) / (1 - 1 / task.classes)
-        tangents = log_map(
-            self.centre, task.vectors[task.even_sample(np.arange(len(task.vectors)), NAMES_SAMPLE)]
-        )
-        spread = float(self._text_affinity(tangents, scale * text).std(axis=1).mean())
-        return float(_NAMES_SPREAD * skill**_NAMES_POWER / max(spread, 1e-3))
+        sample = self.task.even_sample(np.arange(len(self.task.vectors)), NAMES_SAMPLE)
+        affinity = self._text_affinity(log_map(self.centre, self.task.vectors[sample]), text)
+        spread = max(float(affinity.std(axis=1).mean()), 1e-3)
+        return float(NAMES_SPREAD * max(self._skill, 0.01) ** NAMES_POWER / spread)
 
     def _trials(
         self,

@@ -4,13 +4,14 @@ from types import SimpleNamespace
 import faiss
 import numpy as np
 import pytest
+from scipy.special import softmax
 
 from benchmarks import plain_mater
 from benchmarks.datasets import SHOTS, load_sets
 from fewclip.adapters import sphere
 from fewclip.adapters.heads import mater_held_out
 from fewclip.adapters.heads import mater_index as support
-from fewclip.adapters.heads.mater import CENTRING, POWER, REDUCTIONS, TEXT_CENTRING, TEXT_SCALE
+from fewclip.adapters.heads.mater import POWER, REDUCTIONS
 from fewclip.adapters.model import Model
 from fewclip.base.errors import FewclipError
 from tests.adapters.tasks import World, accuracy
@@ -96,7 +97,7 @@ def test_alpha_auto_is_as_good_as_the_better_extreme(noise, name_noise):
     world = World(10, noise, name_noise)
     task, test = world.task(8), world.photos(60)
     extremes = [
-        accuracy(Model(task, "mater", {"alpha": alpha, "centring": CENTRING}), *test) for alpha in (0.01, 16)
+        accuracy(Model(task, "mater", {"alpha": alpha, "centring": 0.5}), *test) for alpha in (0.01, 16)
     ]
     model = Model(task, "mater", {"alpha": "auto"})
     assert np.ptp(extremes) > 0.15 and accuracy(model, *test) > max(extremes) - 0.05
@@ -110,9 +111,14 @@ def test_the_default_is_the_formula_with_its_stated_departures(reduction):
     rows = np.hstack([world.strangers(20), rng.normal(size=(20, 16))], dtype=np.float32)
     model = Model(task, "mater", {"reduction": reduction})
     points = model.whitened(task.features(slice(None))), model.whitened(rows)
-    plain = plain_mater.scores(task, rows[:, :64], *model.head.options, CENTRING, POWER, points)
+    own = softmax(task.logit_scale * task.vectors @ task.text.T, axis=1)[np.arange(30), task.targets]
+    right = np.mean([own[task.targets == c].mean() for c in range(5)])
+    skill = ((30 * right + 1) / 32 - 0.2) / 0.8
+    scale = max(plain_mater.frechet_mean(task.vectors) @ plain_mater.frechet_mean(task.text), 0.05)
+    alpha = model.head.options.alpha
+    plain = plain_mater.scores(task, rows[:, :64], alpha, reduction, scale, 1 - skill, POWER, points)
     assert model.scores(rows) == pytest.approx(plain, abs=1e-5)
-    label_only = plain_mater.scores(task, rows[:, :64], 1.0, None, TEXT_SCALE, TEXT_CENTRING)
+    label_only = plain_mater.scores(task, rows[:, :64], 1.0, None, scale, 0.5)
     assert Model(task, "mater-text").scores(rows) == pytest.approx(label_only, abs=1e-5)
 
 
@@ -133,10 +139,7 @@ def test_with_one_photo_a_class_the_names_count_as_far_as_they_are_right():
         return accuracy(Model(world.task(1), "mater", options), *world.photos(60))
 
     for name_noise, better in ((0.1, 50), (9, 0.01)):
-        assert (
-            with_one(name_noise)
-            > with_one(name_noise, alpha=better, text_scale=0.3, centring=CENTRING) - 0.05
-        )
+        assert with_one(name_noise) > with_one(name_noise, alpha=better, text_scale=0.3, centring=0.5) - 0.05
     assert with_one(0.1) > with_one(0.1, alpha=0.01) + 0.2
 
 
