@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from PIL import Image
 
 from fewclip.adapters.inspection.bank import HeldOut, Index, Span, cell_squares, distances_between, worst_mean
 from fewclip.adapters.inspection.calibration import Calibration, cell_counts, left_out, worst_counts
@@ -45,15 +44,22 @@ class Finding:
     nearest: Array  # (rows, columns): the index's nearest point to each patch
 
 
+def _stretched_rows(grid: Array, count: int) -> Array:
+    at = np.clip((np.arange(count) + 0.5) * len(grid) / count - 0.5, 0, len(grid) - 1)
+    below = at.astype(int)
+    share = (at - below).astype(np.float32)[:, None]
+    rows: Array = grid[below] * (1 - share) + grid[np.minimum(below + 1, len(grid) - 1)] * share
+    return rows
+
+
 def stretched(grid: Array, shape: tuple[int, ...]) -> Array:
     """A 2-D grid at another shape, by linear interpolation between the centres of its cells."""
-    picture = Image.fromarray(grid.astype(np.float32))
-    return np.asarray(picture.resize((shape[1], shape[0]), Image.Resampling.BILINEAR))
+    return _stretched_rows(_stretched_rows(grid, shape[0]).T, shape[1]).T
 
 
 def stretching(before: int, after: int) -> Array:
     """(after, before): what `stretched` does along one axis, as a matrix."""
-    return stretched(np.eye(before), (after, before))
+    return _stretched_rows(np.eye(before, dtype=np.float32), after)
 
 
 def peaking_at(heat: Array, score: float, worst: int) -> Array:
