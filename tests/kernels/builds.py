@@ -8,6 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+from filelock import FileLock
 
 from benchmarks.datasets import BUILD
 from fewclip.runtime.encoder.engines.library import Step, operand
@@ -25,9 +26,15 @@ def build(name, flags, compiler="gcc", header=None):
     digest = hashlib.sha256(repr([command, *(p.read_bytes() for p in (*sources, EMULATION))]).encode())
     folder = BUILD / "kernels" / digest.hexdigest()[:16]
     library = folder / f"kernels_{name}.so"
-    if library.exists():
-        return library
     folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / "lock"):  # the tests run in several processes
+        if not library.exists():
+            _compile(command, sources, header, library)
+    return library
+
+
+def _compile(command, sources, header, library):
+    folder = library.parent
     if header:  # compiled once, since it takes longer than the sources
         subprocess.run([*command, "-x", "c-header", header, "-o", folder / f"{header.name}.gch"], check=True)
         command += ["-include", str(folder / header.name)]
@@ -37,7 +44,7 @@ def build(name, flags, compiler="gcc", header=None):
     subprocess.run([*command, "-shared", *objects, "-lm", "-o", folder / "linked"], check=True)
     for leftover in (*objects, *folder.glob("*.gch")):
         leftover.unlink()
-    return (folder / "linked").rename(library)
+    (folder / "linked").rename(library)
 
 
 def emulated(name):
