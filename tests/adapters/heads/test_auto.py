@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.baselines import names_and_ridge
-from benchmarks.datasets import SEEDS, load_sets
+from benchmarks.datasets import load_sets
 from fewclip.adapters.model import Model
 from tests.adapters.tasks import World, accuracy
 
@@ -42,7 +42,8 @@ def test_unlabelled_images_help_and_stay_out_of_the_estimate():
 @pytest.mark.parametrize("shots", [1, 16])
 def test_it_is_level_with_its_plain_form_and_far_past_zero_shot_on_real_vectors(data, shots):
     _, (eurosat,) = load_sets(data, ["eurosat"])
-    tasks = [eurosat.task(shots, seed) for seed in range(SEEDS)]
+    # The two differ by 0.8 points from draw to draw, so it takes many to tell 0.3.
+    tasks = [eurosat.task(shots, seed) for seed in range(40)]
     ours = np.mean([eurosat.accuracy(Model(task).scores(eurosat.test)) for task in tasks])
     assert (
         ours >= np.mean([eurosat.accuracy(names_and_ridge(task, eurosat.test, None)) for task in tasks]) - 0.3
