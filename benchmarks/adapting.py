@@ -13,6 +13,7 @@ import numpy as np
 from benchmarks.datasets import cached
 from fewclip.adapters.gaussian_process.metric import fit_metric
 from fewclip.adapters.heads.queries import Queries
+from fewclip.adapters.heads.query_span import SpanRule
 from fewclip.adapters.heads.registry import ADAPTERS
 from fewclip.adapters.model import Model
 
@@ -50,13 +51,16 @@ def trained(encoder, labelled, task, adapter, seed, options=None, views=None):
     def run():
         training = chosen.trainer.start(task, towers.text, names, chosen.options(**options), seed, views)
         queries = training.run(lambda _: None)
-        return replace(queries, words=[" ".join(words) for words in queries.words])
+        return replace(queries, words=[" ".join(words) for words in queries.words], grown=queries.grown or ())
 
     key = (training_code(), towers.manifest.files["text.weights"], task.vectors.tobytes(), names)
     key += (adapter, seed, options, views is not None and views.shape)
     parts = {f.name: cached((key, f.name), lambda f=f: getattr(run(), f.name)) for f in fields(Queries)}
     words = tuple(tuple(phrase.split()) for phrase in parts["words"].tolist())
-    return Queries(**parts | {"words": words, "grown": bool(parts["grown"])})
+    return Queries(
+        **parts
+        | {"words": words, "grown": SpanRule(*parts["grown"].tolist()) if len(parts["grown"]) else None}
+    )
 
 
 def fitted(encoder, labelled, adapter, shots, seed):

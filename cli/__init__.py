@@ -11,7 +11,7 @@ import typer
 
 from fewclip.base.errors import FewclipError
 from fewclip.cli import terminal
-from fewclip.cli.commands import changes, demo, files, fit, info, predict, reports, serve, watch
+from fewclip.cli.commands import changes, files, fit, info, predict, reports, serve, watch
 
 app = typer.Typer(
     help="Class names and a few photos in; a small, fast, offline model that classifies, inspects or counts.",
@@ -23,7 +23,7 @@ app = typer.Typer(
 _TO_TEACH = (files.export, reports.compare, fit.fit, reports.suggest)
 _TO_CHANGE = (changes.add, changes.remove, changes.rename, changes.relabel)
 _TO_SHARE = (changes.merge, changes.update, changes.history, changes.rollback)
-_TO_USE = (predict.predict, predict.sort, files.embed, watch.watch, serve.serve, demo.demo, files.freeze)
+_TO_USE = (predict.predict, predict.sort, files.embed, watch.watch, serve.serve, serve.demo, files.freeze)
 _TO_CHECK = (reports.evaluate, reports.explain, info.info, info.doctor)
 for command in (*_TO_TEACH, *_TO_CHANGE, *_TO_SHARE, *_TO_USE, *_TO_CHECK):
     app.command(cls=fit.FitCommand if command is fit.fit else None)(command)

@@ -9,10 +9,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from PIL import Image
 
 from fewclip import runtime
+from fewclip.adapters.heads.queries import Queries
+from fewclip.adapters.heads.query_span import SpanRule
 from fewclip.runtime import Encoder
+from fewclip.runtime.bundle.migrations import current_state
 from tests.cli.running import data
 from tests.folders import contents, manifest_of
 
@@ -112,3 +116,11 @@ def test_a_saved_inspector_learns_more_good_photos_until_every_scale_counts():
     assert inspector.predict(photo).verdict == "fail"
     inspector.add([photo.rotate(angle, fillcolor="blue") for angle in range(0, 280, 40)])
     assert inspector.predict(photo).verdict == "pass" and inspector.fitted.calibration.gains.all()
+
+
+def test_grown_queries_keep_the_rule_that_their_layer_was_fitted_by():
+    """No sample was grown, so this one's header is marked as such a bundle's was."""
+    (state,) = (RELEASED / "v2-e316ce4/defo").glob("state-*")
+    arrays = safetensors.numpy.load_file(state)
+    header = current_state(json.loads(arrays.pop("header").tobytes()) | {"grown": True}, arrays)
+    assert Queries.restore(header, arrays).grown == (100, 1e-3, 2) != SpanRule()

@@ -12,6 +12,7 @@ from fewclip.adapters.gaussian_process.task import Task
 from fewclip.adapters.heads.adapter import Adapter, Tick, Tower, Trainer
 from fewclip.adapters.heads.prompts import PromptOptions, PromptTraining, check_length
 from fewclip.adapters.heads.queries import Queries, features, fit_grown_layer, fit_query_head
+from fewclip.adapters.heads.query_span import SpanRule
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError
 
@@ -85,21 +86,21 @@ class GrowingTraining(PromptTraining):
         return np.vstack([ownerless, self.task.text[named]]), np.append(np.full(len(ownerless), -1), named)
 
     def run(self, tick: Tick) -> Queries:
-        task, (vectors, targets) = self.task, self.all_views()
+        task, (vectors, targets), rule = self.task, self.all_views(), SpanRule()
         prompts, projections = [self.prompts.copy()], [self.project(tick)]
         for _ in range(self.passes):
             projection, owners = self._with_known(projections)
             inputs = features(task, vectors, projection)
-            layer = fit_grown_layer(task, inputs, targets, projection, owners)
+            layer = fit_grown_layer(task, inputs, targets, projection, owners, rule)
             newest = layer[: len(projections) * len(self.prompts)][-len(self.prompts) :]
             self.adam_step(vectors, targets, inputs @ layer, newest, 1.0, tick)
             prompts.append(self.prompts.copy())
             projections.append(self.project(tick))
         learned, (projection, owners) = np.concatenate(prompts), self._with_known(projections)
-        layer = fit_grown_layer(task, features(task, vectors, projection), targets, projection, owners)
+        layer = fit_grown_layer(task, features(task, vectors, projection), targets, projection, owners, rule)
         words = self.words_of(learned[:, -1:], projection[: len(learned)], tick, _BEFORE_WORD)
         words += ((),) * (len(owners) - len(learned))
-        return Queries(learned, projection, owners, words, layer, grown=True)
+        return Queries(learned, projection, owners, words, layer, rule)
 
 
 def _start(

@@ -83,26 +83,22 @@ class Mater(Head):
     ) -> None:
         self.task, (self.centre, text_centre) = task, tangent_bases(task)
         text = log_map(text_centre, task.text)  # equation 2
-        if label_only := isinstance(options, LabelOnlyOptions):
-            alpha = 1.0 if options.text_scale else "auto"
-            options = MaterOptions(alpha, None, options.text_scale, options.centring, features="vector")
-        assert isinstance(options, MaterOptions)
-        ours, votes = options.alpha == "auto", len(task.vectors) > 0 and not label_only
-        self._skill = name_skill(task) if votes else UNTESTED_SKILL
+        full = options if isinstance(options, MaterOptions) else None
+        ours = full.alpha == "auto" if full else not options.text_scale  # and not the paper's form
+        votes = bool(full and len(task.vectors))
+        self._skill = name_skill(task) if votes and ours else UNTESTED_SKILL
         # Names that are right on the examples have earned their leads, and names that guess have not.
         self.centring = options.centring if options.centring is not None else 1 - ours * self._skill
-        self.power = options.power or (POWER if ours else 1.0)
+        self.power = (full and full.power) or (POWER if ours else 1.0)
         #: Added to each image's tangent vector, as far as its product with the texts goes.
         self.lean = (1 - self.centring) * self.centre
-        wants_middle = options.features == "all" if options.features else ours
+        wants_middle = full and (full.features == "all" if full.features else ours)
         self.points = Points(task, self.centre, metric if wants_middle else None)
         self.reads_pooled = self.points.metric is not None
         self._held_out = HeldOutAffinity(task, self.points, self.power)
         # At the cosine of the two means, and with no centring, the text term ranks as zero-shot does.
         scale = options.text_scale or max(float(self.centre @ text_centre), _LEAST_TEXT_SCALE)
-        self.options = (
-            Setting(1.0, REDUCTIONS[0], scale) if label_only else self._settle(options, text, scale)
-        )
+        self.options = self._settle(full, text, scale) if full else Setting(1.0, REDUCTIONS[0], scale)
         self.text = self.options.text_scale * text
         # A class's mean and spread say little of its nearest example, so the minima always scan them all.
         exact = self.options.reduction != "inverse-mean"
@@ -114,12 +110,10 @@ class Mater(Head):
         reductions = (options.reduction,) if options.reduction else REDUCTIONS
         if not isinstance(options.alpha, str):
             return Setting(options.alpha, reductions[0], options.text_scale or 1.0)
-        scales: tuple[float, ...] = (scale,)
-        if options.centring == 1 and not options.text_scale:  # no scale then ranks as zero-shot does
-            scales = _TEXT_SCALES
-        alpha = _ALPHAS[0] / scales[0]
-        if options.centring != 1 and len(self.task.vectors) and self.task.classes > 1:
-            alpha = self._alpha_by_skill(scale * text)
+        centred = options.centring == 1  # no scale then ranks as zero-shot does, and skill says nothing
+        scales = _TEXT_SCALES if centred and not options.text_scale else (scale,)
+        by_skill = not centred and len(self.task.vectors) and self.task.classes > 1
+        alpha = self._alpha_by_skill(scale * text) if by_skill else _ALPHAS[0] / scales[0]
         first = Setting(alpha, reductions[0], scales[0])
         if not len(examples := trial_examples(self.task)):
             return first

@@ -16,11 +16,10 @@ from fewclip.adapters.heads.head import Head, LinearHead, QueryShare
 from fewclip.adapters.heads.held_out import fold_scores
 from fewclip.adapters.heads.named_classes import with_named_classes
 from fewclip.adapters.heads.optimisers import fit_logistic, sharpness_of_logistic
-from fewclip.adapters.heads.query_span import fit_span_layer
+from fewclip.adapters.heads.query_span import SpanRule, fit_span_layer
 from fewclip.base.arrays import Array
 
 PENALTY = 2.0  # on the layer; less fits few photos too closely, and more leaves wrong names uncorrected
-_GROWN_SHARPNESS = 2.0  # the `grow` recipe's whitened layer is about half as sure as it should be
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +31,7 @@ class Queries:
     owners: Array  # (n,): the class that each query stands for, or -1
     words: tuple[tuple[str, ...], ...]  # for each query, the words that describe it, if any do
     layer: Array | None  # (n + 1, k), biases last; None once the examples have changed
-    grown: bool = False  # whether DeFo's `grow` recipe made them, which has a layer of its own
+    grown: SpanRule | None = None  # if DeFo's `grow` recipe made them, which has a layer of its own
 
     @property
     def is_current(self) -> bool:
@@ -52,7 +51,7 @@ class Queries:
         """The reverse of `stored`, or None for a bundle that was never trained."""
         if "words" not in header:
             return None
-        words, grown = tuple(map(tuple, header["words"])), header.get("grown", False)
+        words, grown = tuple(map(tuple, header["words"])), header["grown"] and SpanRule(*header["grown"])
         return Queries(
             arrays["prompts"], arrays["projection"], arrays["owners"], words, arrays.get("layer"), grown
         )
@@ -75,9 +74,11 @@ def fit_layer(task: Task, inputs: Array, targets: Array, owners: Array) -> Array
     return fit_logistic(task, inputs, targets, *initial_layer(owners, task.classes), PENALTY)
 
 
-def fit_grown_layer(task: Task, inputs: Array, targets: Array, projection: Array, owners: Array) -> Array:
+def fit_grown_layer(
+    task: Task, inputs: Array, targets: Array, projection: Array, owners: Array, rule: SpanRule
+) -> Array:
     """`fit_layer` for the `grow` recipe."""
-    return fit_span_layer(task, inputs, targets, projection, initial_layer(owners, task.classes)[0])
+    return fit_span_layer(task, inputs, targets, projection, initial_layer(owners, task.classes)[0], rule)
 
 
 class QueryHead(LinearHead):
@@ -87,7 +88,7 @@ class QueryHead(LinearHead):
         self.task, self.queries, self.sharpness = task, queries, sharpness_of_logistic(task)
         if queries:
             self.why_optimistic = "the prompts have seen every example, so leaving one out would flatter them"
-            self.sharpness *= _GROWN_SHARPNESS if queries.grown else 1
+            self.sharpness *= queries.grown.sharpness if queries.grown else 1
         named = np.flatnonzero(task.named)
         self.projection: Array = queries.projection if queries else task.text[named]
         self.owners: Array = queries.owners if queries else named
@@ -104,7 +105,9 @@ class QueryHead(LinearHead):
     def _fit(self, chosen: Array) -> Array:
         inputs, targets = self._inputs[chosen], self.task.targets[chosen]
         if self.queries and self.queries.grown:
-            return fit_grown_layer(self.task, inputs, targets, self.projection, self.owners)
+            return fit_grown_layer(
+                self.task, inputs, targets, self.projection, self.owners, self.queries.grown
+            )
         return fit_layer(self.task, inputs, targets, self.owners)
 
     def _fold(self, layer: Array) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""`fewclip serve`."""
+"""The commands that serve a model: to programs, and to a browser."""
 
 from pathlib import Path
 from typing import Annotated
@@ -44,3 +44,37 @@ def serve(
             settings = ServerSettings(host, token, max_body * 10**6, max_pixels * 2**20, workers)
             terminal.show(f"Serving {bundle} at {server.url_of(listener)} (Ctrl+C stops it)")
             server.serve(live, listener, settings, stop, terminal.note)
+
+
+def demo(
+    source: options.Source,
+    patch_encoder: Annotated[
+        Path | None, options.path_option("DIR", "A tower for defects and objects.")
+    ] = None,
+    host: Annotated[str, options.option("H", "The address to listen on.")] = "127.0.0.1",
+    port: Annotated[
+        int | None,
+        Option(metavar="N", min=1, max=65535, help="The port.  [default: the first free one from 7860]"),
+    ] = None,
+    password_file: Annotated[
+        Path | None, options.path_option("FILE", "Ask visitors for its first line.")
+    ] = None,
+    device: Device = "auto",
+    threads: Threads = None,
+) -> None:
+    """Teach and try a classifier, an inspector or a detector in the browser."""
+    from fewclip.runtime import Encoder, load
+    from fewclip.runtime.kinds import is_bundle
+
+    password = services.read_secret(password_file, "password") if password_file else None
+    encoder, bundle = Encoder(source, device, threads), source if is_bundle(source) else None
+    kind = load(bundle, encoder).KIND if bundle else "classifier"
+    patches = Encoder(patch_encoder, device, threads) if patch_encoder else None
+    with needs("demo"):
+        from fewclip.demo.server import serve as serve_demo
+        from fewclip.demo.work.values import Source
+
+        def ready(url: str) -> None:
+            terminal.show(f"The demo is at {url} (Ctrl+C stops it)")
+
+        serve_demo(Source(encoder, bundle, kind, patches), host, port, password, ready)

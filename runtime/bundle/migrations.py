@@ -87,6 +87,7 @@ def _state_from_2(header: Keys, arrays: dict[str, Array]) -> Keys:
         _inspector_from_2(header, arrays)
     if header["kind"] == "classifier":  # its examples were read as the checkpoint does
         header |= {"centred": True, "sweep": None, "settings": _with_earlier_defaults(header["settings"])}
+        header["grown"] = [100.0, 1e-3, 2.0] if header.get("grown") else None  # the rule of DeFo's layer
     return header
 
 

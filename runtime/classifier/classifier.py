@@ -15,7 +15,8 @@ from fewclip.runtime.answers import counted
 from fewclip.runtime.classifier import explanation, lessons, report, suggestions
 from fewclip.runtime.classifier.explanation import Explanation, MapPoint
 from fewclip.runtime.classifier.names import ClassNames
-from fewclip.runtime.classifier.prediction import Prediction, region_column
+from fewclip.runtime.classifier.photos import encode_rows, rows_of
+from fewclip.runtime.classifier.prediction import Prediction, answer_for, predictions_of, region_column
 from fewclip.runtime.classifier.report import Report
 from fewclip.runtime.classifier.rows import check_rows, handed_out, one_vector
 from fewclip.runtime.classifier.state import State
@@ -171,7 +172,7 @@ class Classifier(Model[State, Prediction]):
     def encode(self, images: Images, *, progress: Progress | None = None) -> Array:
         """(n, D) features as this classifier sees them, with a row for each region of each image."""
         state = self._state
-        return handed_out(state, state.encode(list(each_image(images)), progress))
+        return handed_out(state, encode_rows(state, list(each_image(images)), progress))
 
     def _predict_boxes(self, image: Images, boxes: Iterable[Sequence[float]]) -> list[Prediction]:
         (state := self._state).require_classes()
@@ -180,7 +181,7 @@ class Classifier(Model[State, Prediction]):
                 "boxes belong to one image, and a list was given", "call predict for each image"
             )
         crops = check_boxes(boxes)
-        return state.predict(state.rows_of(image, crops), crops) if crops else []  # type: ignore[arg-type]
+        return predictions_of(state, rows_of(state, image, crops), crops) if crops else []  # type: ignore[arg-type]
 
     def predict_iter(self, images: Images) -> Iterator[Prediction | FewclipError]:
         """Each answer comes from the latest state, unless that no longer reads images as they were read."""
@@ -192,12 +193,12 @@ class Classifier(Model[State, Prediction]):
                 latest = self._state
                 alike = (latest.cut, latest.reading) == (reader.cut, reader.reading)
                 state = latest if alike else reader
-                yield item if isinstance(item, FewclipError) else state.answer(item.vectors)
+                yield item if isinstance(item, FewclipError) else answer_for(state, item.vectors)
 
     def predict_embeddings(self, vectors: ArrayLike) -> Any:
         """(n, d) vectors or (n, D) features give a list of predictions, and one row gives one."""
         state = self._state
-        predictions = state.predict(check_rows(state, vectors))
+        predictions = predictions_of(state, check_rows(state, vectors))
         return predictions[0] if np.ndim(vectors) == 1 and predictions else predictions
 
     def suggest(self, images: Images, n: int = 20, *, progress: Progress | None = None) -> list[int]:

@@ -11,7 +11,8 @@ from fewclip.adapters.sphere import log_map
 from fewclip.base.arrays import Array
 from fewclip.runtime.answers import Result, Table, share
 from fewclip.runtime.bundle.manifest import PatchRules
-from fewclip.runtime.classifier.prediction import Prediction
+from fewclip.runtime.classifier.photos import picture_of, rows_of
+from fewclip.runtime.classifier.prediction import Prediction, answer_for, predictions_of
 from fewclip.runtime.classifier.state import State
 from fewclip.runtime.encoder import preprocess
 from fewclip.runtime.encoder.towers import Towers
@@ -124,10 +125,10 @@ def _queries(state: State, vector: Array, winner: int, factor: float) -> tuple[Q
 def explain(state: State, image: ImageLike, region: str | None, mapped: bool) -> Explanation:
     """See `Classifier.explain`. `mapped` adds where the image resembles its class's likest photo."""
     state.require_classes()
-    regions, rows = state.settings.regions, state.rows_of(image)
-    box = state.answer(rows).box if region is None else regions[region_named(regions, region)]
+    regions, rows = state.settings.regions, rows_of(state, image)
+    box = answer_for(state, rows).box if region is None else regions[region_named(regions, region)]
     row = rows[list(regions.values()).index(box) if regions and box else 0]
-    model, prediction = state.model.for_rows(row[None]), replace(state.predict(row[None])[0], box=box)
+    model, prediction = state.model.for_rows(row[None]), replace(predictions_of(state, row[None])[0], box=box)
     parts, vector = model.parts(row[None]), row[: state.towers.dim].copy()
     neighbours = _nearest(state, vector, len(state.examples))
     nearest = next((near for near in neighbours if near.example.label == prediction.label), None)
@@ -144,7 +145,7 @@ def explain(state: State, image: ImageLike, region: str | None, mapped: bool) ->
         neighbours[:_NEIGHBOURS],
         _queries(state, vector, state.index(prediction.label), factor),
         vector,
-        resemblance(state.towers, state.picture_of(image, box), thumbnail) if mapped else None,
+        resemblance(state.towers, picture_of(state, image, box), thumbnail) if mapped else None,
         nearest,
     )
 

@@ -13,7 +13,7 @@ from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError, warn
 from fewclip.runtime.classifier.features import Features
 from fewclip.runtime.classifier.names import ClassNames
-from fewclip.runtime.classifier.photos import encode_examples
+from fewclip.runtime.classifier.photos import encode_examples, encode_rows
 from fewclip.runtime.classifier.rows import are_centred, features_of
 from fewclip.runtime.classifier.state import State
 from fewclip.runtime.datasets.folders import draw_shots, expand_folders
@@ -202,7 +202,9 @@ def fit_images(
         found = in_regions(state.settings.regions, found)
         state, views = _with_photos(old, state, found, truths, progress, training=True)
     if loose is not None:
-        state = replace(state, unlabelled=Features.of_rows(state.encode(loose, progress), state.towers.dim))
+        state = replace(
+            state, unlabelled=Features.of_rows(encode_rows(state, loose, progress), state.towers.dim)
+        )
     return _finish_fit(old, state, views, progress)
 
 

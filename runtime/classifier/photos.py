@@ -1,11 +1,12 @@
-"""Encode photos as a classifier's examples, with what tells the scenes that they come from."""
+"""Encode photos as a classifier reads them. Its examples also get what tells their scenes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timezone
 from io import BytesIO
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -13,13 +14,54 @@ from PIL import ExifTags, Image
 
 from fewclip.adapters.gaussian_process.scenes import SIDE, Origins, signatures_of
 from fewclip.base.arrays import Array
+from fewclip.base.errors import FewclipError
 from fewclip.runtime.classifier.features import Features
 from fewclip.runtime.classifier.state import State
-from fewclip.runtime.encoder.image_tower import Encoded
+from fewclip.runtime.encoder.image_tower import Boxed, Encoded
 from fewclip.runtime.encoder.preprocess import FIXED_VIEWS
 from fewclip.runtime.examples import Example, new_example
-from fewclip.runtime.images.image import ImageLike
-from fewclip.runtime.progress import Progress
+from fewclip.runtime.images.image import ImageLike, open_image
+from fewclip.runtime.progress import Progress, ticker
+from fewclip.runtime.views.regions import Box, cut
+
+
+def picture_of(state: State, image: ImageLike, box: Box | None = None) -> Image.Image:
+    """The part of an image that the classifier looks at, or that lies in the box."""
+    return cut(open_image(image, state.levels), box or state.settings.crop)
+
+
+def rows_of(state: State, image: ImageLike, boxes: tuple[Box, ...] = ()) -> Array:
+    """A row of features for each of the boxes or, without them, for each region or for the image."""
+    (item,) = state.towers.image.stream([Boxed(image, boxes) if boxes else image], state.reading)
+    if isinstance(item, FewclipError):
+        raise item
+    return item.vectors
+
+
+def encode_rows(
+    state: State,
+    images: Sequence[ImageLike],
+    progress: Progress | None,
+    note: Callable[[slice, Encoded], None] | None = None,
+    **how: Any,
+) -> Array:
+    """(n, D): `rows_of` each image, and one row for a labelled box. Raises the first error.
+
+    `note` hears of each frame, with the place of its rows. `how` changes fields of the `Reading`.
+    """
+    reading, done = replace(state.reading, **how), 0
+    frames = reading.by_frame(images)
+    rows = np.zeros((sum(len(reading.boxes_of(f)) for f in frames), state.towers.width), np.float32)
+    tick = ticker(progress, "encoding images", len(rows))
+    for item in state.towers.image.stream(frames, reading):
+        if isinstance(item, FewclipError):
+            raise item
+        place = slice(done, done := done + len(item.boxes))
+        rows[place] = item.vectors[:: reading.views]
+        if note:
+            note(place, item)
+        tick(len(item.boxes))
+    return rows
 
 
 def signatures_in(thumbnails: Sequence[bytes]) -> Array:
@@ -66,8 +108,8 @@ def encode_examples(
             thumbnails[examples[-1].id] = thumbnail
         _note_origins(origins.taking(place), item, photos)
 
-    rows = state.encode(
-        images, progress, note, thumbnail=True, fixed_views=settings.views, random_views=views
+    rows = encode_rows(
+        state, images, progress, note, thumbnail=True, fixed_views=settings.views, random_views=views
     )
     features = replace(Features.of_rows(rows, towers.dim, fixed_views), origins=origins)
     return examples, features, thumbnails, random_views if views else None

@@ -1,13 +1,17 @@
-"""A classifier's answer."""
+"""A classifier's answer, and how it follows from rows of features."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import repeat
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
+from fewclip.base.arrays import Array
 from fewclip.runtime.answers import Answer
+from fewclip.runtime.classifier.state import State
 from fewclip.runtime.images.image import ImageLike, open_image
 from fewclip.runtime.views.regions import GREEN, GREY, WHOLE_FRAME, Box, Mark, class_colour, draw_boxes
 
@@ -81,3 +85,26 @@ def of_regions(regions: dict[str, Prediction], outcomes: Sequence[str]) -> Predi
     least_sure = min(regions.values(), key=lambda part: (not part.unknown, part.confidence))
     counts = Counter(part.outcome for part in regions.values())
     return replace(least_sure, regions=regions, counts={outcome: counts[outcome] for outcome in outcomes})
+
+
+def predictions_of(state: State, rows: Array, boxes: Sequence[Box] = ()) -> list[Prediction]:
+    """A prediction for each of (n, d) or (n, D) rows, which may be of one frame's `boxes`."""
+    model, labels, predictions = state.model.for_rows(rows), state.labels, []
+    threshold, places = state.threshold_of(model), boxes or repeat(state.settings.crop)
+    for (row, novelty), box in zip(model.answers(rows), places, strict=False):
+        order = np.argsort(-row, kind="stable")
+        scores = dict(zip((labels[i] for i in order.tolist()), row[order].tolist(), strict=True))
+        label = labels[order[0]]
+        found = label, scores[label], scores, novelty > threshold, novelty, box
+        predictions.append(Prediction(*found, version=state.version, range=state.levels))
+    return predictions
+
+
+def answer_for(state: State, rows: Array) -> Prediction:
+    """For one frame, from a row for each region, or its only row."""
+    regions = state.settings.regions
+    predictions = predictions_of(state, rows, list(regions.values()))
+    if not regions:
+        return predictions[0]
+    outcomes = [*state.labels, *[UNKNOWN] * bool(state.settings.reject)]
+    return of_regions(dict(zip(regions, predictions, strict=True)), outcomes)

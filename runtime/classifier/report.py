@@ -15,6 +15,7 @@ from fewclip.adapters.model import Model, in_chunks
 from fewclip.adapters.suspects import doubts_of, doubts_of_examples, rank_suspects
 from fewclip.base.arrays import Array
 from fewclip.runtime.answers import Evaluation, Table, render_page, share
+from fewclip.runtime.classifier.photos import encode_rows, picture_of
 from fewclip.runtime.classifier.state import State
 from fewclip.runtime.encoder import preprocess
 from fewclip.runtime.examples import Labels, gather_images, labels_for
@@ -304,12 +305,12 @@ def on_images(
     regions = [names.get(image.box) if isinstance(image, Region) else None for image in found]
 
     def describe(i: int, picture: bool) -> tuple[str, None, bytes | None]:
-        shown = preprocess.thumbnail(state.picture_of(found[i])) if picture else None
+        shown = preprocess.thumbnail(picture_of(state, found[i])) if picture else None
         if isinstance(image := found[i], Region) and regions[i]:
             return f"{source_name(image.image)}#{regions[i]}", None, shown
         return source_name(image), None, shown
 
-    return _on_test_set(state, state.encode(found, progress), truths, describe, regions)
+    return _on_test_set(state, encode_rows(state, found, progress), truths, describe, regions)
 
 
 def on_rows(state: State, rows: Array, labels: Labels) -> Report:

@@ -1,12 +1,10 @@
-"""All that a classifier has been told, each way in which that can change, and the model fitted to it."""
+"""All that a classifier has been told, each way in which that can change, and the model that follows."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
-from itertools import repeat
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from fewclip.adapters.gaussian_process.task import Task
 from fewclip.adapters.heads.adapter import Learned
@@ -17,18 +15,15 @@ from fewclip.base.errors import FewclipError, warn
 from fewclip.runtime.bundle.bundle import Thumbnails
 from fewclip.runtime.classifier.features import Features
 from fewclip.runtime.classifier.names import Class, ClassNames, with_vectors
-from fewclip.runtime.classifier.prediction import UNKNOWN, Prediction, of_regions
 from fewclip.runtime.classifier.settings import Settings
 from fewclip.runtime.datasets.labels import parse_labels
 from fewclip.runtime.encoder.encoder import Encoder
-from fewclip.runtime.encoder.image_tower import Boxed, Encoded, Reading
+from fewclip.runtime.encoder.image_tower import Reading
 from fewclip.runtime.encoder.preprocess import FIXED_VIEWS, crops_centre
 from fewclip.runtime.encoder.towers import SWEPT, Towers
 from fewclip.runtime.examples import Example, check_limits
-from fewclip.runtime.images.image import ImageLike, open_image
-from fewclip.runtime.progress import Progress, ticker
+from fewclip.runtime.progress import Progress
 from fewclip.runtime.taught import Taught
-from fewclip.runtime.views.regions import Box, cut
 from fewclip.runtime.views.sweep import Sweep
 
 _NONE = Features.empty(0)
@@ -381,62 +376,3 @@ class State(Taught):
         if (width := model.task.width) not in self._cache:
             self._cache[width] = model.threshold(self.settings.reject)
         return float(self._cache[width])
-
-    # Answering
-
-    def predict(self, rows: Array, boxes: Sequence[Box] = ()) -> list[Prediction]:
-        """A prediction for each of (n, d) or (n, D) rows, which may be of one frame's `boxes`."""
-        model, labels, predictions = self.model.for_rows(rows), self.labels, []
-        threshold, places = self.threshold_of(model), boxes or repeat(self.settings.crop)
-        for (row, novelty), box in zip(model.answers(rows), places, strict=False):
-            order = np.argsort(-row, kind="stable")
-            scores = dict(zip((labels[i] for i in order.tolist()), row[order].tolist(), strict=True))
-            label = labels[order[0]]
-            found = label, scores[label], scores, novelty > threshold, novelty, box
-            predictions.append(Prediction(*found, version=self.version, range=self.levels))
-        return predictions
-
-    def answer(self, rows: Array) -> Prediction:
-        """For one frame, from a row for each region, or its only row."""
-        regions = self.settings.regions
-        predictions = self.predict(rows, list(regions.values()))
-        if not regions:
-            return predictions[0]
-        outcomes = [*self.labels, *[UNKNOWN] * bool(self.settings.reject)]
-        return of_regions(dict(zip(regions, predictions, strict=True)), outcomes)
-
-    def picture_of(self, image: ImageLike, box: Box | None = None) -> Image.Image:
-        """The part of an image that the classifier looks at, or that lies in the box."""
-        return cut(open_image(image, self.levels), box or self.settings.crop)
-
-    def rows_of(self, image: ImageLike, boxes: tuple[Box, ...] = ()) -> Array:
-        """A row of features for each of the boxes or, without them, for each region or for the image."""
-        (item,) = self.towers.image.stream([Boxed(image, boxes) if boxes else image], self.reading)
-        if isinstance(item, FewclipError):
-            raise item
-        return item.vectors
-
-    def encode(
-        self,
-        images: Sequence[ImageLike],
-        progress: Progress | None,
-        note: Callable[[slice, Encoded], None] | None = None,
-        **how: Any,
-    ) -> Array:
-        """(n, D): `rows_of` each image, and one row for a labelled box. Raises the first error.
-
-        `note` hears of each frame, with the place of its rows. `how` changes fields of the `Reading`.
-        """
-        reading, done = replace(self.reading, **how), 0
-        frames = reading.by_frame(images)
-        rows = np.zeros((sum(len(reading.boxes_of(f)) for f in frames), self.towers.width), np.float32)
-        tick = ticker(progress, "encoding images", len(rows))
-        for item in self.towers.image.stream(frames, reading):
-            if isinstance(item, FewclipError):
-                raise item
-            place = slice(done, done := done + len(item.boxes))
-            rows[place] = item.vectors[:: reading.views]
-            if note:
-                note(place, item)
-            tick(len(item.boxes))
-        return rows

@@ -10,6 +10,8 @@ from fewclip.adapters.estimates import ENOUGH_PHOTOS, Estimate, first_as_good
 from fewclip.base.errors import FewclipError, warn
 from fewclip.runtime.classifier.classifier import Classifier
 from fewclip.runtime.classifier.lessons import estimates_by_depth
+from fewclip.runtime.classifier.photos import rows_of
+from fewclip.runtime.classifier.prediction import predictions_of
 from fewclip.runtime.classifier.state import State
 from fewclip.runtime.datasets.folders import labelled_images
 from fewclip.runtime.encoder.encoder import Encoder
@@ -36,7 +38,7 @@ def milliseconds_for(state: State, image: ImageLike) -> float:
     times: list[float] = []
     while len(times) <= _FEWEST_RUNS or sum(times[1:]) < _TIMING_SECONDS:
         start = time.perf_counter()
-        state.predict(state.rows_of(image))
+        predictions_of(state, rows_of(state, image))
         times.append(time.perf_counter() - start)
     return 1000 * statistics.median(times[1:])
 

@@ -91,12 +91,12 @@ def test_growing_keeps_every_steps_queries_and_beats_its_start(form):
     assert np.array_equal(projections[0][:2], projections[1][:2]) and accuracies[1] > accuracies[0] + 0.1
 
 
-def test_the_grown_layer_is_a_probe_in_the_queries_span_however_they_repeat(monkeypatch):
-    monkeypatch.setattr(query_span, "_WHITENING", 0)
+def test_the_grown_layer_is_a_probe_in_the_queries_span_however_they_repeat():
+    unwhitened = query_span.SpanRule(whitening=0, ridge=1e-3)
     task, basis = World(noise=3).task(20), np.eye(64, dtype=np.float32)[:12]
     projection = normalise(np.vstack([basis, basis[0] + basis[1:], basis[[0] * 9]]))
     inputs = layers.features(task, task.vectors, projection)
-    ours = layers.fit_grown_layer(task, inputs, task.targets, projection, np.full(32, -1))
+    ours = layers.fit_grown_layer(task, inputs, task.targets, projection, np.full(32, -1), unwhitened)
     centred = task.vectors - task.centre
     plain = np.column_stack([centred[:, :12] / np.sqrt((centred**2).sum(axis=1).mean()), np.ones(100)])
     theirs = LogisticRegression(C=1 / query_span._PENALTY, fit_intercept=False, tol=1e-8).fit(
@@ -225,7 +225,7 @@ def test_a_slim_bundle_adds_and_removes_a_class_at_once_and_keeps_its_prompts(ti
     classifier.remove(label="blue")
     assert [p.label for p in classifier.predict([yellow[6], red])] == ["yellow", "red"]
     assert np.array_equal(learned(classifier).prompts, prompts)
-    assert learned(classifier).grown == (recipe == "grow")
+    assert learned(classifier).grown == (query_span.SpanRule() if recipe == "grow" else None)
     assert sorted(query.label for query in classifier.explain(red).queries if query.label) == ["green", "red"]
     assert "seen every example" in classifier.evaluate().reason
 
