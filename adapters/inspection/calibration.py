@@ -21,7 +21,7 @@ _LEAST_JOINT, _AMPLE_JOINT = 4, 16  # distinct photos, from which a joint scale 
 _LEAST_TAIL = 0.06  # how much the threshold rises as the rate falls by a factor of e
 _BLIND_TAIL = 0.1  # the same, where the photos are too few to show it
 _LONE_ALLOWANCE = 0.17  # for nudged parts, which one photo cannot show
-_LEAST_DEVIATION, _FENCE = 0.12, 4  # a photo is odd if it scores this many deviations above the usual
+_LEAST_DEVIATION, _FENCE = 0.12, 5  # a photo is odd if it scores this many deviations above the usual
 _NUDGED_TAIL, _MOST_NUDGED_TAIL = 0.4, 0.2  # the tail for nudged parts, as a share of what a nudge adds
 #: The amounts move with the light, and faults of the whole frame lie just beyond. So they do not lift the
 #: threshold for nudged parts, and are dulled where such a part would score more than this.

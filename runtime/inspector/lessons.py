@@ -55,7 +55,9 @@ def _read(reader: Reader, lessons: Sequence[_Lesson], first_nudge: int, early: b
         pictures = {} if known else {example.id: preprocess.thumbnail(frame.picture)}
         if early and not known and max(frame.picture.size) <= LONGEST_FRAME * min(frame.picture.size):
             pictures[frame_key(example.id)] = jpeg(frame.picture, 95, subsampling=0)
-        copy = reader.frame(nudged(frame.picture, number), frame.source) if number < NUDGED_PHOTOS else None
+        copy = None
+        if number < NUDGED_PHOTOS:
+            copy = reader.frame(nudged(frame.picture, number, grainy=bool(frame.canvas)), frame.source)
         return _Photo(
             example,
             None,

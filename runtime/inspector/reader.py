@@ -33,6 +33,7 @@ _FEW_REGIONS, _SHARED_SIDE = 8, 0.25  # more may share a pass, where each has th
 _SHIFT, _LIGHT = 0.025, 0.1
 _NUDGES = ((1, 1, 1), (-1, -1, -1), (1, -1, -1), (-1, 1, 1))  # down, right, brighter
 _SUBSTREAM = 640  # pixels, to which every other nudged copy is shrunk
+_GRAIN = 3.0  # grey levels of noise on the rest, if they are grainy
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,17 +58,22 @@ class Frame:
     reason: str | None = None  # why it holds no whole part
 
 
-def nudged(picture: Image.Image, number: int) -> Image.Image:
-    """The same part a little elsewhere and in another light. Each `number` goes another way."""
+def nudged(picture: Image.Image, number: int, grainy: bool) -> Image.Image:
+    """The same part a little elsewhere and in another light. Each `number` goes another way.
+
+    `grainy` is for a part that is aligned: that undoes the move, and enlarges the sensor's noise.
+    """
     down, right, brighter = _NUDGES[number % len(_NUDGES)]
     if number % 2 and _SUBSTREAM < max(picture.size) <= 3 * min(picture.size):
         width, height = (round(side * _SUBSTREAM / max(picture.size)) for side in picture.size)
         picture = picture.resize((width, height), Image.Resampling.BILINEAR)
     x, y = (max(1, round(_SHIFT * min(side, 2 * min(picture.size)))) for side in picture.size)
     padded = np.pad(np.asarray(picture), ((y, y), (x, x), (0, 0)), "edge")
-    moved = padded[y * (1 - down) :, x * (1 - right) :]
-    shown = Image.fromarray(moved[: picture.height, : picture.width])
-    return ImageEnhance.Brightness(shown).enhance(1 + brighter * _LIGHT)
+    moved = padded[y * (1 - down) :, x * (1 - right) :][: picture.height, : picture.width]
+    if grainy and number % 2 == 0:
+        grain = np.random.RandomState(number).normal(0.5, _GRAIN, (*moved.shape[:2], 1))
+        moved = (moved + grain).clip(0, 255).astype(np.uint8)
+    return ImageEnhance.Brightness(Image.fromarray(moved)).enhance(1 + brighter * _LIGHT)
 
 
 def signature(frame: Frame) -> Array:
@@ -179,6 +185,14 @@ class Reader:
         )
         return width, height
 
+    @cached_property
+    def _belt_patches(self) -> Array:
+        """(rows, columns): those of the upright part's box that hold none of it, and so mostly noise."""
+        assert self.framing.template
+        columns, rows = (side // self.rules.stride for side in self._canvas_size)
+        half_patch = self.framing.template.extent[0] / columns / 2
+        return self.framing.template.outside(columns, rows) > half_patch
+
     def frame(self, picture: Image.Image, source: str) -> Frame:
         """Raises if it is too large."""
         shown, canvas, reason = self._masked(picture), None, None
@@ -225,6 +239,8 @@ class Reader:
         views = []
         for pixels in frame.pixels:
             detail = patch_grid(self.towers, pixels, self.rules)
+            if frame.canvas and frame.canvas.masked:
+                detail[self._belt_patches] = detail.shape[2] ** -0.5  # all alike, so that they score 0
             colours = np.asarray(Image.fromarray(pixels).reduce(self.rules.stride))
             for x, y, right, bottom in self.spans(*detail.shape[:2]):
                 views.append(view_of(detail[y:bottom, x:right], colours[y:bottom, x:right], self.side))

@@ -243,18 +243,17 @@ class Template(Shape):
         """What is inspected beyond the outline, for burrs and bends."""
         return 2 + _MARGIN * float(self.reach.max())
 
+    def outside(self, columns: int, rows: int) -> Array:
+        """Over the upright part's box, cut into so many cells: how far each centre lies beyond the outline."""
+        box, places = self.canvas(Placement(0, 1), as_first=False), places_in((rows, columns))
+        x, y = places.real * box.extent.real / columns, places.imag * box.extent.imag / rows
+        return self.beyond(box.origin + x + 1j * y)
+
     @cached_property
     def belt_mask(self) -> Image.Image:
         """Over the upright part's box: 255 where there is only belt, fading to 0 across half the margin."""
-        box = self.canvas(Placement(0, 1), as_first=False)
-        size = math.ceil(box.extent.real), math.ceil(box.extent.imag)
-        places = places_in(size[::-1])
-        own = (
-            box.origin
-            + places.real * box.extent.real / size[0]
-            + 1j * places.imag * box.extent.imag / size[1]
-        )
-        return Image.fromarray(np.uint8(255 * np.clip(2 * self.beyond(own) / self.margin - 1, 0, 1)))
+        outside = self.outside(*map(math.ceil, self.extent))
+        return Image.fromarray(np.uint8(255 * np.clip(2 * outside / self.margin - 1, 0, 1)))
 
 
 @dataclass(frozen=True, eq=False)
