@@ -1,10 +1,13 @@
 """How well an inspector finds defects, for each tower, on `inspection/`, screws, weaves and drawn parts.
 
-The first 16 training photos are taught as 16 groups of 1, 4 of 4 and one of 16. Rates are from all 24.
+The first 16 training photos are taught as 16 groups of 1, 4 of 4 and one of 16. Rates are from all 24,
+at reject=0.1 and then at the default.
 """
 
 import time
 import warnings
+from copy import copy
+from dataclasses import replace
 
 import numpy as np
 import xxhash
@@ -18,19 +21,12 @@ from fewclip.runtime.datasets.folders import find_images, labelled_images
 from fewclip.runtime.images.image import open_image
 from fewclip.runtime.inspector.report import auroc
 
-SHOTS, REJECT, NAMED = (1, 4, 16), 0.1, 3
+SHOTS, REJECT, DEFAULT_REJECT, NAMED = (1, 4, 16), 0.1, 0.05, 3
 FIXED = ("bottle", "kolektor", "tile", "transistor")
+MEAN = "the four fixed sets"
+MOVED = {"boards": 60}  # good parts that are moved and relit, where it is not 20
 SPOILT = ("kolektor",)  # also taught with a defective photo among the good
 TARGETS = {"dinov2-int8": (92, 96, 98), "resnet18-int8": (83, 91, 94), "siglip-int8": (82, 88, 91)}
-COLUMNS = [
-    "Caught",
-    "False rejects",
-    "Moved and relit",
-    "Peak on defect",
-    "Taught: AUROC gained",
-    "False rejects",
-    "Named",
-]
 
 
 def caching_encoder(name, threads):
@@ -89,8 +85,10 @@ class Parts:
         return np.mean([self.auroc(self.results(self.fit(start, shots))) for start in range(0, 16, shots)])
 
 
-def failing(results, among=slice(None)):
-    return 100 * np.array([result.verdict == "fail" for result in results])[among].mean()
+def failing(results, among=slice(None), threshold=None):
+    return (
+        100 * np.array([result.score > (threshold or result.threshold) for result in results])[among].mean()
+    )
 
 
 def peak_is_on(mask_file, heatmap):
@@ -119,11 +117,21 @@ def after_teaching(parts, inspector, before):
     named = [
         after[i].defect == parts.labels[i] for i in rest if not parts.good[i] and after[i].verdict == "fail"
     ]
-    return (
-        parts.auroc(after, rest) - parts.auroc(before, rest),
-        failing(after, parts.good),
-        100 * np.mean(named),
-    )
+    return {
+        "Taught: AUROC gained": parts.auroc(after, rest) - parts.auroc(before, rest),
+        "Taught: false rejects": failing(after, parts.good),
+        "Named": 100 * np.mean(named),
+    }
+
+
+def new_kinds_named(parts, inspector):
+    """With only its first kind of defect taught, the share of the other failed defects that get that name."""
+    first = parts.labels[~parts.good][0]
+    if not len(others := np.flatnonzero(~parts.good & (parts.labels != first))):
+        return np.nan
+    inspector.add([parts.test[i] for i in np.flatnonzero(parts.labels == first)[:NAMED]], str(first))
+    results = inspector.predict([parts.test[i] for i in others])
+    return 100 * np.mean([bool(result.defect) for result in results if result.verdict == "fail"])
 
 
 def caught_beside_a_defect(parts, results):
@@ -133,29 +141,58 @@ def caught_beside_a_defect(parts, results):
     return failing(results, others), failing(parts.results(spoilt), others)
 
 
+def pose_times(parts, inspector):
+    """In ms of one core, in turns: to find the pose in a decoded frame, and to inspect that frame."""
+    state, times = inspector.fitted, []
+    plain = Inspector.holding(replace(state, encoder=Encoder(parts.encoder.path, threads=1)))
+    for frame in map(state.reader.decode, parts.test[:21]):
+        for work in (state.framing.template.find, plain.predict):
+            began = time.process_time()
+            work(frame)
+            times.append(1000 * (time.process_time() - began))
+    return np.median(np.reshape(times, (-1, 2)), axis=0)
+
+
 def measure(name, parts, shots):
     inspector = parts.fit()
-    results = parts.results(inspector)
-    moved = [disturbed(open_image(parts.test[i]), i) for i in np.flatnonzero(parts.good)[:20]]
+    results, default = parts.results(inspector), inspector.fitted.calibration.threshold(DEFAULT_REJECT)
+    good = np.resize(np.flatnonzero(parts.good)[:20], MOVED.get(name, 20))
+    moved = inspector.predict([disturbed(open_image(parts.test[i]), [i, n]) for n, i in enumerate(good)])
     if name == "weaves":
         print(f"shifted weaves caught: {failing(results, np.char.count(parts.labels, 'shifted') > 0):.0f}%")
     if name in SPOILT:
         caught = caught_beside_a_defect(parts, results)
         print(f"{name}: {caught[0]:.0f}% caught, and {caught[1]:.0f}% with a defective photo among the good")
-    if template := inspector.fitted.framing.template:
-        frames, began = [inspector.fitted.reader.decode(path) for path in parts.test[:20]], time.thread_time()
-        found = [template.find(frame) for frame in frames]
+    if inspector.fitted.framing.template:
         print(
-            f"{name}: {1000 * (time.thread_time() - began) / len(found):.1f} ms of one core to find the pose"
+            "{}: the pose takes {:.1f} ms of an inspection's {:.1f}".format(
+                name, *pose_times(parts, inspector)
+            )
         )
+    row = {f"AUROC at {n}": parts.mean_auroc(n) if name in FIXED else np.nan for n in shots}
+    row["AUROC"] = parts.auroc(results)
+    for title, threshold in (("", None), ("Default: ", default)):
+        row[f"{title}caught"] = failing(results, ~parts.good, threshold)
+        row[f"{title}false rejects"] = failing(results, parts.good, threshold)
+        row[f"{title}moved and relit"] = failing(moved, threshold=threshold)
+    row["Peak on defect"] = peaks_on_defects(parts, results)
+    row["New kinds named"] = new_kinds_named(parts, copy(inspector))
+    return row | after_teaching(parts, inspector, results)
+
+
+def targets_of(tower, rows):
+    bounds = [
+        *((MEAN, f"AUROC at {n}", "at least", least) for n, least in zip(SHOTS, TARGETS[tower], strict=True)),
+        *[(MEAN, "caught", "at least", 92)] * (tower == "dinov2-int8"),
+        ("screw", "AUROC", "at least", 96),
+        ("screw", "Default: caught", "at least", 80),
+        ("screw", "Default: false rejects", "at most", 10),
+        ("boards", "Default: moved and relit", "at most", 12),
+    ]
     return [
-        *map(parts.mean_auroc, shots),
-        parts.auroc(results),
-        failing(results, ~parts.good),
-        failing(results, parts.good),
-        failing(inspector.predict(moved)),
-        peaks_on_defects(parts, results),
-        *after_teaching(parts, inspector, results),
+        (f"{tower}, {name}: {key}", rows[name][key], *bound)
+        for name, key, *bound in bounds
+        if key in rows.get(name, ())
     ]
 
 
@@ -167,27 +204,14 @@ def main():
     given, targets = arguments.parse_args(), []
     warnings.simplefilter("ignore", FewclipWarning)
     for tower in given.towers:
-        encoder, names = (
-            caching_encoder(tower, given.threads),
-            given.sets or [*FIXED, "screw", "weaves", "boards", "juice"],
-        )
-        rows = {}
-        for name in names:
-            rows[name] = measure(name, Parts.named(encoder, name, given.data), given.shots)
-            print(tower, name, *(f"{figure:.1f}" for figure in rows[name]), flush=True)
-        if set(FIXED) <= set(rows) and tuple(given.shots) == SHOTS:
-            mean = rows["the four fixed sets"] = np.nanmean([rows[name] for name in FIXED], axis=0)
-            bounds = zip(SHOTS, mean, TARGETS.get(tower, ()), strict=False)
-            targets += [
-                (f"{tower}: AUROC at {shots}", value, "at least", bound) for shots, value, bound in bounds
-            ]
-            targets += [(f"{tower}: caught", mean[4], "at least", 92)] * (tower == "dinov2-int8")
-        if "screw" in rows:
-            targets.append((f"{tower}: screws' AUROC", rows["screw"][-8], "at least", 96))
-        if "boards" in rows:
-            targets.append((f"{tower}: boards, moved and relit", rows["boards"][-5], "at most", 12))
-        header = [tower, *(f"AUROC at {shots}" for shots in (*given.shots, 24)), *COLUMNS]
-        print_table(header, [[name, *map(float, row)] for name, row in rows.items()])
+        encoder, rows = caching_encoder(tower, given.threads), {}
+        for name in given.sets or [*FIXED, "screw", "weaves", "boards", "juice"]:
+            rows[name] = row = measure(name, Parts.named(encoder, name, given.data), given.shots)
+            print(tower, name, *(f"{figure:.1f}" for figure in row.values()), flush=True)
+        if set(FIXED) <= set(rows):
+            rows[MEAN] = {key: np.nanmean([rows[name][key] for name in FIXED]) for key in row}
+        targets += targets_of(tower, rows) if tower in TARGETS else []
+        print_table([tower, *row], [[name, *map(float, row.values())] for name, row in rows.items()])
     print_targets(targets)
 
 
