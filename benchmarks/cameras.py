@@ -12,6 +12,9 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from benchmarks.datasets import SEEDS, cached, encoder_folder, load_set, parser, set_folders
 from benchmarks.printing import cpu_description, print_table
@@ -21,6 +24,7 @@ from fewclip.runtime import Classifier, Encoder, labelled_images, open_image
 from fewclip.runtime.datasets.folders import draw_shots
 from fewclip.runtime.encoder.engines import sessions
 from fewclip.runtime.views.region_file import read_regions
+from fewclip.runtime.views.tiles import working_shape
 
 REJECT, ROUNDS = 0.05, 9
 WIDE, OBJECT = (640, 360), 160  # a frame's size, and the side of what lies somewhere in it
@@ -114,10 +118,21 @@ def edges(data, encoder):
         )
         return 100 * classifier.evaluate(list(map(change, asked)), labels[::2]).accuracy
 
+    def probed(size):
+        """Only the patch graph takes any shape, so shapes are compared by a probe on its pooled patches."""
+        grids = (encoder.towers.patches.run(np.asarray(f.resize(size))[None])[0][0] for f in taught + asked)
+        rows = np.array([np.append(grid.mean(axis=(0, 1)), grid.std(axis=(0, 1))) for grid in grids])
+        probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
+        probe.fit(rows[: len(taught)], [truths[i] for i in drawn])
+        return 100 * probe.score(rows[len(taught) :], labels[::2])
+
+    own_shape = working_shape(*WIDE, 224, encoder.towers.manifest.patches.multiple)
     return {
         "Centre crop, %": accuracy(centre_crop=True),
         "Padded, %": accuracy(lambda frame: ImageOps.pad(frame, (max(WIDE),) * 2, color="grey")),
         "Squashed, %": accuracy(),
+        "Patches, squashed, %": probed((224, 224)),
+        "Patches, at the frame's shape, %": probed(own_shape),
     }
 
 

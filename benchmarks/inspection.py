@@ -144,7 +144,7 @@ def caught_beside_a_defect(parts, results):
 def pose_times(parts, inspector):
     """In ms of one core, in turns: to find the pose in a decoded frame, and to inspect that frame."""
     state, times = inspector.fitted, []
-    plain = Inspector.holding(replace(state, encoder=Encoder(parts.encoder.path, threads=1)))
+    plain = Inspector.holding(replace(state, encoder=Encoder(parts.encoder.towers.files.parent, threads=1)))
     for frame in map(state.reader.decode, parts.test[:21]):
         for work in (state.framing.template.find, plain.predict):
             began = time.process_time()

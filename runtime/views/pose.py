@@ -244,7 +244,7 @@ class Template(Shape):
         return 2 + _MARGIN * float(self.reach.max())
 
     def outside(self, columns: int, rows: int) -> Array:
-        """Over the upright part's box, cut into so many cells: how far each centre lies beyond the outline."""
+        """For so many cells of the upright part's box: how far each centre lies beyond the outline."""
         box, places = self.canvas(Placement(0, 1), as_first=False), places_in((rows, columns))
         x, y = places.real * box.extent.real / columns, places.imag * box.extent.imag / rows
         return self.beyond(box.origin + x + 1j * y)
