@@ -17,6 +17,7 @@ from fewclip.adapters.heads.queries import Queries
 from fewclip.adapters.heads.query_span import SpanRule
 from fewclip.runtime import Encoder
 from fewclip.runtime.bundle.migrations import current_state
+from fewclip.runtime.views.regions import check_regions
 from tests.cli.running import data
 from tests.folders import contents, manifest_of
 
@@ -118,9 +119,21 @@ def test_a_saved_inspector_learns_more_good_photos_until_every_scale_counts():
     assert inspector.predict(photo).verdict == "pass" and inspector.fitted.calibration.gains.all()
 
 
-def test_grown_queries_keep_the_rule_that_their_layer_was_fitted_by():
-    """No sample was grown, so this one's header is marked as such a bundle's was."""
-    (state,) = (RELEASED / "v2-e316ce4/defo").glob("state-*")
+def stored_state(name):
+    """A sample's header and arrays, to be changed into what else its release could save."""
+    (state,) = (RELEASED / name).glob("state-*")
     arrays = safetensors.numpy.load_file(state)
-    header = current_state(json.loads(arrays.pop("header").tobytes()) | {"grown": True}, arrays)
+    return json.loads(arrays.pop("header").tobytes()), arrays
+
+
+def test_grown_queries_keep_the_rule_that_their_layer_was_fitted_by():
+    header, arrays = stored_state("v2-e316ce4/defo")
+    header = current_state(header | {"grown": True}, arrays)
     assert Queries.restore(header, arrays).grown == (100, 1e-3, 2) != SpanRule()
+
+
+def test_a_region_whose_name_does_not_show_gets_one_that_does():
+    header, arrays = stored_state("v2-e316ce4/inspector")
+    header["settings"]["regions"] = {"\u200b": [0, 0, 0.5, 1], "cap": [0.5, 0, 0.5, 1]}
+    regions = current_state(header, arrays)["settings"]["regions"]
+    assert list(check_regions(regions)) == ["'\\u200b'", "cap"]

@@ -18,7 +18,6 @@ TEXT_GRAPH, GRADIENT_GRAPH, TEXT_WEIGHTS = "text.onnx", "text-gradient.onnx", "t
 TOKEN_TABLE, TOKENIZER = "tokens.safetensors", "tokenizer.json"
 BACKGROUND, PATCH_GRAPH = "background.safetensors", "patches.onnx"
 
-IMAGE_FILES = (IMAGE_GRAPH, IMAGE_WEIGHTS, BACKGROUND)
 TEXT_FILES = (TEXT_GRAPH, GRADIENT_GRAPH, TEXT_WEIGHTS, TOKEN_TABLE, TOKENIZER)
 #: The names that this release gives to a model's files. A later one may list other plain names.
 MODEL_FILE = re.compile(

@@ -10,6 +10,7 @@ import numpy as np
 import xxhash
 
 from fewclip.base.arrays import Array
+from fewclip.runtime.datasets.labels import INVISIBLE
 
 FORMAT_VERSION = 3
 Keys = dict[str, Any]
@@ -44,6 +45,9 @@ def _state_from_1(header: Keys) -> Keys:
 def _inspector_from_2(header: Keys, arrays: dict[str, Array]) -> None:
     """Three joint scales, which later photos fill, replace that of the whole. Its defects only give names."""
     header |= {"shared": False, "shapes": [], "set_aside": []}
+    regions = header["settings"]["regions"].items()  # a name that does not show is spelt out
+    shown = {ascii(name) if INVISIBLE.fullmatch(name) else name: box for name, box in regions}
+    header["settings"] = header["settings"] | {"regions": shown}
     defects = [
         key
         for key, label in zip(*map(header["examples"].get, ("id", "label")), strict=True)

@@ -19,7 +19,7 @@ _SEPARATOR = re.compile(r'[,;](?=[^\s\d])|(?<!\d),(?=\d)|;(?=\d)|"[,;]')
 _WRAPPING = re.compile(r"sep=|```\w*")
 _HEADINGS = {"label", "labels", "class", "classes", "class name", "class_name", "category", "name"}
 # Space, control characters, the empty Braille cell, and what Unicode has a screen ignore.
-_INVISIBLE = re.compile(
+INVISIBLE = re.compile(
     r"[\s\0-\x1f\x7f-\x9f\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f\u202a-\u202e"
     r"\u2060-\u206f\u2800\u3164\ufe00-\ufe0f\ufeff\uffa0\U000e0000-\U000e0fff]*"
 )
@@ -139,7 +139,7 @@ def _clean(value: object, what: str) -> str:
             f"the {what} {reprlib.repr(value)} is of type {type(value).__name__}", "pass a string"
         )
     text = unicodedata.normalize("NFC", str(value)).strip()
-    if _INVISIBLE.fullmatch(text):
+    if INVISIBLE.fullmatch(text):
         raise FewclipError(f"a {what} is empty or invisible", "give it at least one character that shows")
     if len(text) > MAX_LABEL_LENGTH:
         raise FewclipError(

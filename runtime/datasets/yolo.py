@@ -73,7 +73,7 @@ def _boxes_of(photo: Path) -> Path | None:
     images = [at for at, part in enumerate(parts[:-1]) if part.lower() in ("images", "jpegimages")]
     if at := max(images, default=0):
         places[:0] = [Path(*parts[:at], name, *parts[at + 1 :]) for name in ("labels", "Labels")]
-    return next(filter(is_file, places), None)
+    return next(filter(is_file, (*places, *(place.with_suffix(".TXT") for place in places))), None)
 
 
 def _numbers(line: str) -> list[float]:
@@ -122,11 +122,16 @@ def _places(source: Path) -> list[Path]:
     return places
 
 
+def _matching(folder: Path, pattern: str) -> list[Path]:
+    """In any letter case, as on the Windows that may have written them."""
+    return sorted(folder.glob("".join(f"[{c}{c.upper()}]" if c.isalpha() else c for c in pattern)))
+
+
 def _description_near(folder: Path) -> Path | None:
     for place, pattern in [*((place, "*.y*ml") for place in _places(folder)), (folder, "*/data.y*ml")]:
-        files = [f for f in sorted(place.glob(pattern)) if not is_passed_over(f.name) and is_file(f)]
+        files = [f for f in _matching(place, pattern) if not is_passed_over(f.name) and is_file(f)]
         files = [f for f in files if re.search("(^|[\r\n])['\"]?(names|nc)\\b", read_text(f))]
-        if len(files := [f for f in files if f.stem == "data"] or files) > 1:
+        if len(files := [f for f in files if f.stem.lower() == "data"] or files) > 1:
             raise FewclipError(f"{place} holds several descriptions ({some(files)})", "pass one of them")
         if files:
             return files[0]
@@ -153,7 +158,7 @@ def _description(file: Path) -> dict[str, Any]:
 
 def class_names(places: Iterable[Path]) -> dict[int, str]:
     """From the first list of names in one of these folders. Empty if there is none."""
-    for file in (file for place in places for name in _NAME_LISTS for file in sorted(place.glob(name))):
+    for file in (file for place in places for name in _NAME_LISTS for file in _matching(place, name)):
         if not is_passed_over(file.name) and not re.search(r"\.(jpe?g|png|bmp)\b", ends_of(file), re.I):
             lines = read_lines(file)
             numbered = [re.fullmatch(rf"{index}[\s:]+(.+)", line) for index, line in enumerate(lines)]

@@ -188,6 +188,8 @@ FLAT = {"classes.txt": "red\r\nno\r\n\r\n", "images/1.png": SCENE, "labels/1.txt
         (ULTRALYTICS, ["", "data.yaml", "images/train", "images"]),
         (ROBOFLOW, ["", "data.yaml", "train", "train/images"]),
         (FLAT, ["", "images"]),
+        ({"CLASSES.TXT": "red\nno", "1.png": SCENE, "1.TXT": LINES}, [""]),
+        ({"data.YAML": "names: [red, 'no']", "images/1.png": SCENE, "labels/1.txt": LINES}, [""]),
         ({"classes.txt": "red\nno", "1.png": SCENE, "1.txt": LINES, "2.png": SCENE, "2.txt": ""}, [""]),
         ({"obj.names": "red\nno", "obj_train_data/1.png": SCENE, "obj_train_data/1.txt": LINES}, [""]),
         (
