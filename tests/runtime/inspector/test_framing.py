@@ -30,6 +30,15 @@ def test_a_part_is_inspected_at_any_pose_and_its_defect_is_shown_in_the_frame(al
     assert (pose["x"], pose["y"]) == pytest.approx((0.4, 0.5), abs=0.04) and len(pose["corners"]) == 4
 
 
+def test_the_bare_belt_beside_a_part_adds_nothing_to_its_score(aligned):
+    state = aligned.fitted
+    (view,) = state.reader.views(state.reader.open(on_belt(0.4, 0.5, 70, 50)))
+    distances, _ = state.scorer.indexes[0][0].search(view.detail)
+    template, (rows, columns) = state.framing.template, distances.shape
+    bare = template.outside(columns, rows) > template.extent[0] / columns / 2
+    assert bare.any() and distances[bare].max() < 1e-4 < distances[~bare].max()
+
+
 @pytest.mark.parametrize(("x", "reason"), [(3, "empty"), (0.1, "partly outside")])
 def test_a_frame_without_a_whole_part_never_passes_and_cannot_be_taught(aligned, x, reason):
     lenient, frame = copy.copy(aligned), on_belt(x, 0.5, 0)
