@@ -9,7 +9,7 @@ import numpy as np
 
 from fewclip.adapters.inspection.bank import Bank, HeldOut, Span, cell_squares, worst_mean
 from fewclip.adapters.inspection.memory import Memory
-from fewclip.adapters.inspection.scales import SCALES, joint_cells
+from fewclip.adapters.inspection.scales import COLOURS, SCALES, joint_cells
 from fewclip.base.arrays import Array
 
 #: A scale's distance is the mean of its worst rows: this share of those of a square frame. More forgives
@@ -26,7 +26,9 @@ _NUDGED_TAIL, _MOST_NUDGED_TAIL = 0.4, 0.2  # the tail for nudged parts, as a sh
 #: The amounts move with the light, and faults of the whole frame lie just beyond. So they do not lift the
 #: threshold for nudged parts, and are dulled where such a part would score more than this.
 _NUDGED_AMOUNTS = 1.65
-_SURE_AMOUNTS = 1.3  # nor does what the other scales allow for a nudge dull them beyond this score
+#: However far the other scales lift the threshold, the amounts and the colours fail from this score on, or
+#: the colours from the second number times their own worst good score.
+_SURE, _COLOUR_ROOM = 1.3, 1.4
 _EVIDENT = 5  # where so many photos lie above the threshold, they set it without a fitted tail
 
 
@@ -188,7 +190,12 @@ class Calibration:
 
     @cached_property
     def final_gains(self) -> Array:
-        """For new parts: `gains`, with the amounts making up for what nudges add to a usual threshold."""
-        gains = self.gains.copy()
-        gains[:, -1] *= max(1, self.threshold(0.1) / max(self._level(0.1), _SURE_AMOUNTS))
+        """For new parts: `gains`, with the amounts and colours making up for what lifts a usual threshold."""
+        gains, threshold, s = self.gains.copy(), self.threshold(0.1), SCALES.index(COLOURS)
+        gains[:, -1] *= max(1, threshold / max(self._level(0.1), _SURE))
+        held_out = np.nan_to_num(self.distances[np.append(2 * self.counted, 2 * self.counted + 1), :, s])
+        worst = (held_out.max(axis=0) * gains[:, s]) ** COLOURS.power
+        gains[:, s] *= np.maximum(1, threshold / np.maximum(_COLOUR_ROOM * worst, _SURE)) ** (
+            1 / COLOURS.power
+        )
         return gains

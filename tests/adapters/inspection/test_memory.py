@@ -138,6 +138,18 @@ def test_the_threshold_fails_the_stated_share_of_new_parts(scorer, reject):
     assert np.mean(rates) == pytest.approx(reject, abs=0.05) and np.mean(rates) < 1.5 * reject
 
 
+def test_a_threshold_that_restless_patches_lift_does_not_dull_steady_colours(scorer):
+    rng, failing_from = np.random.default_rng(0), []
+    for spread in (0.4, 0.8):
+        held = np.ones((20, 1, 5))
+        held[::2, 0, 0] = np.exp(spread * rng.permutation(np.linspace(-1, 1, 10)))
+        calibration = Calibration(scorer.calibration.memory, held)
+        threshold = calibration.threshold(0.1)
+        failing_from.append((threshold, threshold**3 / calibration.final_gains[0, 3]))
+    (low, first), (high, second) = failing_from
+    assert high > 1.2 * low and second == pytest.approx(first) == pytest.approx((1.3 / 0.55) ** 3)
+
+
 def test_one_odd_photo_does_not_make_near_duplicates_of_the_rest():
     memory = memory_of([*map(view, range(8)), view(8, np.ones_like(GOOD))])
     memory.signatures[:8] = unit(memory.signatures[:8] / 10 + memory.signatures[0])
