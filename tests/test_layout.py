@@ -5,6 +5,7 @@ import graphlib
 import re
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -41,6 +42,7 @@ SOURCES = sorted(path for folder in FOLDERS for path in (ROOT / folder).rglob("*
 STANDARD = {"_replace", "_asdict", "_fields", "_exit"}  # public, though they start with an underscore
 
 
+@cache
 def nodes(path):
     return list(ast.walk(ast.parse(path.read_text("utf-8"))))
 
