@@ -12,6 +12,7 @@ from PIL import Image, ImageEnhance, ImageFilter
 from fewclip.adapters.inspection.scales import View, fold, view_of
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError
+from fewclip.runtime.answers import jpeg
 from fewclip.runtime.encoder.patch_grid import DECODED, MAX_PATCHES, patch_grid, patch_rules
 from fewclip.runtime.encoder.towers import Towers
 from fewclip.runtime.images.depth import Levels
@@ -33,7 +34,7 @@ _FEW_REGIONS, _SHARED_SIDE = 8, 0.25  # more may share a pass, where each has th
 _SHIFT, _LIGHT = 0.025, 0.1
 _NUDGES = ((1, 1, 1), (-1, -1, -1), (1, -1, -1), (-1, 1, 1))  # down, right, brighter
 _SUBSTREAM = 640  # pixels, to which every other nudged copy is shrunk
-_GRAIN = 3.0  # grey levels of noise on the rest, if they are grainy
+_GRAIN, _QUALITY = 3.0, 60  # of rough copies: grey levels of noise on the rest, and the last one's JPEG
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,10 +59,10 @@ class Frame:
     reason: str | None = None  # why it holds no whole part
 
 
-def nudged(picture: Image.Image, number: int, grainy: bool) -> Image.Image:
+def nudged(picture: Image.Image, number: int, rough: bool) -> Image.Image:
     """The same part a little elsewhere and in another light. Each `number` goes another way.
 
-    `grainy` is for a part that is aligned: that undoes the move, and enlarges the sensor's noise.
+    `rough` is for a part that is aligned: that undoes the move, and enlarges noise and compression's marks.
     """
     down, right, brighter = _NUDGES[number % len(_NUDGES)]
     if number % 2 and _SUBSTREAM < max(picture.size) <= 3 * min(picture.size):
@@ -70,10 +71,11 @@ def nudged(picture: Image.Image, number: int, grainy: bool) -> Image.Image:
     x, y = (max(1, round(_SHIFT * min(side, 2 * min(picture.size)))) for side in picture.size)
     padded = np.pad(np.asarray(picture), ((y, y), (x, x), (0, 0)), "edge")
     moved = padded[y * (1 - down) :, x * (1 - right) :][: picture.height, : picture.width]
-    if grainy and number % 2 == 0:
+    if rough and number % 2 == 0:
         grain = np.random.RandomState(number).normal(0.5, _GRAIN, (*moved.shape[:2], 1))
         moved = (moved + grain).clip(0, 255).astype(np.uint8)
-    return ImageEnhance.Brightness(Image.fromarray(moved)).enhance(1 + brighter * _LIGHT)
+    lit = ImageEnhance.Brightness(Image.fromarray(moved)).enhance(1 + brighter * _LIGHT)
+    return open_image(jpeg(lit, _QUALITY)) if rough and number == len(_NUDGES) - 1 else lit
 
 
 def signature(frame: Frame) -> Array:
