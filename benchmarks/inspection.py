@@ -20,8 +20,9 @@ from fewclip.runtime import Encoder, FewclipWarning, Inspector
 from fewclip.runtime.datasets.folders import find_images, labelled_images
 from fewclip.runtime.images.image import open_image
 from fewclip.runtime.inspector.report import auroc
+from fewclip.runtime.inspector.settings import DEFAULT_REJECT
 
-SHOTS, REJECT, DEFAULT_REJECT, NAMED = (1, 4, 16), 0.1, 0.05, 3
+SHOTS, REJECT, NAMED = (1, 4, 16), 0.1, 3
 FIXED = ("bottle", "kolektor", "tile", "transistor")
 MEAN = "the four fixed sets"
 MOVED = {"boards": 60}  # good parts that are moved and relit, where it is not 20

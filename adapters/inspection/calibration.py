@@ -26,9 +26,8 @@ _NUDGED_TAIL, _MOST_NUDGED_TAIL = 0.4, 0.2  # the tail for nudged parts, as a sh
 #: The amounts move with the light, and faults of the whole frame lie just beyond. So they do not lift the
 #: threshold for nudged parts, and are dulled where such a part would score more than this.
 _NUDGED_AMOUNTS = 1.65
-#: However far the other scales lift the threshold, the amounts and the colours fail from this score on, or
-#: the colours from the second number times their own worst good score.
-_SURE, _COLOUR_ROOM = 1.3, 1.4
+_SURE = 1.3  # the amounts and the colours are not dulled beyond this score by what lifts the threshold
+_COLOUR_ROOM = 1.4  # but the colours may always reach this many times their own worst good score
 _EVIDENT = 5  # where so many photos lie above the threshold, they set it without a fitted tail
 
 
@@ -195,7 +194,6 @@ class Calibration:
         gains[:, -1] *= max(1, threshold / max(self._level(0.1), _SURE))
         held_out = np.nan_to_num(self.distances[np.append(2 * self.counted, 2 * self.counted + 1), :, s])
         worst = (held_out.max(axis=0) * gains[:, s]) ** COLOURS.power
-        gains[:, s] *= np.maximum(1, threshold / np.maximum(_COLOUR_ROOM * worst, _SURE)) ** (
-            1 / COLOURS.power
-        )
+        lift = np.maximum(1, threshold / np.maximum(_COLOUR_ROOM * worst, _SURE))
+        gains[:, s] *= lift ** (1 / COLOURS.power)
         return gains
