@@ -14,7 +14,7 @@ import xxhash
 from PIL import Image
 
 from benchmarks.datasets import cached, encoder_folder, parser
-from benchmarks.inspection_scenes import BOTTLE_FAULTS, FAULTS, board, bottle, disturbed
+from benchmarks.inspection_scenes import BOTTLE_FAULTS, FAULTS, board, bottle, disturbed, substream
 from benchmarks.printing import print_table, print_targets
 from fewclip.runtime import Encoder, FewclipWarning, Inspector
 from fewclip.runtime.datasets.folders import find_images, labelled_images
@@ -159,6 +159,7 @@ def measure(name, parts, shots):
     results, default = parts.results(inspector), inspector.fitted.calibration.threshold(DEFAULT_REJECT)
     good = np.resize(np.flatnonzero(parts.good)[:20], MOVED.get(name, 20))
     moved = inspector.predict([disturbed(open_image(parts.test[i]), [i, n]) for n, i in enumerate(good)])
+    coarse = inspector.predict([substream(open_image(parts.test[i])) for i in good[:20]])
     if name == "weaves":
         print(f"shifted weaves caught: {failing(results, np.char.count(parts.labels, 'shifted') > 0):.0f}%")
     if name in SPOILT:
@@ -176,6 +177,7 @@ def measure(name, parts, shots):
         row[f"{title}caught"] = failing(results, ~parts.good, threshold)
         row[f"{title}false rejects"] = failing(results, parts.good, threshold)
         row[f"{title}moved and relit"] = failing(moved, threshold=threshold)
+    row["Default: on a substream"] = failing(coarse, threshold=default)
     row["Peak on defect"] = peaks_on_defects(parts, results)
     row["New kinds named"] = new_kinds_named(parts, copy(inspector))
     return row | after_teaching(parts, inspector, results)

@@ -1,5 +1,7 @@
 """Drawn parts whose faults are made of normal patches: a piece is missing, extra, misplaced or swapped."""
 
+from io import BytesIO
+
 import numpy as np
 from PIL import Image, ImageDraw, ImageEnhance
 
@@ -46,6 +48,13 @@ def disturbed(image, seed, shift=0.02, light=0.1):
     padded = np.pad(np.asarray(image.convert("RGB")), ((y, y), (x, x), (0, 0)), "edge")
     moved = padded[y + down * y :, x + right * x :][: image.height, : image.width]
     return ImageEnhance.Brightness(Image.fromarray(moved)).enhance(1 + brighter * light)
+
+
+def substream(image):
+    """The same view as JPEG bytes of quality 70, at most 640 wide and 480 high, in pixels of another shape."""
+    size = min(640, round(0.9 * image.width)), min(480, image.height)
+    image.convert("RGB").resize(size).save(content := BytesIO(), "JPEG", quality=70)
+    return content.getvalue()
 
 
 BOTTLE_FAULTS = ("low fill", "high fill", "colour", "other label", "label moved")

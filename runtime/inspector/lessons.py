@@ -57,7 +57,7 @@ def _read(reader: Reader, lessons: Sequence[_Lesson], first_nudge: int, early: b
             pictures[frame_key(example.id)] = jpeg(frame.picture, 95, subsampling=0)
         copy = None
         if number < NUDGED_PHOTOS:
-            copy = reader.frame(nudged(frame.picture, number, rough=bool(frame.canvas)), frame.source)
+            copy = reader.frame(nudged(frame.picture, number), frame.source)
         return _Photo(
             example,
             None,

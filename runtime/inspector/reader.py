@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from PIL import Image, ImageEnhance, ImageFilter
@@ -33,8 +33,9 @@ _FEW_REGIONS, _SHARED_SIDE = 8, 0.25  # more may share a pass, where each has th
 #: A nudged copy is moved by this share of the frame, and lit this much more or less.
 _SHIFT, _LIGHT = 0.025, 0.1
 _NUDGES = ((1, 1, 1), (-1, -1, -1), (1, -1, -1), (-1, 1, 1))  # down, right, brighter
-_SUBSTREAM = 640  # pixels, to which every other nudged copy is shrunk
-_GRAIN, _QUALITY = 3.0, 60  # of rough copies: grey levels of noise on the rest, and the last one's JPEG
+_SUBSTREAM, _QUALITY = (640, 480), 70  # every other nudged copy is shrunk to fit in this, and compressed
+_LONGEST_JPEG = 65_500  # pixels; a line-scan strip may be longer
+_BLUR, _GRAIN = 1.2, 5.0  # deviations, in pixels and grey levels: see `evened`
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,23 +60,36 @@ class Frame:
     reason: str | None = None  # why it holds no whole part
 
 
-def nudged(picture: Image.Image, number: int, rough: bool) -> Image.Image:
+def nudged(picture: Image.Image, number: int) -> Image.Image:
     """The same part a little elsewhere and in another light. Each `number` goes another way.
 
-    `rough` is for a part that is aligned: that undoes the move, and enlarges noise and compression's marks.
+    The odd ones are as a camera's substream shows them. A strip has none, and is only compressed.
     """
     down, right, brighter = _NUDGES[number % len(_NUDGES)]
-    if number % 2 and _SUBSTREAM < max(picture.size) <= 3 * min(picture.size):
-        width, height = (round(side * _SUBSTREAM / max(picture.size)) for side in picture.size)
+    shrinking = min(_SUBSTREAM[0] / max(picture.size), _SUBSTREAM[1] / min(picture.size))
+    if number % 2 and shrinking < 1 and max(picture.size) <= 3 * min(picture.size):
+        width, height = (round(side * shrinking) for side in picture.size)
         picture = picture.resize((width, height), Image.Resampling.BILINEAR)
     x, y = (max(1, round(_SHIFT * min(side, 2 * min(picture.size)))) for side in picture.size)
     padded = np.pad(np.asarray(picture), ((y, y), (x, x), (0, 0)), "edge")
     moved = padded[y * (1 - down) :, x * (1 - right) :][: picture.height, : picture.width]
-    if rough and number % 2 == 0:
-        grain = np.random.RandomState(number).normal(0.5, _GRAIN, (*moved.shape[:2], 1))
-        moved = (moved + grain).clip(0, 255).astype(np.uint8)
     lit = ImageEnhance.Brightness(Image.fromarray(moved)).enhance(1 + brighter * _LIGHT)
-    return open_image(jpeg(lit, _QUALITY)) if rough and number == len(_NUDGES) - 1 else lit
+    return open_image(jpeg(lit, _QUALITY)) if number % 2 and max(lit.size) <= _LONGEST_JPEG else lit
+
+
+@lru_cache(8)
+def _grain(size: Size) -> Array:
+    """(height, width, 1). It never changes."""
+    return np.random.RandomState(0).normal(0, _GRAIN, (*size[::-1], 1)).round().astype(np.int16)
+
+
+def evened(upright: Image.Image) -> Array:
+    """An aligned part's pixels, softened and under a fixed grain, which hide how finely they were taken.
+
+    Such a part is enlarged, and with it the sensor's noise and the marks of compression.
+    """
+    soft = np.asarray(upright.filter(ImageFilter.GaussianBlur(_BLUR)))
+    return np.asarray((soft + _grain(upright.size)).clip(0, 255), np.uint8)
 
 
 def signature(frame: Frame) -> Array:
@@ -207,7 +221,7 @@ class Reader:
             canvas = template.canvas(placement, as_first=bool(self.settings.regions))
             shown = canvas.picture(shown, self._canvas_size)
             if not self.settings.regions:
-                return Frame(source, picture, [np.asarray(shown)], canvas, reason)
+                return Frame(source, picture, [evened(shown)], canvas, reason)
         windows = []
         for box, size in zip(self.windows, self._sizes(shown.size), strict=True):
             if (count := math.prod(size) // self.rules.stride**2) > MAX_PATCHES:
@@ -219,7 +233,9 @@ class Reader:
             pixels = np.array(
                 cut(shown, None if box == WHOLE_FRAME else box).resize(size, Image.Resampling.BILINEAR)
             )
-            if self.settings.ignore and not canvas:
+            if canvas:
+                pixels = evened(Image.fromarray(pixels))
+            elif self.settings.ignore:
                 pixels[self.ignored(box, size)] = GREY
             windows.append(pixels)
         return Frame(source, picture, windows, canvas, reason)
