@@ -51,7 +51,7 @@ def disturbed(image, seed, shift=0.02, light=0.1):
 
 
 def substream(image):
-    """The same view as JPEG bytes of quality 70, at most 640 wide and 480 high, in pixels of another shape."""
+    """The same view as a JPEG of quality 70, at most 640 wide and 480 high, in pixels of another shape."""
     size = min(640, round(0.9 * image.width)), min(480, image.height)
     image.convert("RGB").resize(size).save(content := BytesIO(), "JPEG", quality=70)
     return content.getvalue()

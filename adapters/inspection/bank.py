@@ -198,6 +198,23 @@ class Span:
         return left
 
 
+class Nearest:
+    """A joint scale's rows as they are. What the nearest one leaves of a grid is new."""
+
+    def __init__(self, rows: Array) -> None:
+        self.rows = rows.astype(np.float32)
+
+    def residual(self, row: Array) -> Array:
+        apart = row - self.rows
+        left: Array = apart[np.square(apart).sum(axis=1).argmin()]
+        return left
+
+
+def reference(scale: Scale, rows: Array) -> Span | Nearest:
+    """What a joint scale is held against."""
+    return Span(rows) if scale.mixes else Nearest(rows)
+
+
 def cell_squares(residual: Array, cells: int) -> Array:
     """(cells, cells): the distance in each, from a joint scale's residual."""
     squares: Array = np.square(residual.reshape(cells, cells, -1)).sum(axis=2)

@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from fewclip.adapters.inspection.bank import Bank, HeldOut, Span, cell_squares, worst_mean
+from fewclip.adapters.inspection.bank import Bank, HeldOut, cell_squares, reference, worst_mean
 from fewclip.adapters.inspection.memory import Memory
-from fewclip.adapters.inspection.scales import COLOURS, SCALES, joint_cells
+from fewclip.adapters.inspection.scales import COLOURS, PALETTE, SCALES, TEXTURE, joint_cells
 from fewclip.base.arrays import Array
 
 #: A scale's distance is the mean of its worst rows: this share of those of a square frame. More forgives
@@ -23,23 +23,23 @@ _BLIND_TAIL = 0.1  # the same, where the photos are too few to show it
 _LONE_ALLOWANCE = 0.17  # for nudged parts, which one photo cannot show
 _LEAST_DEVIATION, _FENCE = 0.12, 5  # a photo is odd if it scores this many deviations above the usual
 _NUDGED_TAIL, _MOST_NUDGED_TAIL = 0.4, 0.2  # the tail for nudged parts, as a share of what a nudge adds
-#: The amounts move with the light, and faults of the whole frame lie just beyond. So they do not lift the
-#: threshold for nudged parts, and are dulled where such a part would score more than this.
+#: The amounts move with the light and the sensor's noise. So they do not lift the threshold for nudged
+#: parts, and are dulled where such a part would score more than this.
 _NUDGED_AMOUNTS = 1.65
-_SURE = 1.3  # the amounts and the colours are not dulled beyond this score by what lifts the threshold
-_COLOUR_ROOM = 1.4  # but the colours may always reach this many times their own worst good score
+_SURE = 1.3  # the pixels' own scales are not dulled beyond this score by what lifts the threshold
+_ROOM = 1.4, 1.2  # but each may always reach this many times its worst good score, and its worst nudged one
 _EVIDENT = 5  # where so many photos lie above the threshold, they set it without a fitted tail
 
 
 def worst_counts(side: int) -> tuple[int, ...]:
     """For each scale, the rows or cells that decide its distance. `side` is the working size in patches."""
     cells = max(1, joint_cells(side) ** 2 // 32)
-    return max(1, round(_WORST * side**2)), 1, cells, cells, 1
+    return max(1, round(_WORST * side**2)), 1, cells, cells, 1, 1, 1
 
 
 def cell_counts(side: int) -> tuple[int, ...]:
     """For each joint scale, its cells along a side."""
-    return 0, 0, joint_cells(side), joint_cells(side), 1
+    return 0, 0, joint_cells(side), joint_cells(side), 1, 1, 1
 
 
 def left_out(memory: Memory, shot: int) -> Array:
@@ -55,7 +55,9 @@ def _held_out(memory: Memory, bank: Bank, worst: int, cells: int) -> Iterator[tu
         if not bank.scale.joint:
             found = held_out.measure(shot, without, worst)[1]
         elif len(others := bank.rows[~without[bank.shots]]):
-            found = cell_squares(Span(others).residual(bank.rows[bank.shots == shot][0]), cells)
+            found = cell_squares(
+                reference(bank.scale, others).residual(bank.rows[bank.shots == shot][0]), cells
+            )
             found = found[1:-1, 1:-1] if shot % 2 and cells > 2 else found  # a nudged copy's rim is made up
         else:
             continue
@@ -117,6 +119,7 @@ class Calibration:
             usual = np.nan_to_num(self.distances).max(axis=0)
         detail = np.maximum(usual[:, :1], _LEAST_DISTANCE)
         usual = np.maximum(usual, detail * [scale.floor for scale in SCALES])
+        usual = np.maximum(usual, [scale.least for scale in SCALES])
         lit = np.nan_to_num(self.distances[2 * np.flatnonzero(self.memory.nudged) + 1, :, -1])
         usual[:, -1] = np.maximum(
             usual[:, -1], np.median(lit, axis=0) * SCALES[-1].weight / _NUDGED_AMOUNTS if len(lit) else 0
@@ -189,11 +192,11 @@ class Calibration:
 
     @cached_property
     def final_gains(self) -> Array:
-        """For new parts: `gains`, with the amounts and colours making up for what lifts a usual threshold."""
-        gains, threshold, s = self.gains.copy(), self.threshold(0.1), SCALES.index(COLOURS)
-        gains[:, -1] *= max(1, threshold / max(self._level(0.1), _SURE))
-        held_out = np.nan_to_num(self.distances[np.append(2 * self.counted, 2 * self.counted + 1), :, s])
-        worst = (held_out.max(axis=0) * gains[:, s]) ** COLOURS.power
-        lift = np.maximum(1, threshold / np.maximum(_COLOUR_ROOM * worst, _SURE))
-        gains[:, s] *= lift ** (1 / COLOURS.power)
+        """For new parts: `gains`, with the pixels' own scales making up for what lifts a usual threshold."""
+        gains, threshold = self.gains.copy(), self.threshold(0.1)
+        held_out = np.nan_to_num(self.distances[2 * self.counted[:, None] + [0, 1]]).max(axis=0)
+        for scale in (COLOURS, PALETTE, TEXTURE):
+            s = SCALES.index(scale)
+            worst = (held_out[..., s] * gains[:, s]) ** scale.power * np.array(_ROOM)[:, None]
+            gains[:, s] *= np.maximum(1, threshold / worst.max(axis=0, initial=_SURE)) ** (1 / scale.power)
         return gains

@@ -1,4 +1,4 @@
-"""One view of a part at five scales, from its single patches to how much of each thing it shows."""
+"""One view of a part at seven scales, from its single patches to how much of each thing it shows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,9 +13,10 @@ from fewclip.base.arrays import Array
 CELLS = 8
 #: Rows wider than the first are folded to the second. Narrower rows are quicker to search, and noisier.
 _WIDEST, _FOLDED = 384, 256
-#: Of each side, left out of the amounts: a small shift changes what lies there.
+#: Of each side, left out of the texture and the amounts: a small shift changes what lies there.
 RIM = 0.08
-DARK = 8.0  # of 255, added to a colour so that noise in the shadows does not count
+DARK = 8.0  # of 255, added to a colour or a contrast, so that noise does not count
+_LAGS = (2, 4, 8)  # in pixels of half the working size, which a substream still shows
 TINY = 1e-12
 
 
@@ -31,14 +32,18 @@ class Scale:
     #: A joint scale's whole grid is one row, held against every mixture of the good photos. So it sees
     #: pieces that are each right, and wrong together. The others' rows each seek their nearest.
     joint: bool = False
+    mixes: bool = True  # if not, against the nearest photo: mixtures of a few numbers would fit anything
+    least: float = 0  # its usual distance is at least this, where that has a meaning of its own
 
 
 DETAIL = Scale(weight=1, floor=1, budget=16_000_000)
 LAYOUT = Scale(weight=0.6, floor=0.4, budget=2_000_000, place=4)
 ARRANGEMENT = Scale(weight=0.9, floor=0.4, budget=3_000_000, joint=True)
 COLOURS = Scale(weight=0.55, floor=0.005, budget=100_000, power=1 / 3, joint=True)
-AMOUNTS = Scale(weight=0.88, floor=0.02, budget=400_000, joint=True)
-SCALES = (DETAIL, LAYOUT, ARRANGEMENT, COLOURS, AMOUNTS)
+PALETTE = Scale(weight=0.55, floor=0, budget=10_000, power=1 / 2, joint=True, mixes=False, least=0.0004)
+TEXTURE = Scale(weight=0.55, floor=0, budget=10_000, power=1 / 2, joint=True, mixes=False, least=0.0012)
+AMOUNTS = Scale(weight=0.88, floor=0.1, budget=400_000, joint=True)
+SCALES = (DETAIL, LAYOUT, ARRANGEMENT, COLOURS, PALETTE, TEXTURE, AMOUNTS)
 
 
 class View(NamedTuple):
@@ -48,6 +53,8 @@ class View(NamedTuple):
     layout: Array
     arrangement: Array
     colours: Array
+    palette: Array
+    texture: Array
     amounts: Array
 
 
@@ -124,14 +131,38 @@ def _averaged(grid: Array, cells: int) -> Array:
     return means
 
 
-def view_of(detail: Array, colours: Array, side: int) -> View:
-    """From described patches and each one's mean colour. Colours are taken relative to the frame's light."""
+def texture_plan(height: int, width: int) -> tuple[tuple[int, ...], list[tuple[int, int, int, int]]]:
+    """For so many pixels: the top, left, rows and columns of the 2 x 2 blocks within the rim, and the y and x
+    of each two blocks that are compared, in four directions at each lag."""
+    top, left = round(RIM * height), round(RIM * width)
+    rows, columns = height // 2 - top, width // 2 - left
+    lags = (min(lag, min(rows, columns) // 2) for lag in _LAGS)
+    pairs = [pair for k in lags for pair in ((0, 0, k, 0), (0, 0, 0, k), (0, 0, k, k), (k, 0, 0, k))]
+    return (top, left, rows, columns), pairs
+
+
+def texture(pixels: Array) -> Array:
+    """(1, 1, 12): the grey's variogram, as logarithms less their mean, which the light leaves alone."""
+    (top, left, rows, columns), pairs = texture_plan(*pixels.shape[:2])
+    lines = pixels[top:, left:][: 2 * rows, : 2 * columns].reshape(rows, 2, -1).sum(axis=1, dtype=np.float32)
+    grey, reach = np.einsum("ijk->ij", lines.reshape(rows, columns, 6)) / 12, max(pairs[-1])
+    shifted = np.lib.stride_tricks.sliding_window_view(grey, (rows - reach, columns - reach))
+    squares = np.array([np.square(shifted[y, x] - shifted[v, u]).mean() for y, x, v, u in pairs])
+    logs = np.log(squares + DARK**2) / 2
+    return np.asarray(logs - logs.mean(), np.float32)[None, None]
+
+
+def view_of(detail: Array, colours: Array, pixels: Array, side: int) -> View:
+    """From described patches, their mean colours and their pixels. Colours are relative to the light."""
     cells, (top, left) = joint_cells(side), (round(RIM * count) for count in detail.shape[:2])
     inner = detail[top : len(detail) - top, left : detail.shape[1] - left]
     amounts = np.concatenate([inner.mean(axis=(0, 1)), inner.std(axis=(0, 1))])[None, None]
     lit = _averaged(colours.astype(np.float32), cells) + DARK
+    hues = np.log(lit) - np.log(lit).mean(axis=2, keepdims=True)
+    palette = hues.std(axis=(0, 1), keepdims=True)  # which a move leaves alone, and so does a coloured light
     layout = pooled(detail, *layout_shape(detail.shape, side))
-    return View(detail, layout, _averaged(detail, cells), np.sqrt(lit / lit.mean()), amounts)
+    arrangement, relative = _averaged(detail, cells), np.sqrt(lit / lit.mean())
+    return View(detail, layout, arrangement, relative, palette, texture(pixels), amounts)
 
 
 def places_of(shape: Sequence[int]) -> Array:

@@ -7,7 +7,14 @@ from functools import lru_cache
 
 import numpy as np
 
-from fewclip.adapters.inspection.bank import HeldOut, Index, Span, cell_squares, distances_between, worst_mean
+from fewclip.adapters.inspection.bank import (
+    HeldOut,
+    Index,
+    cell_squares,
+    distances_between,
+    reference,
+    worst_mean,
+)
 from fewclip.adapters.inspection.calibration import Calibration, cell_counts, left_out, worst_counts
 from fewclip.adapters.inspection.scales import SCALES, TINY, View, unit
 from fewclip.base.arrays import Array
@@ -91,15 +98,16 @@ def neighbours(rows: int, columns: int, side: int) -> Array:
 
 
 class Scorer:
-    """For each region and scale, the index or the span of the good rows, and the taught defects' rows."""
+    """For each region and scale, what stands for the good rows, and the taught defects' rows."""
 
     def __init__(self, calibration: Calibration, side: int, threads: int = 1) -> None:
         self.calibration, self.worst, self.cells = calibration, worst_counts(side), cell_counts(side)
         self.looked_at = 4 * self.worst[0]  # the patches that make up the look of a defect
         banks, gains = calibration.memory.banks, calibration.gains
         self.indexes = [[Index(bank, threads) for bank in region[: _JOINT[0]]] for region in banks]
-        self.spans = [
-            {s: Span(region[s].rows) for s in _JOINT if gains[r, s]} for r, region in enumerate(banks)
+        self.references = [
+            {s: reference(SCALES[s], region[s].rows) for s in _JOINT if gains[r, s]}
+            for r, region in enumerate(banks)
         ]
         self.side, self.bad_patches = side, np.zeros(0)
         #: By region and scale: the residuals of the defects that were taught there.
@@ -114,12 +122,12 @@ class Scorer:
         for defect in taught:
             widths = [bank.rows.shape[1] for bank in self.calibration.memory.banks[defect.region]]
             rows = dict(zip(_JOINT, np.split(defect.joint, np.cumsum(widths[_JOINT[0] : -1])), strict=True))
-            for s, span in self.spans[defect.region].items():
-                twin.bad_residuals.setdefault((defect.region, s), []).append(span.residual(rows[s]))
+            for s, good in self.references[defect.region].items():
+                twin.bad_residuals.setdefault((defect.region, s), []).append(good.residual(rows[s]))
         return twin
 
     def _joint_distances(self, region: int, s: int, grid: Array) -> Array:
-        residual = self.spans[region][s].residual(grid.ravel())
+        residual = self.references[region][s].residual(grid.ravel())
         apart = [np.square(residual - bad).sum() for bad in self.bad_residuals.get((region, s), ())]
         emphasis = _emphasis(min(apart, default=np.inf) / (np.square(residual).sum() + TINY))
         distances: Array = cell_squares(residual, self.cells[s]) * emphasis
@@ -140,7 +148,7 @@ class Scorer:
             detail = detail - RECURRING * np.maximum(detail - own.min(axis=1).reshape(detail.shape), 0)
         detail = detail * factors.reshape(detail.shape)
         distances = {0: detail, 1: layout} | {
-            s: self._joint_distances(region, s, view[s]) for s in self.spans[region]
+            s: self._joint_distances(region, s, view[s]) for s in self.references[region]
         }
         maps = {s: grid * self.calibration.final_gains[region, s] for s, grid in distances.items()}
         score = max(worst_mean(grid, self.worst[s]) ** SCALES[s].power for s, grid in maps.items())

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 
 from fewclip.adapters.inspection import scales
-from fewclip.adapters.inspection.bank import Index
+from fewclip.adapters.inspection.bank import Index, Span
 from fewclip.adapters.inspection.scorer import REACH, RECURRING, SHARPNESS, SPREAD, neighbours, stretching
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError, warn
@@ -48,6 +48,24 @@ def _mixed(grid: Value, down: Array, across: Array) -> Value:
 
 def _mean(x: Value, count: int) -> Value:
     return x.reduce("Sum", 0) / float(count)
+
+
+def _deviation(x: Value, count: int) -> Value:
+    apart = x - _mean(x, count)
+    return _mean(apart * apart, count).op("Sqrt")
+
+
+def _texture(pixels: Value, height: int, width: int) -> Value:
+    (top, left, rows, columns), pairs = scales.texture_plan(height, width)
+    inner, reach = pixels.op("Slice", [top, left], [top + 2 * rows, left + 2 * columns]), max(pairs[-1])
+    grey = inner.reshape(rows, 2, columns, 6).reduce("Sum", 1, 3).reshape(1, 1, rows, columns) / 12.0
+    kernels = np.zeros((len(pairs), 1, reach + 1, reach + 1), np.float32)
+    for (kernel,), (y, x, v, u) in zip(kernels, pairs, strict=True):
+        kernel[y, x] += 1
+        kernel[v, u] -= 1
+    steps = grey.op("Conv", kernels).reshape(len(pairs), -1)
+    logs = ((steps * steps).reduce("Mean", 1) + scales.DARK**2).op("Log") * 0.5
+    return logs - _mean(logs, len(pairs))
 
 
 def _least(table: Value) -> Value:
@@ -87,11 +105,12 @@ class InspectorGraph(FrozenGraph):
         self.reader, self.scorer, named = state.reader, state.scorer, bool(state.settings.regions)
         frame, scores, looks = FrameInput(self, self.manifest.precision, frame_size), list[Value](), []
         for window, size in zip(self.reader.windows, sizes, strict=True):
-            grids, stride = self.grids(frame, window, size), self.reader.rules.stride
+            (*grids, pixels), stride = self.grids(frame, window, size), self.reader.rules.stride
             for x, y, right, bottom in self.reader.spans(size[1] // stride, size[0] // stride):
                 region, shape = len(scores), (bottom - y, right - x)
                 detail, colours = (grid.op("Slice", [y, x], [bottom, right]) for grid in grids)
-                view = self.view_of(detail, colours, shape)
+                own = pixels.op("Slice", [y * stride, x * stride], [bottom * stride, right * stride])
+                view = self.view_of(detail, colours, own, shape)
                 score, heat = self.find(region, view, shape)
                 self.output(f"heatmap_{region}" if named else "heatmap", heat.reshape(1, *shape), [1, *shape])
                 scores.append(score)
@@ -105,8 +124,8 @@ class InspectorGraph(FrozenGraph):
             look = self.op("Concat", *looks, axis=0).op("Gather", worst)
             self.output("defects", look @ state.named[1].T, [1, len(state.named[0])])
 
-    def grids(self, frame: FrameInput, window: Box, size: Size) -> tuple[Value, Value]:
-        """A window's described patches, and each one's mean colour."""
+    def grids(self, frame: FrameInput, window: Box, size: Size) -> tuple[Value, Value, Value]:
+        """A window's described patches, each one's mean colour, and its pixels."""
         (width, height), stride = size, self.reader.rules.stride
         pixels = frame.picture(window, width, height)
         floats = pixels.cast(FLOAT)
@@ -115,22 +134,25 @@ class InspectorGraph(FrozenGraph):
             pixels = frame.for_tower(floats)
         blocks = floats.reshape(height // stride, stride, width // stride, stride, 3)
         colours = (blocks.reduce("Sum", 1, 3, keepdims=0) / float(stride**2) + 0.5).op("Floor")
-        return self.patch_grid(pixels, width, height, self.reader.rules), colours
+        detail = self.patch_grid(pixels, width, height, self.reader.rules)
+        return detail, colours, floats.reshape(height, width, 3)
 
-    def view_of(self, detail: Value, colours: Value, shape: Shape) -> list[Value]:
+    def view_of(self, detail: Value, colours: Value, pixels: Value, shape: Shape) -> list[Value]:
         cells, layout = scales.joint_cells(self.reader.side), scales.layout_shape(shape, self.reader.side)
         averaging = [scales.averaging(count, cells) for count in shape]
         (top, left), (rows, columns) = (round(scales.RIM * count) for count in shape), shape
         count = (rows - 2 * top) * (columns - 2 * left)
         inner = detail.op("Slice", [top, left], [rows - top, columns - left]).reshape(count, -1)
-        apart = inner - (mean := _mean(inner, count))
         lit = _mixed(colours, *averaging) + scales.DARK
+        hues = (logs := lit.op("Log")) - logs.reduce("Mean", 1)
         return [
             detail.reshape(rows * columns, -1),
             unit(_mixed(detail, *map(scales.cell_members, shape, layout))),
             _mixed(detail, *averaging),
             (lit / (lit.reduce("Sum", 0, 1) / (3.0 * cells**2))).op("Sqrt"),
-            mean.op("Concat", _mean(apart * apart, count).op("Sqrt"), axis=1),
+            _deviation(hues, cells**2),
+            _texture(pixels, rows * self.reader.rules.stride, columns * self.reader.rules.stride),
+            _mean(inner, count).op("Concat", _deviation(inner, count), axis=1),
         ]
 
     def detail_distances(self, distances: Value, patches: Value, shape: Shape) -> Value:
@@ -146,9 +168,12 @@ class InspectorGraph(FrozenGraph):
         return distances * _emphasis(_least(table) / from_good)
 
     def joint_distances(self, region: int, s: int, x: Value) -> Value:
-        span = self.scorer.spans[region][s]
-        centred = x.reshape(1, -1) - span.mean
-        residual = centred - centred.op("Gemm", span.basis, transB=1) @ span.basis
+        good, row = self.scorer.references[region][s], x.reshape(1, -1)
+        if isinstance(good, Span):
+            centred = row - good.mean
+            residual = centred - centred.op("Gemm", good.basis, transB=1) @ good.basis
+        else:
+            residual = row - self.op("Gather", good.rows, _nearest_of(row, good.rows)[1])
         distances = squares(residual.reshape(self.scorer.cells[s] ** 2, -1)).reshape(-1)
         if not (bad := self.scorer.bad_residuals.get((region, s))):
             return distances
@@ -161,7 +186,7 @@ class InspectorGraph(FrozenGraph):
         shapes = [shape, scales.layout_shape(shape, self.reader.side), *((n, n) for n in scorer.cells[2:])]
         distances = dict(enumerate(map(_search, scorer.indexes[region], view, shapes)))
         distances[0] = self.detail_distances(distances[0], view[0], shape)
-        distances |= {s: self.joint_distances(region, s, view[s]) for s in scorer.spans[region]}
+        distances |= {s: self.joint_distances(region, s, view[s]) for s in scorer.references[region]}
         for s, found in distances.items():
             grid, power = found * float(scorer.calibration.final_gains[region, s]), scales.SCALES[s].power
             count = min(scorer.worst[s], shapes[s][0] * shapes[s][1])

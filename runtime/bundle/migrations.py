@@ -43,7 +43,7 @@ def _state_from_1(header: Keys) -> Keys:
 
 
 def _inspector_from_2(header: Keys, arrays: dict[str, Array]) -> None:
-    """Three joint scales, which later photos fill, replace that of the whole. Its defects only give names."""
+    """The joint scales, which later photos fill, replace that of the whole. Its defects only give names."""
     header |= {"shared": False, "shapes": [], "set_aside": []}
     regions = header["settings"]["regions"].items()  # a name that does not show is spelt out
     shown = {ascii(name) if INVISIBLE.fullmatch(name) else name: box for name, box in regions}
@@ -65,9 +65,9 @@ def _inspector_from_2(header: Keys, arrays: dict[str, Array]) -> None:
     if "shot_rows" not in arrays:
         return
     for name in [name for name in arrays if name.endswith(".2")]:
-        arrays |= {f"{name[:-1]}{scale}": arrays[name][:0] for scale in (2, 3, 4)}
-    arrays["shot_rows"] = np.pad(arrays["shot_rows"], ((0, 0), (0, 2)), "edge")
-    arrays["held_out"] = np.pad(arrays["held_out"][..., :2], ((0, 0), (0, 0), (0, 3)), constant_values=np.nan)
+        arrays |= {f"{name[:-1]}{scale}": arrays[name][:0] for scale in range(2, 7)}
+    arrays["shot_rows"] = np.pad(arrays["shot_rows"], ((0, 0), (0, 4)), "edge")
+    arrays["held_out"] = np.pad(arrays["held_out"][..., :2], ((0, 0), (0, 0), (0, 5)), constant_values=np.nan)
     # The signatures were of features that all the photos share. Centred, they differ as today's do.
     signatures = arrays["signatures"].astype(np.float32)
     arrays["signatures"] = (10 * (signatures - 0.99 * signatures.mean(axis=0))).astype(np.float16)

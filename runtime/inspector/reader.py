@@ -259,7 +259,8 @@ class Reader:
             detail = patch_grid(self.towers, pixels, self.rules)
             if frame.canvas and frame.canvas.masked:
                 detail[self._belt_patches] = detail.shape[2] ** -0.5  # all alike, so that they score 0
-            colours = np.asarray(Image.fromarray(pixels).reduce(self.rules.stride))
+            colours = np.asarray(Image.fromarray(pixels).reduce(step := self.rules.stride))
             for x, y, right, bottom in self.spans(*detail.shape[:2]):
-                views.append(view_of(detail[y:bottom, x:right], colours[y:bottom, x:right], self.side))
+                own = pixels[y * step : bottom * step, x * step : right * step]
+                views.append(view_of(detail[y:bottom, x:right], colours[y:bottom, x:right], own, self.side))
         return views

@@ -9,7 +9,7 @@ from sklearn.linear_model import Ridge
 from fewclip.adapters.inspection import bank
 from fewclip.adapters.inspection.calibration import Calibration, hold_out, worst_counts
 from fewclip.adapters.inspection.memory import Memory
-from fewclip.adapters.inspection.scales import DETAIL, SCALES, fold, unit, view_of
+from fewclip.adapters.inspection.scales import DETAIL, SCALES, fold, texture, unit, view_of
 from fewclip.adapters.inspection.scorer import Scorer, peaking_at
 
 SIDE, WIDTH = 16, 24
@@ -25,9 +25,8 @@ def view(seed, places=GOOD, tint=0):
 
 
 def seen_as(grid, colours=None):
-    return view_of(
-        unit(grid).astype(np.float32), np.ones((SIDE, SIDE, 3)) if colours is None else colours, SIDE
-    )
+    colours = np.ones((SIDE, SIDE, 3)) if colours is None else colours
+    return view_of(unit(grid).astype(np.float32), colours, colours.repeat(8, 0).repeat(8, 1), SIDE)
 
 
 def memory_of(views):
@@ -113,6 +112,46 @@ def test_a_plain_taught_defect_lifts_its_like_and_no_patch_that_is_nearer_to_the
     assert taught.find(0, alike).score > 2 * scorer.find(0, alike).score
 
 
+def test_the_texture_is_the_variogram_written_out():
+    pixels = np.random.default_rng(0).integers(0, 256, (50, 62, 3), np.uint8).cumsum(axis=1) // 62
+    grey = pixels[4:46, 5:57].reshape(21, 2, 26, 2, 3).mean(axis=(1, 3, 4))
+    logs = [
+        np.log(np.mean([(grey[y + a, x + b] - grey[y + c, x + d]) ** 2 for y, x in np.ndindex(13, 18)]) + 64)
+        / 2
+        for k in (2, 4, 8)
+        for a, b, c, d in ((0, 0, k, 0), (0, 0, 0, k), (0, 0, k, k), (k, 0, 0, k))
+    ]
+    np.testing.assert_allclose(texture(pixels.astype(np.uint8)).ravel(), logs - np.mean(logs), atol=1e-4)
+
+
+def cloth(seed, fineness=0.6, light=1.0):
+    """Patches that show nothing of it, over noise whose threads run on for a while."""
+    noise = np.random.default_rng(seed).normal(size=(256, 256))
+    threads = np.fft.irfft(np.fft.rfft(noise) / (1 + np.arange(129) / (10 * fineness)))
+    pixels = (light * (120 + 35 * threads / threads.std())).clip(0, 255)[..., None].repeat(3, 2)
+    return view(seed)._replace(texture=texture(pixels.astype(np.uint8)))
+
+
+def test_another_weave_fails_where_the_patches_miss_it_and_passes_once_it_is_taught():
+    good = [*map(cloth, range(10))]
+    scorer, taught = (scorer_of(memory_of(views)) for views in (good, [*good, cloth(20, 2)]))
+    threshold = scorer.calibration.threshold(0.05)
+    assert scorer.find(0, cloth(21, light=0.85)).score < threshold < scorer.find(0, cloth(22, 2)).score
+    assert taught.find(0, cloth(22, 2)).score < taught.calibration.threshold(0.05)
+
+
+def test_a_colour_between_those_of_the_good_kinds_fails():
+    def filled(seed, colour):
+        rng, pieces = np.random.default_rng(seed), np.kron(GOOD, np.ones((4, 4), int))
+        colours = np.where(pieces[..., None] == 1, colour, 90) * rng.uniform(0.95, 1.05)
+        return seen_as(PIECES[pieces] + rng.normal(0, 0.03, (SIDE, SIDE, WIDTH)), colours)
+
+    kinds = np.array([(230, 150, 30), (150, 30, 50), (220, 210, 150)])
+    scorer = scorer_of(memory_of([filled(seed, kinds[seed % 3]) for seed in range(12)]))
+    right, wrong = (scorer.find(0, filled(20, colour)).score for colour in (kinds[0], kinds[[0, 2]].mean(0)))
+    assert right < scorer.calibration.threshold(0.05) < wrong
+
+
 def test_a_span_leaves_what_ridge_regression_does():
     rng = np.random.default_rng(0)
     rows, row = rng.normal(size=(6, 30)).astype(np.float32), rng.normal(size=30)
@@ -132,7 +171,7 @@ def test_a_maps_peak_is_the_score_and_its_order_is_kept(score, worst):
 def test_the_threshold_fails_the_stated_share_of_new_parts(scorer, reject):
     rng, memory, rates = np.random.default_rng(0), scorer.calibration.memory, []
     for _ in range(300):
-        held, new = rng.lognormal(0, 0.2, (20, 1, 1)) * [1, 0, 0, 0, 0], rng.lognormal(0, 0.2, 200)
+        held, new = rng.lognormal(0, 0.2, (20, 1, 1)) * np.eye(len(SCALES))[0], rng.lognormal(0, 0.2, 200)
         calibration = Calibration(memory, held)
         rates.append(np.mean(new * calibration.gains[0, 0] > calibration.threshold(reject)))
     assert np.mean(rates) == pytest.approx(reject, abs=0.05) and np.mean(rates) < 1.5 * reject
@@ -141,7 +180,7 @@ def test_the_threshold_fails_the_stated_share_of_new_parts(scorer, reject):
 def test_a_threshold_that_restless_patches_lift_does_not_dull_steady_colours(scorer):
     rng, failing_from = np.random.default_rng(0), []
     for spread in (0.4, 0.8):
-        held = np.ones((20, 1, 5))
+        held = np.ones((20, 1, len(SCALES)))
         held[::2, 0, 0] = np.exp(spread * rng.permutation(np.linspace(-1, 1, 10)))
         calibration = Calibration(scorer.calibration.memory, held)
         threshold = calibration.threshold(0.1)
