@@ -11,6 +11,7 @@ from fewclip.adapters.inspection import scales
 from fewclip.base.errors import FewclipError
 from fewclip.export.graph import Graph, Value
 from fewclip.runtime.bundle.manifest import PatchRules
+from fewclip.runtime.encoder.engines.graph_file import read_graph
 from fewclip.runtime.encoder.towers import Towers
 from fewclip.runtime.views.regions import Box
 from fewclip.runtime.views.tiles import tiles_of
@@ -42,10 +43,14 @@ class FrozenGraph(Graph):
     def __init__(self, towers: Towers, name: str) -> None:
         self.manifest, self._bytes, self._passes = towers.manifest, towers.manifest.size_of(name), 0
         check_memory(self._bytes)
-        model = onnx.load(towers.checked(name, *self.manifest.graphs[name]) / name)
+        path = towers.checked(name, *self.manifest.graphs[name]) / name
+        model = onnx.load(path, load_external_data=False)  # onnx refuses weights in a linked file
         super().__init__(next(entry.version for entry in model.opset_import if not entry.domain))
-        self.tower = list(map(copy.copy, model.graph.node))
-        self.constants = {f"tower/{t.name}": numpy_helper.to_array(t) for t in model.graph.initializer}
+        self.tower, stored = list(map(copy.copy, model.graph.node)), read_graph(path).tensors
+        self.constants = {
+            f"tower/{t.name}": stored[t.name].read() if t.external_data else numpy_helper.to_array(t)
+            for t in model.graph.initializer
+        }
 
     def run_tower(self, pixels: Value) -> Callable[[str], Value]:
         """The tower's outputs by name. Each pass is a copy of its nodes, on the same weights."""

@@ -1,6 +1,7 @@
 """A frozen file in bare onnxruntime, against the bundle that it came from."""
 
 import json
+import os
 import shutil
 import subprocess
 from functools import cache
@@ -106,6 +107,20 @@ def test_unlabelled_images(tiny, shots, other_photos, tmp_path, adapter, taught)
 
 def test_one_class(tiny, shots, tmp_path):
     check(Classifier(tiny).fit(shots / "red", "red"), tmp_path)
+
+
+def test_weights_in_a_file_with_a_second_link(exported, shots, tmp_path):
+    shutil.copytree(exported("resnet", "fp32"), tmp_path / "encoder")
+    shutil.copytree(tmp_path / "encoder", tmp_path / "backup", copy_function=os.link)
+    classifier = Classifier(tmp_path / "encoder").fit(shots)
+    assert classifier.encoder.towers.manifest.graphs["image.onnx"]
+    freeze(classifier, output=tmp_path / "frozen.onnx")
+    (found,) = onnxruntime.InferenceSession(tmp_path / "frozen.onnx").run(
+        ["probabilities"], {"pixels": np.stack(IMAGES)}
+    )
+    assert [classifier.labels[i] for i in found.argmax(axis=1)[:3]] == [
+        p.label for p in classifier.predict(IMAGES[:3])
+    ]
 
 
 def test_the_large_path(tiny, shots, tmp_path, monkeypatch):
