@@ -20,6 +20,7 @@ Corners = tuple[tuple[float, float], ...]  # four (x, y) in fractions of the fra
 NORMALS = np.exp(2j * np.pi * np.arange(72) / 72)
 _CELL, _ANGLES, _CANDIDATES = 4, 48, 3  # the first search: its pixels in a cell, its angles and what it keeps
 _POINTS, _STEPS, _LONGEST_STEP = 2000, 8, 2.5  # the second: its samples, its steps and their most pixels
+_SETTLED = 0.02  # pixels of a step, after which a candidate takes no more
 _STRAIGHT = 0.03  # of correlation: by so much a turned pose must win, or a round part would spin
 _LEAST_PART = 0.1  # of a usual part's edges, below which a frame is empty
 _POOR = 0.75  # of a usual part's correlation
@@ -50,7 +51,8 @@ def sample(image: Array, places: Array) -> Array:
     x, y = np.clip(places.real - 0.5, 0, width - 1.001), np.clip(places.imag - 0.5, 0, height - 1.001)
     left, top = np.floor(x), np.floor(y)
     x, y, at, flat = x - left, y - top, (top * width + left).astype(np.intp), image.ravel()
-    upper, lower = (flat.take(i) * (1 - x) + flat.take(i + 1) * x for i in (at, at + width))
+    a, b, c, d = (flat[step:].take(at, mode="wrap") for step in (0, 1, width, width + 1))  # the quickest mode
+    upper, lower = a + (b - a) * x, c + (d - c) * x
     values: Array = upper + (lower - upper) * y
     return values
 
@@ -116,11 +118,11 @@ class Shape:
 
     @cached_property
     def _solver(self) -> Array:
-        """(4, points): from a frame's edges to their gain, and that times a small step in x, y and angle."""
-        z, radius = self.points, self.reach.max()
+        """From the edges at every other point to their gain, and that times a step in x, y and angle."""
+        z, radius = self.points[::2], self.reach.max()
         across, down = ((self.at(z + step) - self.at(z - step)) / 2 for step in (1, 1j))
         turning = (down * z.real - across * z.imag) / radius
-        columns = np.stack([self._values[0], across, down, turning, np.ones(len(z))], axis=1)
+        columns = np.stack([self._values[0][::2], across, down, turning, np.ones(len(z))], axis=1)
         return np.linalg.pinv(columns, 1e-3)[:4].astype(np.float32)
 
     @cached_property
@@ -138,8 +140,8 @@ class Shape:
     def _candidates(self, edges: Array) -> tuple[Array, Array]:
         """The centres and turns of the best few coarse matches."""
         (spectra, shape), cells = self._spectra, np.asarray(Image.fromarray(edges).reduce(_CELL))
-        matches = np.fft.irfft2(spectra * np.fft.rfft2(cells, shape), shape)
-        matches = matches[:, : len(cells), : cells.shape[1]].reshape(_ANGLES, -1)
+        rows = np.fft.ifft(spectra * np.fft.rfft2(cells, shape), axis=1)[:, : len(cells)]
+        matches = np.fft.irfft(rows, shape[1])[..., : cells.shape[1]].reshape(_ANGLES, -1)
         best = matches.max(axis=1)
         is_peak = (best >= np.roll(best, 1)) & (best >= np.roll(best, -1))
         angles = np.append(np.argsort(-best * is_peak)[:_CANDIDATES], 0)
@@ -148,11 +150,15 @@ class Shape:
 
     def _refined(self, edges: Array, centres: Array, turns: Array) -> tuple[Array, Array]:
         """By Gauss-Newton steps on the template's own gradient, for all the candidates at once."""
+        centres, turns, busy = centres.copy(), turns.copy(), np.arange(len(centres))
         for _ in range(_STEPS):
-            gain, *moves = self._solver @ sample(edges, centres[:, None] + turns[:, None] * self.points).T
-            x, y, arc = np.clip(moves / np.maximum(gain, 0.3), -_LONGEST_STEP, _LONGEST_STEP)
-            turns = turns * np.exp(-1j * arc / self.reach.max()).astype(np.complex64)
-            centres = centres - turns * (x + 1j * y).astype(np.complex64)
+            places = centres[busy, None] + turns[busy, None] * self.points[::2]
+            gain, *moves = self._solver @ sample(edges, places).T
+            x, y, arc = steps = np.clip(moves / np.maximum(gain, 0.3), -_LONGEST_STEP, _LONGEST_STEP)
+            turns[busy] *= np.exp(-1j * arc / self.reach.max())
+            centres[busy] -= turns[busy] * (x + 1j * y)
+            if not len(busy := busy[abs(steps).max(axis=0) > _SETTLED]):
+                break
         return centres, turns
 
     def _matches(self, layers: list[Array], centres: Array, turns: Array, every: int = 1) -> Array:
