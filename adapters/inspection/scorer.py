@@ -19,7 +19,7 @@ from fewclip.adapters.inspection.calibration import Calibration, cell_counts, le
 from fewclip.adapters.inspection.scales import SCALES, TINY, View, unit
 from fewclip.base.arrays import Array
 
-SHARPNESS = 4  # the power of its distance by which a patch counts in the look of a defect
+SHARPNESS = 4  # the power of its distance by which a patch or a scale counts in the look of a defect
 #: A patch that lies d from a taught defect's and g from the good ones counts REACH / (d / g + SPREAD) times.
 #: So however plain the defect was, it does not lift a patch that is much nearer to the good ones.
 REACH, SPREAD = 1.25, 0.1
@@ -28,6 +28,8 @@ REACH, SPREAD = 1.25, 0.1
 _FEW_PHOTOS, RECURRING = 4, 0.5
 _MOST_RECURRING = 4096  # patches, all of whose pairs are compared
 _JOINT = [s for s, scale in enumerate(SCALES) if scale.joint]
+#: The scales whose faults show in no patch, and which so have their own part of a look.
+UNSEEN = [s for s, scale in enumerate(SCALES) if not scale.mixes]
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +51,7 @@ class Finding:
     heat: Array  # (rows, columns) in the score's units; its peak is the score
     view: View
     nearest: Array  # (rows, columns): the index's nearest point to each patch
+    scores: dict[int, float]  # by scale, of those that count
 
 
 def _stretched_rows(grid: Array, count: int) -> Array:
@@ -151,11 +154,12 @@ class Scorer:
             s: self._joint_distances(region, s, view[s]) for s in self.references[region]
         }
         maps = {s: grid * self.calibration.final_gains[region, s] for s, grid in distances.items()}
-        score = max(worst_mean(grid, self.worst[s]) ** SCALES[s].power for s, grid in maps.items())
+        scores = {s: worst_mean(grid, self.worst[s]) ** SCALES[s].power for s, grid in maps.items()}
         heats = [
             stretched(grid ** SCALES[s].power, detail.shape) for s, grid in maps.items() if self.cells[s] != 1
         ]
-        return Finding(score, peaking_at(np.max(heats, axis=0), score, self.worst[0]), view, nearest)
+        score = max(scores.values())
+        return Finding(score, peaking_at(np.max(heats, axis=0), score, self.worst[0]), view, nearest, scores)
 
     def defect(self, region: int, finding: Finding) -> Defect:
         """What to keep, so that parts like this one fail and get its name."""
@@ -166,12 +170,20 @@ class Scorer:
         return Defect(region, finding.score, self.look(region, finding), patches.astype(np.float16), joint)
 
     def look(self, region: int, finding: Finding) -> Array:
-        """A unit vector of a defect: its worst patches, and how they differ from the nearest good ones."""
+        """A unit vector of a defect: its worst patches, and how they differ from the nearest good ones.
+
+        A fault of the palette or the texture has its worst patches anywhere. It is known by its residual.
+        """
         worst = np.argsort(-finding.heat, axis=None)[: self.looked_at]
         weights = (finding.heat.ravel()[worst] / (finding.score + TINY))[:, None] ** SHARPNESS
         patches = finding.view.detail.reshape(finding.heat.size, -1)[worst]
         nearest = self.indexes[region][0].points[finding.nearest.ravel()[worst]]
         parts = [unit((weights * rows).sum(axis=0)) for rows in (patches, patches - nearest)]
+        shares = {s: (score / (finding.score + TINY)) ** SHARPNESS for s, score in finding.scores.items()}
+        parts = [unit(np.concatenate(parts)) * max(share for s, share in shares.items() if s not in UNSEEN)]
+        for s in UNSEEN:
+            row, good = finding.view[s].ravel(), self.references[region].get(s)
+            parts.append(unit(good.residual(row)) * shares[s] if good else 0 * row)
         return unit(np.concatenate(parts))
 
     def held_out_heat(self, region: int, photo: int) -> Array:

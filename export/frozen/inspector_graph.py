@@ -12,7 +12,15 @@ import onnx
 
 from fewclip.adapters.inspection import scales
 from fewclip.adapters.inspection.bank import Index, Span
-from fewclip.adapters.inspection.scorer import REACH, RECURRING, SHARPNESS, SPREAD, neighbours, stretching
+from fewclip.adapters.inspection.scorer import (
+    REACH,
+    RECURRING,
+    SHARPNESS,
+    SPREAD,
+    UNSEEN,
+    neighbours,
+    stretching,
+)
 from fewclip.base.arrays import Array
 from fewclip.base.errors import FewclipError, warn
 from fewclip.export.frozen.frame_graph import FrameInput, Size
@@ -111,10 +119,10 @@ class InspectorGraph(FrozenGraph):
                 detail, colours = (grid.op("Slice", [y, x], [bottom, right]) for grid in grids)
                 own = pixels.op("Slice", [y * stride, x * stride], [bottom * stride, right * stride])
                 view = self.view_of(detail, colours, own, shape)
-                score, heat = self.find(region, view, shape)
+                score, heat, by_scale = self.find(region, view, shape)
                 self.output(f"heatmap_{region}" if named else "heatmap", heat.reshape(1, *shape), [1, *shape])
                 scores.append(score)
-                looks += [self.look(region, view[0], score, heat, shape)] if state.defects else []
+                looks += [self.look(region, view, by_scale, heat, shape)] if state.defects else []
         joined = self.op("Concat", *scores, axis=0)
         score, worst = joined.top(1)
         self.output("score", score, [1])
@@ -167,22 +175,25 @@ class InspectorGraph(FrozenGraph):
         table = (1.0 - patches @ scorer.bad_patches.T).op("Relu")
         return distances * _emphasis(_least(table) / from_good)
 
-    def joint_distances(self, region: int, s: int, x: Value) -> Value:
+    def residual(self, region: int, s: int, x: Value) -> Value:
         good, row = self.scorer.references[region][s], x.reshape(1, -1)
         if isinstance(good, Span):
             centred = row - good.mean
-            residual = centred - centred.op("Gemm", good.basis, transB=1) @ good.basis
-        else:
-            residual = row - self.op("Gather", good.rows, _nearest_of(row, good.rows)[1])
+            left: Value = centred - centred.op("Gemm", good.basis, transB=1) @ good.basis
+            return left
+        return row - self.op("Gather", good.rows, _nearest_of(row, good.rows)[1])
+
+    def joint_distances(self, region: int, s: int, x: Value) -> Value:
+        residual = self.residual(region, s, x)
         distances = squares(residual.reshape(self.scorer.cells[s] ** 2, -1)).reshape(-1)
         if not (bad := self.scorer.bad_residuals.get((region, s))):
             return distances
         apart = _nearest_of(residual, np.array(bad))[0] * 2.0
         return distances * _emphasis(apart / (distances.op("ReduceSum") + scales.TINY))
 
-    def find(self, region: int, view: list[Value], shape: Shape) -> tuple[Value, Value]:
-        """The (1,) score and the flat heat map."""
-        scorer, means, heats = self.scorer, [], []
+    def find(self, region: int, view: list[Value], shape: Shape) -> tuple[Value, Value, dict[int, Value]]:
+        """The (1,) score, the flat heat map and each scale's score."""
+        scorer, means, heats = self.scorer, {}, []
         shapes = [shape, scales.layout_shape(shape, self.reader.side), *((n, n) for n in scorer.cells[2:])]
         distances = dict(enumerate(map(_search, scorer.indexes[region], view, shapes)))
         distances[0] = self.detail_distances(distances[0], view[0], shape)
@@ -190,20 +201,29 @@ class InspectorGraph(FrozenGraph):
         for s, found in distances.items():
             grid, power = found * float(scorer.calibration.final_gains[region, s]), scales.SCALES[s].power
             count = min(scorer.worst[s], shapes[s][0] * shapes[s][1])
-            means.append(_mean(grid.top(count)[0], count) ** float(power))
+            means[s] = _mean(grid.top(count)[0], count) ** float(power)
             if scorer.cells[s] != 1:
                 down, across = map(stretching, shapes[s], shape)
                 heats.append((down @ (grid ** float(power)).reshape(*shapes[s]) @ across.T).reshape(-1))
-        score = self.op("Max", *means)
-        return score, _peaking_at(self.op("Max", *heats), score, min(scorer.worst[0], shape[0] * shape[1]))
+        score = self.op("Max", *means.values())
+        heat = _peaking_at(self.op("Max", *heats), score, min(scorer.worst[0], shape[0] * shape[1]))
+        return score, heat, means
 
-    def look(self, region: int, detail: Value, score: Value, heat: Value, shape: Shape) -> Value:
-        points = self.scorer.indexes[region][0].points
+    def look(
+        self, region: int, view: list[Value], scores: dict[int, Value], heat: Value, shape: Shape
+    ) -> Value:
+        points, score = self.scorer.indexes[region][0].points, self.op("Max", *scores.values()) + scales.TINY
         heats, worst = heat.top(min(self.scorer.looked_at, shape[0] * shape[1]))
-        weights = ((heats / (score + scales.TINY)) ** float(SHARPNESS)).op("Unsqueeze", [0])
-        patches = detail.op("Gather", worst)
+        weights = ((heats / score) ** float(SHARPNESS)).op("Unsqueeze", [0])
+        patches = view[0].op("Gather", worst)
         nearest = self.op("Gather", points, _nearest_of(patches, points)[1])
-        return unit(self.op("Concat", unit(weights @ patches), unit(weights @ (patches - nearest)), axis=1))
+        seen = unit(self.op("Concat", unit(weights @ patches), unit(weights @ (patches - nearest)), axis=1))
+        shares = {s: (own / score) ** float(SHARPNESS) for s, own in scores.items()}
+        parts = [seen * self.op("Max", *(share for s, share in shares.items() if s not in UNSEEN))]
+        for s in UNSEEN:
+            row = view[s].reshape(1, -1)
+            parts.append(unit(self.residual(region, s, row)) * shares[s] if s in shares else row * 0.0)
+        return unit(self.op("Concat", *parts, axis=1))
 
 
 def frozen_inspector(state: State, frame: Size | None = None) -> onnx.ModelProto:

@@ -24,7 +24,7 @@ from fewclip.runtime.views.pose import Template, corners_of
 
 #: The least cosine of a defect's look with a taught kind's, below which it is of a new kind.
 #: Patches that are not centred have more in common, and need the second.
-_LEAST_LIKENESS = 0.58, 0.68
+_LEAST_LIKENESS = 0.6, 0.68
 
 
 def frame_key(example_id: str) -> str:

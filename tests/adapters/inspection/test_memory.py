@@ -140,6 +140,15 @@ def test_another_weave_fails_where_the_patches_miss_it_and_passes_once_it_is_tau
     assert taught.find(0, cloth(22, 2)).score < taught.calibration.threshold(0.05)
 
 
+def test_faults_of_the_weave_look_alike_and_unlike_a_local_defect_or_the_opposite_fault():
+    scorer, stained = scorer_of(memory_of([*map(cloth, range(10))])), cloth(24)
+    stained.detail[5:7, 5:7] = unit(np.ones(WIDTH))
+    views = cloth(21, 2), cloth(22, 2.5), cloth(23, 0.2), stained
+    fine, *others = (scorer.look(0, scorer.find(0, seen)) for seen in views)
+    alike, opposite, local = np.array(others) @ fine
+    assert alike > 0.9 and opposite < 0 and abs(local) < 0.1
+
+
 def test_a_colour_between_those_of_the_good_kinds_fails():
     def filled(seed, colour):
         rng, pieces = np.random.default_rng(seed), np.kron(GOOD, np.ones((4, 4), int))

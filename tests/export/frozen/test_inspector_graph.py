@@ -8,6 +8,7 @@ import onnx
 import onnxruntime
 import pytest
 
+from fewclip.adapters.inspection.scales import SCALES, TEXTURE
 from fewclip.export.frozen import frozen_graph, inspector_graph
 from fewclip.runtime import Encoder, FewclipError, FewclipWarning, Inspector
 from tests.drawn_parts import scattered
@@ -56,6 +57,19 @@ def test_patches_finer_than_the_towers_multiple_are_averaged(tiny):
     np.testing.assert_allclose(Frozen(inspector).run(part(50, "stain"))["heatmap"], theirs.heatmap, rtol=0.03)
 
 
+def test_it_scores_and_names_a_fault_of_the_texture(tiny):
+    def striped(seed):
+        stripes = 12 * (np.arange(96)[:, None, None] // 8 % 2) - 6
+        return np.uint8((np.asarray(part(seed)) + stripes).clip(0, 255))
+
+    inspector = Inspector(tiny, size=96).fit(good_parts())
+    inspector.add(striped(30), "stripes")
+    state, ours = inspector.fitted, Frozen(inspector).run(striped(31))
+    finding = state.scorer.find(0, *state.reader.views(state.reader.open(striped(31))))
+    assert finding.score == finding.scores[SCALES.index(TEXTURE)] == pytest.approx(ours["score"], rel=0.03)
+    assert ours["defects"] == pytest.approx(state.named[1] @ state.scorer.look(0, finding), abs=0.02)
+
+
 def test_it_scores_each_region_and_names_the_worst_ones_defect(tiny):
     inspector = Inspector(tiny, regions=REGIONS, size=32).fit(good_parts())
     inspector.add([part(30, "stain", (0.75, 0.25)), part(31, "chip", (0.25, 0.6))], ["stain", "chip"])
@@ -67,6 +81,11 @@ def test_it_scores_each_region_and_names_the_worst_ones_defect(tiny):
         assert [ours[f"heatmap_{i}"].max() for i in range(2)] == pytest.approx(ours["scores"], rel=1e-4)
         assert ours["score"] == ours["scores"].max() > frozen.meta["threshold"]
         assert frozen.meta["defects"][ours["defects"].argmax()] == theirs.defect == defect
+        state = inspector.fitted
+        views = state.reader.views(state.reader.open(part(40, defect, at)))
+        region = int(ours["scores"].argmax())
+        look = state.scorer.look(region, state.scorer.find(region, views[region]))
+        assert ours["defects"] == pytest.approx(state.named[1] @ look, abs=0.03)
 
 
 @pytest.mark.slow
