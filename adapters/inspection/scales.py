@@ -16,6 +16,8 @@ _WIDEST, _FOLDED = 384, 256
 #: Of each side, left out of the texture and the amounts: a small shift changes what lies there.
 RIM = 0.08
 DARK = 8.0  # of 255, added to a colour or a contrast, so that noise does not count
+#: The share that counts of a tint of the whole view. A slight one is the light's, a strong one the part's.
+CAST = 0.25
 _LAGS = (2, 4, 8)  # in pixels of half the working size, which a substream still shows
 TINY = 1e-12
 
@@ -161,7 +163,8 @@ def view_of(detail: Array, colours: Array, pixels: Array, side: int) -> View:
     hues = np.log(lit) - np.log(lit).mean(axis=2, keepdims=True)
     palette = hues.std(axis=(0, 1), keepdims=True)  # which a move leaves alone, and so does a coloured light
     layout = pooled(detail, *layout_shape(detail.shape, side))
-    arrangement, relative = _averaged(detail, cells), np.sqrt(lit / lit.mean())
+    light = lit.mean(axis=(0, 1)) ** (1 - CAST) * lit.mean() ** CAST
+    arrangement, relative = _averaged(detail, cells), np.sqrt(lit / light)
     return View(detail, layout, arrangement, relative, palette, texture(pixels), amounts)
 
 

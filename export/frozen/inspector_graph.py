@@ -152,12 +152,13 @@ class InspectorGraph(FrozenGraph):
         count = (rows - 2 * top) * (columns - 2 * left)
         inner = detail.op("Slice", [top, left], [rows - top, columns - left]).reshape(count, -1)
         lit = _mixed(colours, *averaging) + scales.DARK
+        light = _mean(lit, cells**2) ** (1 - scales.CAST) * lit.reduce("Mean", 0, 1) ** scales.CAST
         hues = (logs := lit.op("Log")) - logs.reduce("Mean", 1)
         return [
             detail.reshape(rows * columns, -1),
             unit(_mixed(detail, *map(scales.cell_members, shape, layout))),
             _mixed(detail, *averaging),
-            (lit / (lit.reduce("Sum", 0, 1) / (3.0 * cells**2))).op("Sqrt"),
+            (lit / light).op("Sqrt"),
             _deviation(hues, cells**2),
             _texture(pixels, rows * self.reader.rules.stride, columns * self.reader.rules.stride),
             _mean(inner, count).op("Concat", _deviation(inner, count), axis=1),

@@ -149,6 +149,16 @@ def test_faults_of_the_weave_look_alike_and_unlike_a_local_defect_or_the_opposit
     assert alike > 0.9 and opposite < 0 and abs(local) < 0.1
 
 
+def test_a_warmer_light_passes_and_a_part_of_another_colour_fails():
+    def plain(seed, colour=(150, 150, 150)):
+        rng = np.random.default_rng(seed)
+        return seen_as(view(seed).detail, colour + rng.normal(0, 1, (SIDE, SIDE, 3)))
+
+    scorer = scorer_of(memory_of([*map(plain, range(10))]))
+    warm, brass = (scorer.find(0, plain(20, colour)).score for colour in ((159, 150, 141), (185, 160, 95)))
+    assert warm < scorer.calibration.threshold(0.05) < brass
+
+
 def test_a_colour_between_those_of_the_good_kinds_fails():
     def filled(seed, colour):
         rng, pieces = np.random.default_rng(seed), np.kron(GOOD, np.ones((4, 4), int))

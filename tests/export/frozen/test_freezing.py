@@ -110,7 +110,7 @@ def test_one_class(tiny, shots, tmp_path):
 
 
 def test_weights_in_a_file_with_a_second_link(exported, shots, tmp_path):
-    shutil.copytree(exported("resnet", "fp32"), tmp_path / "encoder")
+    shutil.copytree(exported("resnet", "fp32").towers.files.parent, tmp_path / "encoder")
     shutil.copytree(tmp_path / "encoder", tmp_path / "backup", copy_function=os.link)
     classifier = Classifier(tmp_path / "encoder").fit(shots)
     assert classifier.encoder.towers.manifest.graphs["image.onnx"]
