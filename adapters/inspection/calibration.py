@@ -17,11 +17,13 @@ from fewclip.base.arrays import Array
 _WORST = 0.01
 _LEAST_DISTANCE = 1e-4  # of a usual photo, where all are the same to the last bit
 _LEAST_JOINT, _AMPLE_JOINT = 4, 16  # distinct photos, from which a joint scale counts: see `_measured`
+_LEAST_NEAREST = 8  # the same, for one that has no mixtures to fill the gaps between them
 # These are logarithms of scores.
 _LEAST_TAIL = 0.06  # how much the threshold rises as the rate falls by a factor of e
 _BLIND_TAIL = 0.1  # the same, where the photos are too few to show it
 _LONE_ALLOWANCE = 0.17  # for nudged parts, which one photo cannot show
 _LEAST_DEVIATION, _FENCE = 0.12, 5  # a photo is odd if it scores this many deviations above the usual
+_LONG_TAIL = 2 / 3  # of it counts there, for a scale of a few numbers, where good photos stray further
 _NUDGED_TAIL, _MOST_NUDGED_TAIL = 0.4, 0.2  # the tail for nudged parts, as a share of what a nudge adds
 #: The amounts move with the light and the sensor's noise. So they do not lift the threshold for nudged
 #: parts, and are dulled where such a part would score more than this.
@@ -101,7 +103,8 @@ class Calibration:
     def _measured(self) -> Array:
         """(regions, scales): whether it counts. A few photos do not show how good parts vary together."""
         known = np.isfinite(self.distances[2 * self.firsts]).sum(axis=0)
-        enough = known >= np.clip(len(self.firsts) / 2, _LEAST_JOINT, _AMPLE_JOINT)
+        least = [_LEAST_JOINT if scale.mixes else _LEAST_NEAREST for scale in SCALES]
+        enough = known >= np.clip(len(self.firsts) / 2, least, _AMPLE_JOINT)
         measured: Array = enough | [not scale.joint for scale in SCALES]
         return measured
 
@@ -128,18 +131,19 @@ class Calibration:
         return np.array(self._measured * weights / usual, np.float32)
 
     @cached_property
-    def _shot_scores(self) -> Array:
-        scores: Array = np.nan_to_num(self.distances * self.gains) ** [scale.power for scale in SCALES]
-        scores[1::2, :, -1] = 0
-        return np.asarray(scores.max(axis=(1, 2)))
+    def _by_scale(self) -> Array:
+        """(shots, scales): the worst region's score."""
+        scores: Array = np.nan_to_num(self.distances * self.gains).max(axis=1) ** [s.power for s in SCALES]
+        scores[1::2, -1] = 0
+        return scores
 
     @property
     def scores(self) -> Array:
         """(photos,): each one's score with its near-duplicates held out, over all its regions."""
-        return self._shot_scores[::2]
+        return np.asarray(self._by_scale[::2].max(axis=1))
 
     def _logs(self, shots: Array) -> Array:
-        logs: Array = np.log(np.maximum(self._shot_scores[shots], 0.1))
+        logs: Array = np.log(self._by_scale[shots].max(axis=1, initial=0.1))
         return logs
 
     @cached_property
@@ -154,7 +158,8 @@ class Calibration:
     @cached_property
     def outliers(self) -> Array:
         """(photos,): those that lie beyond the fence."""
-        return self.scores > self.fence
+        damped = self._by_scale[::2] ** [1 if scale.mixes else _LONG_TAIL for scale in SCALES]
+        return np.asarray(damped.max(axis=1) > self.fence)
 
     @cached_property
     def counted(self) -> Array:
@@ -192,11 +197,15 @@ class Calibration:
 
     @cached_property
     def final_gains(self) -> Array:
-        """For new parts: `gains`, with the pixels' own scales making up for what lifts a usual threshold."""
+        """For new parts: `gains`, with the pixels' own scales making up for what lifts a usual threshold.
+
+        They are dulled instead where a good photo came near it.
+        """
         gains, threshold = self.gains.copy(), self.threshold(0.1)
         held_out = np.nan_to_num(self.distances[2 * self.counted[:, None] + [0, 1]]).max(axis=0)
         for scale in (COLOURS, PALETTE, TEXTURE):
             s = SCALES.index(scale)
             worst = (held_out[..., s] * gains[:, s]) ** scale.power * np.array(_ROOM)[:, None]
-            gains[:, s] *= np.maximum(1, threshold / worst.max(axis=0, initial=_SURE)) ** (1 / scale.power)
+            room = worst.max(axis=0, initial=min(_SURE, threshold))
+            gains[:, s] *= (threshold / room) ** (1 / scale.power)
         return gains

@@ -44,7 +44,7 @@ ARRANGEMENT = Scale(weight=0.9, floor=0.4, budget=3_000_000, joint=True)
 COLOURS = Scale(weight=0.55, floor=0.005, budget=100_000, power=1 / 3, joint=True)
 PALETTE = Scale(weight=0.55, floor=0, budget=10_000, power=1 / 2, joint=True, mixes=False, least=0.0004)
 TEXTURE = Scale(weight=0.55, floor=0, budget=10_000, power=1 / 2, joint=True, mixes=False, least=0.0012)
-AMOUNTS = Scale(weight=0.88, floor=0.1, budget=400_000, joint=True)
+AMOUNTS = Scale(weight=0.7, floor=0.08, budget=400_000, joint=True)
 SCALES = (DETAIL, LAYOUT, ARRANGEMENT, COLOURS, PALETTE, TEXTURE, AMOUNTS)
 
 

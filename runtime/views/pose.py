@@ -117,13 +117,13 @@ class Shape:
         return [self.at(self.points, layer) for layer in (0, 1)]
 
     @cached_property
-    def _solver(self) -> Array:
-        """From the edges at every other point to their gain, and that times a step in x, y and angle."""
-        z, radius = self.points[::2], self.reach.max()
+    def _solvers(self) -> dict[int, Array]:
+        """From the edges at all points, or every other, to a gain and that times a step in x, y, angle."""
+        z, radius = self.points, self.reach.max()
         across, down = ((self.at(z + step) - self.at(z - step)) / 2 for step in (1, 1j))
         turning = (down * z.real - across * z.imag) / radius
-        columns = np.stack([self._values[0][::2], across, down, turning, np.ones(len(z))], axis=1)
-        return np.linalg.pinv(columns, 1e-3)[:4].astype(np.float32)
+        columns = np.stack([self._values[0], across, down, turning, np.ones(len(z))], axis=1)
+        return {every: np.linalg.pinv(columns[::every], 1e-3)[:4].astype(np.float32) for every in (1, 2)}
 
     @cached_property
     def _spectra(self) -> tuple[Array, tuple[int, int]]:
@@ -148,12 +148,12 @@ class Shape:
         centres = _CELL * places_in(cells.shape).ravel()[matches[angles].argmax(axis=1)]
         return centres, np.exp(2j * np.pi * angles / _ANGLES).astype(np.complex64)
 
-    def _refined(self, edges: Array, centres: Array, turns: Array) -> tuple[Array, Array]:
+    def _refined(self, edges: Array, centres: Array, turns: Array, every: int = 2) -> tuple[Array, Array]:
         """By Gauss-Newton steps on the template's own gradient, for all the candidates at once."""
         centres, turns, busy = centres.copy(), turns.copy(), np.arange(len(centres))
         for _ in range(_STEPS):
-            places = centres[busy, None] + turns[busy, None] * self.points[::2]
-            gain, *moves = self._solver @ sample(edges, places).T
+            places = centres[busy, None] + turns[busy, None] * self.points[::every]
+            gain, *moves = self._solvers[every] @ sample(edges, places).T
             x, y, arc = steps = np.clip(moves / np.maximum(gain, 0.3), -_LONGEST_STEP, _LONGEST_STEP)
             turns[busy] *= np.exp(-1j * arc / self.reach.max())
             centres[busy] -= turns[busy] * (x + 1j * y)
@@ -183,7 +183,8 @@ class Shape:
         centres, turns = map(np.append, (centres, turns), self._refined(layers[0], centre, turn))
         matches = self._matches(layers, centres, turns)
         best = int((matches.mean(axis=0) + _STRAIGHT * (turns.real > 0.95)).argmax())
-        return Placement(complex(centres[best]), complex(turns[best]), float(matches[0, best]))
+        centre, turn = self._refined(layers[0], centres[[best]], turns[[best]], 1)
+        return Placement(complex(centre[0]), complex(turn[0]), float(matches[0, best]))
 
     def overhang(self, placement: Placement) -> float:
         """How far the outline reaches out of the frame, in the sketch's pixels; inside, less than 0."""
