@@ -26,7 +26,6 @@ SHOTS, REJECT, NAMED = (1, 4, 16), 0.1, 3
 FIXED = ("bottle", "kolektor", "tile", "transistor")
 MEAN = "the four fixed sets"
 MOVED = {"boards": 60}  # good parts that are moved and relit, where it is not 20
-SPOILT = ("kolektor",)  # also taught with a defective photo among the good
 TARGETS = {"dinov2-int8": (92, 96, 98), "resnet18-int8": (83, 91, 94), "siglip-int8": (82, 88, 91)}
 
 
@@ -162,7 +161,7 @@ def measure(name, parts, shots):
     coarse = inspector.predict([substream(open_image(parts.test[i])) for i in good[:20]])
     if name == "weaves":
         print(f"shifted weaves caught: {failing(results, np.char.count(parts.labels, 'shifted') > 0):.0f}%")
-    if name in SPOILT:
+    if name in FIXED:
         caught = caught_beside_a_defect(parts, results)
         print(f"{name}: {caught[0]:.0f}% caught, and {caught[1]:.0f}% with a defective photo among the good")
     if inspector.fitted.framing.template:

@@ -115,7 +115,7 @@ def test_a_bundle_can_go_back_to_the_state_that_its_release_saved(name, tmp_path
 def test_a_saved_inspector_learns_more_good_photos_until_every_scale_counts():
     inspector, photo = runtime.load(V2 / "inspector"), Image.open(PHOTOS[0]).convert("RGB")
     assert inspector.predict(photo).verdict == "fail"
-    inspector.add([photo.rotate(angle, fillcolor="blue") for angle in range(0, 280, 40)])
+    inspector.add([photo.rotate(angle, fillcolor="blue") for angle in range(0, 360, 40)])
     assert inspector.predict(photo).verdict == "pass" and inspector.fitted.calibration.gains.all()
 
 

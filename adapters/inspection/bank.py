@@ -30,6 +30,7 @@ _LEAST_SEARCH = 128_000
 #: A search is shared between threads of at least this many multiply-adds, which is about 2 ms. Past a few,
 #: they would crowd a folder's photos, which have a core each.
 _THREAD_WORK, _MOST_THREADS = 50_000_000, 4
+ROW_ARRAYS = ("rows", "places", "shots", "novelty", "doubts")  # a bank's, with an entry for each row
 
 
 def distances_between(points: Array, others: Array) -> Array:
@@ -51,15 +52,19 @@ def _nearest(points: Array, others: Array, index: Any = None) -> tuple[Array, Ar
     return np.maximum(squares[:, 0], 0) / 2, nearest[:, 0]
 
 
-def _distances(points: Array, others: Array) -> Array:
-    return _nearest(points, others)[0]
+def _lifted(points: Array, doubts: Array | float = 0.0) -> Array:
+    """With one more coordinate, which adds each one's doubt to its distance from a point that has none."""
+    heights = np.broadcast_to(np.sqrt(2 * doubts), len(points))
+    return np.concatenate([points, heights[:, None]], axis=1, dtype=np.float32)
 
 
 def _novelty(points: Array, earlier: Array) -> Array:
+    """`earlier` are lifted."""
+    points = _lifted(points)
     if len(earlier):
-        return _distances(points, earlier)
+        return _nearest(points, earlier)[0]
     seeds = np.random.RandomState(0).permutation(len(points))[:_SEEDS]
-    novelty = _distances(points, points[seeds])
+    novelty = _nearest(points, points[seeds])[0]
     novelty[seeds] = np.inf
     return novelty
 
@@ -75,11 +80,13 @@ class Bank:
     places: Array  # (m, 2) float16
     shots: Array  # (m,) int32
     novelty: Array  # (m,) float32
+    doubts: Array  # (m,) float32: added to a new row's distance from this one; see doubts.py
 
     @classmethod
     def empty(cls, scale: Scale, regions: int, shot_rows: int) -> "Bank":
         rows, places = np.zeros((0, 0), np.float16), np.zeros((0, 2), np.float16)
-        return cls(scale, regions, shot_rows, rows, places, np.zeros(0, np.int32), np.zeros(0, np.float32))
+        none = np.zeros(0, np.float32)
+        return cls(scale, regions, shot_rows, rows, places, np.zeros(0, np.int32), none, none)
 
     @property
     def capacity(self) -> int:
@@ -95,43 +102,40 @@ class Bank:
     def points(self, chosen: Array | slice = slice(None)) -> Array:
         return with_places(self.rows[chosen], self.places[chosen], self.scale)
 
+    def doubted_points(self, chosen: Array | slice = slice(None)) -> Array:
+        return _lifted(self.points(chosen), self.doubts[chosen])
+
     @cached_property
     def ranking(self) -> Array:
         """(m,): the rows, the most novel first."""
         return np.argsort(-self.novelty, kind="stable")
 
     def _taking(self, chosen: Array) -> "Bank":
-        return replace(
-            self,
-            rows=self.rows[chosen],
-            places=self.places[chosen],
-            shots=self.shots[chosen],
-            novelty=self.novelty[chosen],
-        )
+        return replace(self, **{name: getattr(self, name)[chosen] for name in ROW_ARRAYS})
 
     def adding(self, grid: Array, shot: int) -> "Bank":
         """With the rows of a later shot, and thinned if it is then too large."""
         grid = grid.reshape(1, 1, -1) if self.scale.joint else grid
         rows, places = grid.reshape(-1, grid.shape[2]), places_of(grid.shape)
-        return self._with_rows(rows.astype(np.float16), places.astype(np.float16), shot)
+        return self._with_rows(rows.astype(np.float16), places.astype(np.float16), np.zeros(len(rows)), shot)
 
     def joined(self, other: "Bank", first: int) -> "Bank":
         """With the other's shots, numbered from `first`."""
         bank = self
         for shot in np.unique(other.shots).tolist():
-            bank = bank._with_rows(
-                other.rows[other.shots == shot], other.places[other.shots == shot], first + shot
-            )
+            own = other.shots == shot
+            bank = bank._with_rows(other.rows[own], other.places[own], other.doubts[own], first + shot)
         return bank
 
-    def _with_rows(self, rows: Array, places: Array, shot: int) -> "Bank":
-        novelty = _novelty(with_places(rows, places, self.scale), self.points())
+    def _with_rows(self, rows: Array, places: Array, doubts: Array, shot: int) -> "Bank":
+        novelty = _novelty(with_places(rows, places, self.scale), self.doubted_points())
         grown = replace(
             self,
             rows=np.concatenate([self.rows.reshape(-1, rows.shape[1]), rows]),
             places=np.concatenate([self.places, places]),
             shots=np.concatenate([self.shots, np.full(len(rows), shot, np.int32)]),
             novelty=np.concatenate([self.novelty, novelty]),
+            doubts=np.concatenate([self.doubts, doubts], dtype=np.float32),
         )
         return grown._thinned() if len(grown.rows) > grown.capacity else grown
 
@@ -149,27 +153,30 @@ class Bank:
         """Each shot takes its new number, or goes if that is negative. What they covered is novel again."""
         kept, gone = numbers[self.shots] >= 0, np.flatnonzero(numbers < 0)
         bank = self._taking(np.flatnonzero(kept))
-        points, novelty = bank.points(), bank.novelty.copy()
+        points, novelty = bank.doubted_points(), bank.novelty.copy()
         for shot, start, count in zip(
             *np.unique(bank.shots, return_index=True, return_counts=True), strict=True
         ):
             if len(gone) and shot > gone[0]:
-                novelty[start : start + count] = _novelty(points[start : start + count], points[:start])
+                novelty[start : start + count] = _novelty(points[start : start + count, :-1], points[:start])
         return replace(bank, shots=numbers[bank.shots].astype(np.int32), novelty=novelty)
 
 
 class Index:
-    """A bank's most novel rows, in a FAISS index. Threads may search it together."""
+    """A bank's most novel rows, in a FAISS index. Threads may search it together.
+
+    The last coordinate of its `points` stands for their doubts, and is 0 in a query.
+    """
 
     def __init__(self, bank: Bank, threads: int = 1) -> None:
-        self.scale, self.points = bank.scale, bank.points(bank.ranking[: bank.index_size])
+        self.scale, self.points = bank.scale, bank.doubted_points(bank.ranking[: bank.index_size])
         self._threads = min(threads, _MOST_THREADS)
         self._index = load_faiss().IndexFlatL2(self.points.shape[1])
         self._index.add(self.points)
 
     def search(self, grid: Array) -> tuple[Array, Array]:
         """For a (rows, columns, width) grid: each distance to the nearest point, and which that is."""
-        points = with_places(grid.reshape(-1, grid.shape[2]), places_of(grid.shape), self.scale)
+        points = _lifted(with_places(grid.reshape(-1, grid.shape[2]), places_of(grid.shape), self.scale))
         count = int(np.clip(len(points) * self.points.size // _THREAD_WORK, 1, self._threads))
         search, parts = (
             partial(_nearest, others=self.points, index=self._index),

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from fewclip.adapters.gaussian_process.bursts import find_bursts
-from fewclip.adapters.inspection.bank import Bank
+from fewclip.adapters.inspection.bank import ROW_ARRAYS, Bank
 from fewclip.adapters.inspection.scales import SCALES, View, unit
 from fewclip.base.arrays import Array
 
@@ -17,7 +17,6 @@ _CROWD = 0.75  # of the photos
 _ALIKE = 0.97  # the least cosine of a near-duplicate's signature with the first of its kind
 #: Given to all signatures alike, so that sensor noise parts them as little as it does a tower's vectors.
 _COMMON = 2.0
-_BANK_ARRAYS = ("rows", "places", "shots", "novelty")
 
 
 def _groups(signatures: Array) -> Array:
@@ -98,7 +97,7 @@ class Memory:
         )
         for r, region in enumerate(self.banks):
             for s, bank in enumerate(region):
-                named |= {f"{name}.{r}.{s}": getattr(bank, name) for name in _BANK_ARRAYS}
+                named |= {f"{name}.{r}.{s}": getattr(bank, name) for name in ROW_ARRAYS}
         return named
 
     @classmethod
@@ -107,7 +106,7 @@ class Memory:
         counts = named["shot_rows"].tolist()
         banks = tuple(
             tuple(
-                Bank(scale, len(counts), region[s], *(named[f"{name}.{r}.{s}"] for name in _BANK_ARRAYS))
+                Bank(scale, len(counts), region[s], *(named[f"{name}.{r}.{s}"] for name in ROW_ARRAYS))
                 for s, scale in enumerate(SCALES)
             )
             for r, region in enumerate(counts)

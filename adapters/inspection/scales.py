@@ -40,7 +40,7 @@ class Scale:
 
 DETAIL = Scale(weight=1, floor=1, budget=16_000_000)
 LAYOUT = Scale(weight=0.6, floor=0.4, budget=2_000_000, place=4)
-ARRANGEMENT = Scale(weight=0.9, floor=0.4, budget=3_000_000, joint=True)
+ARRANGEMENT = Scale(weight=0.75, floor=0.4, budget=3_000_000, joint=True)
 COLOURS = Scale(weight=0.55, floor=0.005, budget=100_000, power=1 / 3, joint=True)
 PALETTE = Scale(weight=0.55, floor=0, budget=10_000, power=1 / 2, joint=True, mixes=False, least=0.0004)
 TEXTURE = Scale(weight=0.55, floor=0, budget=10_000, power=1 / 2, joint=True, mixes=False, least=0.0012)

@@ -177,7 +177,7 @@ class Scorer:
         worst = np.argsort(-finding.heat, axis=None)[: self.looked_at]
         weights = (finding.heat.ravel()[worst] / (finding.score + TINY))[:, None] ** SHARPNESS
         patches = finding.view.detail.reshape(finding.heat.size, -1)[worst]
-        nearest = self.indexes[region][0].points[finding.nearest.ravel()[worst]]
+        nearest = self.indexes[region][0].points[finding.nearest.ravel()[worst], :-1]
         parts = [unit((weights * rows).sum(axis=0)) for rows in (patches, patches - nearest)]
         shares = {s: (score / (finding.score + TINY)) ** SHARPNESS for s, score in finding.scores.items()}
         parts = [unit(np.concatenate(parts)) * max(share for s, share in shares.items() if s not in UNSEEN)]

@@ -87,11 +87,16 @@ def _nearest_of(x: Value, points: Array) -> tuple[Value, Value]:
     return (squares(x) * 0.5 - best).op("Relu").reshape(-1), nearest.reshape(-1)
 
 
+def _undoubted(x: Value) -> Value:
+    """As a query of an index's points."""
+    return x.op("Pad", [0, 0, 0, 1])
+
+
 def _search(index: Index, x: Value, shape: Shape) -> Value:
     check_memory(4 * shape[0] * shape[1] * len(index.points))
     if index.scale.place:
         x = x.op("Concat", index.scale.place * scales.places_of(shape), axis=1)
-    return _nearest_of(x, index.points)[0]
+    return _nearest_of(_undoubted(x), index.points)[0]
 
 
 def _emphasis(shares: Value) -> Value:
@@ -217,7 +222,8 @@ class InspectorGraph(FrozenGraph):
         heats, worst = heat.top(min(self.scorer.looked_at, shape[0] * shape[1]))
         weights = ((heats / score) ** float(SHARPNESS)).op("Unsqueeze", [0])
         patches = view[0].op("Gather", worst)
-        nearest = self.op("Gather", points, _nearest_of(patches, points)[1])
+        nearest = self.op("Gather", points, _nearest_of(_undoubted(patches), points)[1])
+        nearest = nearest.op("Slice", [0], [-1], [1])
         seen = unit(self.op("Concat", unit(weights @ patches), unit(weights @ (patches - nearest)), axis=1))
         shares = {s: (own / score) ** float(SHARPNESS) for s, own in scores.items()}
         parts = [seen * self.op("Max", *(share for s, share in shares.items() if s not in UNSEEN))]

@@ -66,6 +66,8 @@ def _inspector_from_2(header: Keys, arrays: dict[str, Array]) -> None:
         return
     for name in [name for name in arrays if name.endswith(".2")]:
         arrays |= {f"{name[:-1]}{scale}": arrays[name][:0] for scale in range(2, 7)}
+    for name in [name for name in arrays if name.startswith("novelty.")]:
+        arrays[name.replace("novelty", "doubts")] = np.zeros_like(arrays[name])
     arrays["shot_rows"] = np.pad(arrays["shot_rows"], ((0, 0), (0, 4)), "edge")
     arrays["held_out"] = np.pad(arrays["held_out"][..., :2], ((0, 0), (0, 0), (0, 5)), constant_values=np.nan)
     # The signatures were of features that all the photos share. Centred, they differ as today's do.

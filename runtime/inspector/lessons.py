@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from fewclip.adapters.inspection.doubts import with_doubts
 from fewclip.adapters.inspection.memory import NUDGED_PHOTOS, Memory
 from fewclip.adapters.inspection.scales import View
 from fewclip.base.arrays import Array
@@ -175,7 +176,10 @@ def taught(
     fitting: bool = False,
     region: int | None = None,
 ) -> State:
-    """With these photos as well. A fit sets odd ones aside. `region` is where the defects lie."""
+    """With these photos as well. `region` is where the defects lie.
+
+    A fit sets odd photos aside, and doubts lone marks. What is added later is taken at its word.
+    """
     old.check_room(labels)
     for label, other in lookalike_labels(labels, [GOOD, *old.labels]):
         warn(f"{label!r} is a new defect, and looks like {other!r}; if that was a slip, remove it")
@@ -187,6 +191,7 @@ def taught(
         state = _with_good(state, good, fitting, early, tick)
         if fitting:
             state = _without_odd_ones(state)
+            state = replace(state, memory=with_doubts(state.calibration, state.reader.side))
         elif old.memory and not again:
             _warn_of_odd_additions(old, state)
     if defects := [lesson for lesson in lessons if lesson.label != GOOD]:

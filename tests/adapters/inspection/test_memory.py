@@ -8,6 +8,7 @@ from sklearn.linear_model import Ridge
 
 from fewclip.adapters.inspection import bank
 from fewclip.adapters.inspection.calibration import Calibration, hold_out, worst_counts
+from fewclip.adapters.inspection.doubts import with_doubts
 from fewclip.adapters.inspection.memory import Memory
 from fewclip.adapters.inspection.scales import DETAIL, SCALES, fold, texture, unit, view_of
 from fewclip.adapters.inspection.scorer import Scorer, peaking_at
@@ -250,3 +251,48 @@ def test_the_index_is_as_large_after_sixteen_photos_as_after_many():
     views = [view(seed) for seed in range(40)]
     few, many = (bank.Index(memory_of(views[:count]).banks[0][0]) for count in (16, 40))
     assert len(few.points) == len(many.points) and sum(scale.budget for scale in SCALES) <= 22_000_000
+
+
+def marked(seed):
+    """With a mark on 2 x 2 patches."""
+    grid = view(seed).detail.copy()
+    grid[5:7, 1:3] += 0.7 * unit(np.random.default_rng(99).normal(size=WIDTH))
+    return seen_as(grid)
+
+
+def doubting(views):
+    memory = memory_of(views)
+    return with_doubts(Calibration(memory, hold_out(memory, SIDE)), SIDE)
+
+
+def detail_score(memory, seen):
+    return scorer_of(memory).find(0, seen).scores[0]
+
+
+def test_a_mark_that_one_photo_alone_shows_does_not_teach_its_like():
+    views = [*map(view, range(10)), marked(10)]
+    plain, doubted = memory_of(views), doubting(views)
+    assert detail_score(plain, marked(50)) < 1.4 and detail_score(doubted, marked(50)) > 2
+    assert detail_score(doubted, marked(10)) == pytest.approx(1, abs=0.02), "the photo itself passes"
+    assert detail_score(doubted, view(50)) == pytest.approx(detail_score(plain, view(50)), abs=0.01)
+    np.testing.assert_array_equal(hold_out(doubted, SIDE), hold_out(plain, SIDE))
+
+
+def test_a_patchs_distance_from_a_doubted_one_is_their_cosine_distance_and_the_doubt():
+    kept, query = doubting([*map(view, range(10)), marked(10)]).banks[0][0], marked(50).detail
+    expected = (1 - query @ kept.rows.T.astype(float) + kept.doubts).min(axis=-1)
+    assert np.count_nonzero(kept.doubts) >= 4
+    np.testing.assert_allclose(bank.Index(kept).search(query)[0], expected, atol=5e-4)
+
+
+def test_a_mark_is_believed_among_few_photos_when_two_show_it_and_when_it_is_added_later():
+    good = [*map(view, range(10))]
+    added = doubting([*good, marked(10)]).adding([marked(11)], None, unit(np.ones(32)))
+    for memory in (doubting([*good[:5], marked(10)]), doubting([*good, marked(10), marked(11)]), added):
+        assert detail_score(memory, marked(50)) < 1.4
+
+
+def test_doubts_outlast_saving_and_merging():
+    doubted = doubting([*map(view, range(10)), marked(10)])
+    for memory in (Memory.from_arrays(doubted.arrays()), memory_of([view(20)]).joined(doubted)):
+        assert detail_score(memory, marked(50)) > 2

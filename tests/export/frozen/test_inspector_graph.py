@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from PIL import Image
 
 from fewclip.adapters.inspection.scales import SCALES, TEXTURE
 from fewclip.export.frozen import frozen_graph, inspector_graph
@@ -68,6 +69,15 @@ def test_it_scores_and_names_a_fault_of_the_texture(tiny):
     finding = state.scorer.find(0, *state.reader.views(state.reader.open(striped(31))))
     assert finding.score == finding.scores[SCALES.index(TEXTURE)] == pytest.approx(ours["score"], rel=0.03)
     assert ours["defects"] == pytest.approx(state.named[1] @ state.scorer.look(0, finding), abs=0.02)
+
+
+def test_a_faint_stain_that_slipped_into_the_fit_counts_against_its_like_as_in_the_bundle(tiny):
+    slipped, later = (Image.blend(part(seed), part(seed, "stain"), 0.3) for seed in (30, 31))
+    fitted, added = (Inspector(tiny, size=96).fit([*good_parts(), *more]) for more in ([slipped], []))
+    added.add(slipped)
+    assert not fitted.set_aside and fitted.predict(slipped).verdict == "pass"
+    assert fitted.predict(later).score > 1.3 * added.predict(later).score
+    assert Frozen(fitted).run(later)["score"] == pytest.approx(fitted.predict(later).score, rel=0.03)
 
 
 def test_it_scores_each_region_and_names_the_worst_ones_defect(tiny):

@@ -29,11 +29,14 @@ def mixed():
 @pytest.mark.slow
 @pytest.mark.parametrize("regions", [None, QUARTERS], ids=["whole", "four regions"])
 def test_the_rate_holds_for_the_whole_part_and_changes_without_a_refit(tiny, regions):
-    light = np.random.default_rng(0).uniform(-0.1, 0.1, 160)
-    images = [disturbed(image, 0, light=amount) for image, amount in zip(good_parts(160), light, strict=True)]
-    inspector = Inspector(tiny, 0.3, regions).fit(images[:60])
-    results = inspector.predict(images[60:])
-    assert 0.1 < np.mean([result.verdict == "fail" for result in results]) < 0.45  # two deviations
+    light = np.random.default_rng(0).uniform(-0.1, 0.1, 180)
+    images = [disturbed(image, 0, light=amount) for image, amount in zip(good_parts(180), light, strict=True)]
+    verdicts = []
+    for start in (120, 60, 0):  # one fit's rate strays by about 0.08
+        inspector = Inspector(tiny, 0.3, regions).fit(images[start : start + 60])
+        results = inspector.predict(images[:start] + images[start + 60 :])
+        verdicts += [result.verdict == "fail" for result in results]
+    assert 0.2 < np.mean(verdicts) < 0.4
     inspector.reject = 0.05
     assert np.mean([result.score > inspector.threshold for result in results]) < 0.1
     assert inspector.predict(images[60]).score == results[0].score
