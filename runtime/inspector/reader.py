@@ -60,13 +60,18 @@ class Frame:
     reason: str | None = None  # why it holds no whole part
 
 
+def _substream_scale(size: Size) -> float:
+    """A substream's pixels to each of a frame's, along a side."""
+    return min(_SUBSTREAM[0] / max(size), _SUBSTREAM[1] / min(size))
+
+
 def nudged(picture: Image.Image, number: int) -> Image.Image:
     """The same part a little elsewhere and in another light. Each `number` goes another way.
 
     The odd ones are as a camera's substream shows them. A strip has none, and is only compressed.
     """
     down, right, brighter = _NUDGES[number % len(_NUDGES)]
-    shrinking = min(_SUBSTREAM[0] / max(picture.size), _SUBSTREAM[1] / min(picture.size))
+    shrinking = _substream_scale(picture.size)
     if number % 2 and shrinking < 1 and max(picture.size) <= 3 * min(picture.size):
         width, height = (round(side * shrinking) for side in picture.size)
         picture = picture.resize((width, height), Image.Resampling.BILINEAR)
@@ -83,11 +88,15 @@ def _grain(size: Size) -> Array:
     return np.random.RandomState(0).normal(0, _GRAIN, (*size[::-1], 1)).round().astype(np.int16)
 
 
-def evened(upright: Image.Image) -> Array:
-    """An aligned part's pixels, softened and under a fixed grain, which hide how finely they were taken.
+def evened(upright: Image.Image, canvas: Canvas, box: Box = WHOLE_FRAME) -> Array:
+    """The pixels of a box on an aligned part's canvas.
 
-    Such a part is enlarged, and with it the sensor's noise and the marks of compression.
+    If they are more than a substream has there, its noise and its marks of compression would be enlarged too.
+    Then they are softened and put under a fixed grain, which hide how finely they were taken.
     """
+    area = canvas.extent.real * box[2] * canvas.extent.imag * box[3]
+    if math.prod(upright.size) <= area * _substream_scale(canvas.template.size) ** 2:
+        return np.asarray(upright)
     soft = np.asarray(upright.filter(ImageFilter.GaussianBlur(_BLUR)))
     return np.asarray((soft + _grain(upright.size)).clip(0, 255), np.uint8)
 
@@ -221,7 +230,7 @@ class Reader:
             canvas = template.canvas(placement, as_first=bool(self.settings.regions))
             shown = canvas.picture(shown, self._canvas_size)
             if not self.settings.regions:
-                return Frame(source, picture, [evened(shown)], canvas, reason)
+                return Frame(source, picture, [evened(shown, canvas)], canvas, reason)
         windows = []
         for box, size in zip(self.windows, self._sizes(shown.size), strict=True):
             if (count := math.prod(size) // self.rules.stride**2) > MAX_PATCHES:
@@ -234,7 +243,7 @@ class Reader:
                 cut(shown, None if box == WHOLE_FRAME else box).resize(size, Image.Resampling.BILINEAR)
             )
             if canvas:
-                pixels = evened(Image.fromarray(pixels))
+                pixels = evened(Image.fromarray(pixels), canvas, box)
             elif self.settings.ignore:
                 pixels[self.ignored(box, size)] = GREY
             windows.append(pixels)
