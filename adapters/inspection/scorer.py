@@ -23,6 +23,9 @@ SHARPNESS = 4  # the power of its distance by which a patch or a scale counts in
 #: A patch that lies d from a taught defect's and g from the good ones counts REACH / (d / g + SPREAD) times.
 #: So however plain the defect was, it does not lift a patch that is much nearer to the good ones.
 REACH, SPREAD = 1.25, 0.1
+#: A defect is taught at the scales where it scores this share of its most. At the rest it looks like a good
+#: part, and would make good parts fail.
+_SHOWING = 0.75
 #: Few photos show few of a good surface's looks. With fewer than this, a patch is forgiven this share of its
 #: distance from them by recurring elsewhere in its own frame, which a local defect does not.
 _FEW_PHOTOS, RECURRING = 4, 0.5
@@ -38,6 +41,7 @@ class Defect:
 
     region: int
     score: float  # before it was taught
+    shows: Array  # (scales,) bool: those at which its like is stressed
     look: Array  # by which it is named
     patches: Array  # (k, width) float16: the worst ones, which count in every region
     joint: Array  # float16: its joint scales' rows, end to end
@@ -118,15 +122,16 @@ class Scorer:
 
     def knowing(self, defects: Iterable[Defect]) -> "Scorer":
         """A twin that stresses whatever is like these defects."""
-        twin, taught = copy.copy(self), [defect for defect in defects if len(defect.patches)]
-        if taught:
-            twin.bad_patches = np.concatenate([defect.patches for defect in taught], dtype=np.float32)
+        twin, taught = copy.copy(self), [defect for defect in defects if defect.shows.any()]
+        if patches := [defect.patches for defect in taught if defect.shows[0]]:
+            twin.bad_patches = np.concatenate(patches, dtype=np.float32)
         twin.bad_residuals = {}
         for defect in taught:
             widths = [bank.rows.shape[1] for bank in self.calibration.memory.banks[defect.region]]
             rows = dict(zip(_JOINT, np.split(defect.joint, np.cumsum(widths[_JOINT[0] : -1])), strict=True))
             for s, good in self.references[defect.region].items():
-                twin.bad_residuals.setdefault((defect.region, s), []).append(good.residual(rows[s]))
+                if defect.shows[s]:
+                    twin.bad_residuals.setdefault((defect.region, s), []).append(good.residual(rows[s]))
         return twin
 
     def _joint_distances(self, region: int, s: int, grid: Array) -> Array:
@@ -167,7 +172,9 @@ class Scorer:
         worst = np.argsort(-distances, axis=None)[: max(1, self.worst[0] // 2)]
         patches = view.detail.reshape(distances.size, -1)[worst]
         joint = np.concatenate([view[s].ravel() for s in _JOINT], dtype=np.float16)
-        return Defect(region, finding.score, self.look(region, finding), patches.astype(np.float16), joint)
+        scores = np.array([finding.scores.get(s, 0) * (s in (0, *_JOINT)) for s in range(len(SCALES))])
+        shows, look = scores >= _SHOWING * scores.max(), self.look(region, finding)
+        return Defect(region, finding.score, shows, look, patches.astype(np.float16), joint)
 
     def look(self, region: int, finding: Finding) -> Array:
         """A unit vector of a defect: its worst patches, and how they differ from the nearest good ones.

@@ -57,6 +57,7 @@ def _inspector_from_2(header: Keys, arrays: dict[str, Array]) -> None:
         kept = {
             "region": np.array([0]),
             "score": np.array([0.0]),
+            "shows": np.zeros(7, bool),
             "look": np.pad(look, (0, 3 + 12)),  # nothing of its palette and texture
             "patches": look[:0],
             "joint": look[:0],

@@ -150,6 +150,16 @@ def test_faults_of_the_weave_look_alike_and_unlike_a_local_defect_or_the_opposit
     assert alike > 0.9 and opposite < 0 and abs(local) < 0.1
 
 
+def test_a_taught_defect_is_stressed_only_where_it_stands_out():
+    """A good part may have just the weave of a stained one, or just the patches of a wrongly woven one."""
+    scorer, stained, woven = scorer_of(memory_of([*map(cloth, range(10))])), cloth(20), cloth(21, 2)
+    stained.detail[5:7, 5:7] = unit(np.ones(WIDTH))
+    for bad, good in ((stained, cloth(20)), (woven, cloth(21))):
+        taught = scorer.knowing([scorer.defect(0, scorer.find(0, bad))])
+        assert taught.find(0, bad).score > 2 * scorer.find(0, bad).score
+        assert taught.find(0, good).scores == scorer.find(0, good).scores
+
+
 def test_a_warmer_light_passes_and_a_part_of_another_colour_fails():
     def plain(seed, colour=(150, 150, 150)):
         rng = np.random.default_rng(seed)

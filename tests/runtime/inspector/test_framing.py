@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from fewclip.runtime import FewclipError, Inspector, edit, load
+from fewclip.runtime.inspector.reader import evened
 from tests.drawn_parts import on_belt, scattered
 from tests.parts import SIZE, good_parts, part, peak_of, quiet
 
@@ -37,6 +38,16 @@ def test_the_bare_belt_beside_a_part_adds_nothing_to_its_score(aligned):
     template, (rows, columns) = state.framing.template, distances.shape
     bare = template.outside(columns, rows) > template.extent[0] / columns / 2
     assert bare.any() and distances[bare].max() < 1e-4 < distances[~bare].max()
+
+
+@pytest.mark.parametrize(("zoom", "changed"), [(0.9, False), (1.1, True)])
+def test_a_part_is_evened_out_only_if_it_is_enlarged_past_a_substreams_pixels(aligned, zoom, changed):
+    frame = aligned.fitted.reader.open(on_belt(0.4, 0.5, 70, 50))
+    canvas, quarter = frame.canvas, (0, 0, 0.5, 0.5)
+    scale = zoom * 480 / canvas.template.size[1] / 2
+    upright = canvas.picture(frame.picture, tuple(round(scale * s) for s in canvas.template.extent))
+    assert np.array_equal(evened(upright, canvas), upright)
+    assert np.array_equal(evened(upright, canvas, quarter), upright) != changed
 
 
 @pytest.mark.parametrize(("x", "reason"), [(3, "empty"), (0.1, "partly outside")])
