@@ -22,7 +22,7 @@ from fewclip.runtime.images.image import open_image
 from fewclip.runtime.inspector.report import auroc
 from fewclip.runtime.inspector.settings import DEFAULT_REJECT
 
-SHOTS, REJECT, NAMED = (1, 4, 16), 0.1, 3
+SHOTS, REJECT, NAMED, SLIPPED = (1, 4, 16), 0.1, 3, 8
 FIXED = ("bottle", "kolektor", "tile", "transistor")
 MEAN = "the four fixed sets"
 MOVED = {"boards": 60}  # good parts that are moved and relit, where it is not 20
@@ -135,10 +135,12 @@ def new_kinds_named(parts, inspector):
 
 
 def caught_beside_a_defect(parts, results):
-    """Of the other defects, before and after the first defective photo joins the good ones."""
-    first, *others = np.flatnonzero(~parts.good)
-    spoilt = Inspector(parts.encoder, REJECT).fit([*parts.train, parts.test[first]])
-    return failing(results, others), failing(parts.results(spoilt), others)
+    """Of the other defects, before and after a defective photo joins the good ones: the mean over several."""
+    bad, caught = np.flatnonzero(~parts.good), []
+    for slipped in bad[:: len(bad) // SLIPPED][:SLIPPED]:
+        spoilt = Inspector(parts.encoder, REJECT).fit([*parts.train, parts.test[slipped]])
+        caught.append([failing(each, bad[bad != slipped]) for each in (results, parts.results(spoilt))])
+    return np.mean(caught, axis=0)
 
 
 def pose_times(parts, inspector):
