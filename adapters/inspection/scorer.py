@@ -31,6 +31,7 @@ _SHOWING = 0.75
 _FEW_PHOTOS, RECURRING = 4, 0.5
 _MOST_RECURRING = 4096  # patches, all of whose pairs are compared
 _JOINT = [s for s, scale in enumerate(SCALES) if scale.joint]
+_STRESSED = [0, *_JOINT]  # the scales that a taught defect can stress: all but the layout
 #: The scales whose faults show in no patch, and which so have their own part of a look.
 UNSEEN = [s for s, scale in enumerate(SCALES) if not scale.mixes]
 
@@ -172,7 +173,7 @@ class Scorer:
         worst = np.argsort(-distances, axis=None)[: max(1, self.worst[0] // 2)]
         patches = view.detail.reshape(distances.size, -1)[worst]
         joint = np.concatenate([view[s].ravel() for s in _JOINT], dtype=np.float16)
-        scores = np.array([finding.scores.get(s, 0) * (s in (0, *_JOINT)) for s in range(len(SCALES))])
+        scores = np.array([finding.scores.get(s, 0) * (s in _STRESSED) for s in range(len(SCALES))])
         shows, look = scores >= _SHOWING * scores.max(), self.look(region, finding)
         return Defect(region, finding.score, shows, look, patches.astype(np.float16), joint)
 

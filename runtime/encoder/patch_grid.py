@@ -49,14 +49,19 @@ def check_size(size: int, rules: PatchRules) -> int:
     return int(size)
 
 
-def working_pixels(picture: Image.Image, size: int, rules: PatchRules, name: str) -> Array:
-    """uint8 (height, width, 3), at the picture's working shape."""
-    shape = working_shape(*picture.size, size, rules.multiple)
+def check_patches(shape: tuple[int, int], size: int, rules: PatchRules, name: str) -> None:
+    """Raises if a working shape has too many. `size` and `name` are for the message."""
     if (count := math.prod(shape) // rules.stride**2) > MAX_PATCHES:
         raise FewclipError(
             f"{name} would have {count:,} patches at size {size}, past the limit of {MAX_PATCHES:,}",
             "cut it into shorter frames, or choose a smaller size",
         )
+
+
+def working_pixels(picture: Image.Image, size: int, rules: PatchRules, name: str) -> Array:
+    """uint8 (height, width, 3), at the picture's working shape."""
+    shape = working_shape(*picture.size, size, rules.multiple)
+    check_patches(shape, size, rules, name)
     return np.asarray(picture.resize(shape, Image.Resampling.BILINEAR))
 
 

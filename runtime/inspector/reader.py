@@ -11,9 +11,8 @@ from PIL import Image, ImageEnhance, ImageFilter
 
 from fewclip.adapters.inspection.scales import View, fold, view_of
 from fewclip.base.arrays import Array
-from fewclip.base.errors import FewclipError
 from fewclip.runtime.answers import jpeg
-from fewclip.runtime.encoder.patch_grid import DECODED, MAX_PATCHES, patch_grid, patch_rules
+from fewclip.runtime.encoder.patch_grid import DECODED, check_patches, patch_grid, patch_rules
 from fewclip.runtime.encoder.towers import Towers
 from fewclip.runtime.images.depth import Levels
 from fewclip.runtime.images.image import ImageLike, open_image, source_name
@@ -233,18 +232,10 @@ class Reader:
                 return Frame(source, picture, [evened(shown, canvas)], canvas, reason)
         windows = []
         for box, size in zip(self.windows, self._sizes(shown.size), strict=True):
-            if (count := math.prod(size) // self.rules.stride**2) > MAX_PATCHES:
-                raise FewclipError(
-                    f"{source} would have {count:,} patches at size {self.settings.size}, "
-                    f"past the limit of {MAX_PATCHES:,}",
-                    "cut it into shorter frames, or choose a smaller size",
-                )
-            pixels = np.array(
-                cut(shown, None if box == WHOLE_FRAME else box).resize(size, Image.Resampling.BILINEAR)
-            )
-            if canvas:
-                pixels = evened(Image.fromarray(pixels), canvas, box)
-            elif self.settings.ignore:
+            check_patches(size, self.settings.size, self.rules, source)
+            window = cut(shown, None if box == WHOLE_FRAME else box).resize(size, Image.Resampling.BILINEAR)
+            pixels = evened(window, canvas, box) if canvas else np.array(window)
+            if self.settings.ignore and not canvas:
                 pixels[self.ignored(box, size)] = GREY
             windows.append(pixels)
         return Frame(source, picture, windows, canvas, reason)

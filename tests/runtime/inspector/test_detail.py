@@ -10,7 +10,6 @@ from PIL import Image
 
 from fewclip.runtime import FewclipError, Inspector
 from fewclip.runtime.bundle.manifest import PatchRules
-from fewclip.runtime.inspector import reader
 from fewclip.runtime.views.tiles import tiles_of, working_shape
 from tests.parts import SIZE, good_parts, part, peak_of, quiet
 
@@ -86,7 +85,7 @@ def test_a_strip_keeps_its_detail_and_shows_no_seam(tiny):
 
 
 def test_a_frame_past_the_limit_is_refused(inspector, monkeypatch):
-    monkeypatch.setattr(reader, "MAX_PATCHES", 100)
+    monkeypatch.setattr("fewclip.runtime.encoder.patch_grid.MAX_PATCHES", 100)
     with pytest.raises(FewclipError, match="past the limit of 100; cut it"):
         inspector.predict(part(0, size=(960, 64)))
 
