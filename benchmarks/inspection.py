@@ -134,12 +134,19 @@ def new_kinds_named(parts, inspector):
     return 100 * np.mean([bool(result.defect) for result in results if result.verdict == "fail"])
 
 
-def caught_beside_a_defect(parts, results):
+def caught_at_both_rates(inspector, results, among):
+    """At the default rate, and at REJECT."""
+    default = inspector.fitted.calibration.threshold(DEFAULT_REJECT)
+    return np.array([failing(results, among, default), failing(results, among)])
+
+
+def caught_beside_a_defect(parts, inspector, results):
     """Of the other defects, before and after a defective photo joins the good ones: the mean over several."""
     bad, caught = np.flatnonzero(~parts.good), []
     for slipped in bad[:: len(bad) // SLIPPED][:SLIPPED]:
         spoilt = Inspector(parts.encoder, REJECT).fit([*parts.train, parts.test[slipped]])
-        caught.append([failing(each, bad[bad != slipped]) for each in (results, parts.results(spoilt))])
+        fits = (inspector, results), (spoilt, parts.results(spoilt))
+        caught.append([caught_at_both_rates(*fit, bad[bad != slipped]) for fit in fits])
     return np.mean(caught, axis=0)
 
 
@@ -162,10 +169,11 @@ def measure(name, parts, shots):
     moved = inspector.predict([disturbed(open_image(parts.test[i]), [i, n]) for n, i in enumerate(good)])
     coarse = inspector.predict([substream(open_image(parts.test[i])) for i in good[:20]])
     if name == "weaves":
-        print(f"shifted weaves caught: {failing(results, np.char.count(parts.labels, 'shifted') > 0):.0f}%")
+        shifted = np.char.count(parts.labels, "shifted") > 0
+        print(f"shifted weaves: % caught at both rates {caught_at_both_rates(inspector, results, shifted)}")
     if name in FIXED:
-        caught = caught_beside_a_defect(parts, results)
-        print(f"{name}: {caught[0]:.0f}% caught, and {caught[1]:.0f}% with a defective photo among the good")
+        clean, spoilt = caught_beside_a_defect(parts, inspector, results).round(1)
+        print(f"{name}: % caught at both rates {clean}, and {spoilt} with a defective photo among the good")
     if inspector.fitted.framing.template:
         print(
             "{}: the pose takes {:.1f} ms of an inspection's {:.1f}".format(
