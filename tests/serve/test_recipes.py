@@ -65,6 +65,8 @@ def test_a_line_inspection(tiny, broker):
         camera.image, sent = bare, camera.sent
         until(lambda: camera.sent > sent + 100)
         assert plc.write(1)
+        asked = camera.sent  # a frame that is on its way may be older than the trigger, and is not its answer
+        until(lambda: camera.sent > asked + 10)
         camera.image = image
         line = json.loads(
             next(line for line in database.stdout if line.startswith("line/1 ")).split(" ", 1)[1]
